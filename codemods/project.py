@@ -1,0 +1,201 @@
+"""The files of a program, and which of them an import names. It reads only through the functions it is handed."""
+
+from __future__ import annotations
+
+import os.path
+import re
+import sys
+from collections import OrderedDict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from pathlib import PurePath
+
+from codemods.source.text import Source
+
+CACHED_CHARACTERS = 3_000_000  # a tree takes some 40 bytes a character
+
+_LIBRARIES = frozenset({"torch", "numpy", "mindspore", *sys.stdlib_module_names})
+_IMPORT = re.compile(
+    r"""(?:^|[\r;:])[ \t]*(?:from[ \t]+(?P<dots>\.*)(?P<module>[\w.]*)[ \t]+)?
+        import\b(?P<names>[ \t]*\([^)]*\)|(?:\\\r?\n|[^\r\n#;])*)""",
+    re.MULTILINE | re.VERBOSE,
+)
+_DOTTED_NAME = re.compile(r"[\w.]+")
+
+
+class Project:
+    """Sources by absolute path. Buffers and fixed texts overlay what `read` gives.
+
+    `read` returns None for a file that cannot be read, `list_folder` gives the names in a folder (none if it is
+    missing), and `list_files` gives the files among which importers are sought.
+    """
+
+    def __init__(
+        self,
+        root: str,
+        read: Callable[[str], Source | None],
+        list_folder: Callable[[str], Iterable[str]],
+        list_files: Callable[[], Iterable[str]],
+    ) -> None:
+        self.root = root
+        self._read = read
+        self._list_folder = list_folder
+        self._list_files = list_files
+        self._overlays: dict[str, Source] = {}
+        self._cache: OrderedDict[str, Source | None] = OrderedDict()
+        self._cached_characters = 0
+        self._folders: dict[str, frozenset[str]] = {}
+        self._resolved: dict[tuple[str, str, int], str | None] = {}
+        self._importers: dict[str, list[str]] = {}
+        self._files: list[str] | None = None
+
+    @classmethod
+    def of_texts(cls, texts: Mapping[str, str], root: str | None = None) -> Project:
+        """A project that is only in memory, from the text of each absolute path."""
+        project = cls(root or os.path.commonpath(map(os.path.dirname, texts)), lambda _: None, lambda _: (), tuple)
+        for path, text in texts.items():
+            project.overlay(Source(path, text))
+        return project
+
+    @property
+    def overlays(self) -> Mapping[str, Source]:
+        return self._overlays
+
+    def source(self, path: str) -> Source | None:
+        if path in self._overlays:
+            return self._overlays[path]
+        if path in self._cache:
+            self._cache.move_to_end(path)
+            return self._cache[path]
+        source = self._cache[path] = self._read(path)
+        self._cached_characters += len(source.text) if source else 0
+        while self._cached_characters > CACHED_CHARACTERS and len(self._cache) > 1:
+            self._evict(next(iter(self._cache)))
+        return source
+
+    def overlay(self, source: Source) -> None:
+        """Lets `source` stand for its file from now on."""
+        is_new = source.path not in self._overlays and not self._is_file(source.path)
+        self._overlays[source.path] = source
+        if is_new:
+            self.forget_layout()
+        self.forget(source.path)
+
+    def drop_overlay(self, path: str) -> None:
+        if self._overlays.pop(path, None) is None:
+            return
+        if os.path.basename(path) not in self._list_folder(os.path.dirname(path)):
+            self.forget_layout()
+        self.forget(path)
+
+    def forget(self, path: str) -> None:
+        """To be called when a file's content changed."""
+        self._evict(path)
+        for target, importers in self._importers.items():
+            others = [importer for importer in importers if importer != path]
+            self._importers[target] = _nearest_first(target, [*others, path] if self._imports(path, target) else others)
+
+    def forget_layout(self) -> None:
+        """To be called when files were created, renamed or deleted."""
+        self._folders.clear()
+        self._resolved.clear()
+        self._importers.clear()
+        self._files = None
+
+    def resolve(self, importer_path: str, module_name: str | None, level: int = 0) -> str | None:
+        """The project's file that `from <level dots><module_name> import ...` reads. A bare folder gives None."""
+        folder = os.path.dirname(importer_path)
+        key = (folder, module_name or "", level)
+        if key not in self._resolved:
+            parts = module_name.split(".") if module_name else []
+            modules = (self._module_in(base, parts) for base in self._search_path(folder, parts, level))
+            self._resolved[key] = next(filter(None, modules), None)
+        found = self._resolved[key]
+        # `import deepspeed` in a package's own deepspeed.py means the library.
+        return None if found == importer_path and not level and "." not in key[1] and not _is_init(found) else found
+
+    def importers(self, path: str) -> list[str]:
+        """The project's files that may import `path` directly, nearest first."""
+        if path not in self._importers:
+            if self._files is None:
+                self._files = list(dict.fromkeys([*self._list_files(), *self._overlays]))
+            files = self._files if path.endswith(".py") else ()
+            self._importers[path] = _nearest_first(path, [file for file in files if self._imports(file, path)])
+        return self._importers[path]
+
+    def _imports(self, importer: str, target: str) -> bool:
+        """Judged from the text, since parsing every file would cost more than the analysis that it serves."""
+        if importer == target:
+            return False
+        source = self._overlays.get(importer) or self._cache.get(importer) or self._read(importer)
+        stem = os.path.basename(os.path.dirname(target) if _is_init(target) else target).removesuffix(".py")
+        if source is None or not (_is_init(target) or stem in source.text):
+            return False
+        for statement in _IMPORT.finditer(source.text):
+            if stem not in statement[0] and not (statement["dots"] and _is_init(target)):
+                continue
+            module, level = statement["module"] or "", len(statement["dots"] or "")
+            names = [f"{module}.{name}".lstrip(".") for name in _DOTTED_NAME.findall(statement["names"])]
+            if any(self.resolve(importer, name, level) == target for name in (module, *names) if name or level):
+                return True
+        return False
+
+    def _search_path(self, folder: str, parts: list[str], level: int) -> Iterator[str]:
+        if level:
+            yield os.path.normpath(os.path.join(folder, *[os.pardir] * (level - 1)))
+            return
+        if not parts:
+            return
+        top = None
+        above = folder
+        while "__init__.py" in self._names(above) and os.path.dirname(above) != above:
+            top, above = above, os.path.dirname(above)
+        if top is not None and os.path.basename(top) == parts[0]:
+            yield above
+        if parts[0] in _LIBRARIES:
+            if top is None and f"{parts[0]}.py" in self._names(folder):
+                yield folder
+            return
+        yield folder
+        yield above
+        while folder.startswith(os.path.join(self.root, "")) and folder != self.root:
+            folder = os.path.dirname(folder)
+            yield folder
+            yield os.path.join(folder, "src")
+        if folder == self.root:
+            yield os.path.join(folder, "src")
+
+    def _module_in(self, folder: str, parts: list[str]) -> str | None:
+        for part in parts[:-1]:
+            if part not in self._names(folder):
+                return None
+            folder = os.path.join(folder, part)
+        if not parts or parts[-1] in self._names(folder):
+            package = os.path.join(folder, *parts[-1:], "__init__.py")
+            if self._is_file(package):
+                return package
+        module = os.path.join(folder, f"{parts[-1]}.py") if parts else None
+        return module if module and self._is_file(module) else None
+
+    def _is_file(self, path: str) -> bool:
+        folder, name = os.path.split(path)
+        return name in self._names(folder)
+
+    def _names(self, folder: str) -> Collection[str]:
+        if folder not in self._folders:
+            prefix = os.path.join(folder, "")
+            overlaid = (path[len(prefix) :].partition(os.sep)[0] for path in self._overlays if path.startswith(prefix))
+            self._folders[folder] = frozenset({*self._list_folder(folder), *overlaid})
+        return self._folders[folder]
+
+    def _evict(self, path: str) -> None:
+        if source := self._cache.pop(path, None):
+            self._cached_characters -= len(source.text)
+
+
+def _is_init(path: str) -> bool:
+    return os.path.basename(path) == "__init__.py"
+
+
+def _nearest_first(target: str, paths: list[str]) -> list[str]:
+    folders = set(PurePath(target).parents)
+    return sorted(paths, key=lambda path: (len(folders.symmetric_difference(PurePath(path).parents)), path))

@@ -1,0 +1,1 @@
+"""Decoding, positions, tolerant parsing and text edits."""
