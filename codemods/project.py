@@ -9,24 +9,23 @@ from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import PurePath
 
+from codemods.source.encoding import UnreadableError
 from codemods.source.text import Source
 
 CACHED_CHARACTERS = 3_000_000  # a tree takes some 40 bytes a character
 
 _LIBRARIES = frozenset({"torch", "numpy", "mindspore", *sys.stdlib_module_names})
-_IMPORT = re.compile(
-    r"""(?:^|[\r;:])[ \t]*(?:from[ \t]+(?P<dots>\.*)(?P<module>[\w.]*)[ \t]+)?
-        import\b(?P<names>[ \t]*\([^)]*\)|(?:\\\r?\n|[^\r\n#;])*)""",
-    re.MULTILINE | re.VERBOSE,
-)
+_IMPORT = re.compile(r"import\b([ \t]*\([^()]*\)|(?:[\w \t.,*]|\\\r?\n)*)")
+_BEFORE_IMPORT = re.compile(r"(?:^|[\r;:])[ \t]*(?:from[ \t]*(\.*)[ \t]*([\w.]*)[ \t]+)?\Z")
 _DOTTED_NAME = re.compile(r"[\w.]+")
 
 
 class Project:
     """Sources by absolute path. Buffers and fixed texts overlay what `read` gives.
 
-    `read` returns None for a file that cannot be read, `list_folder` gives the names in a folder (none if it is
-    missing), and `list_files` gives the files among which importers are sought.
+    `read` raises `UnreadableError` or returns None for a file that cannot be read, `list_folder` gives the names in a
+    folder (none if it is missing), `list_files` gives the files among which importers are sought, and `real_path`
+    follows symbolic links.
     """
 
     def __init__(
@@ -35,12 +34,16 @@ class Project:
         read: Callable[[str], Source | None],
         list_folder: Callable[[str], Iterable[str]],
         list_files: Callable[[], Iterable[str]],
+        real_path: Callable[[str], str] = str,
     ) -> None:
         self.root = root
         self._read = read
         self._list_folder = list_folder
         self._list_files = list_files
+        self._real_path = real_path
         self._overlays: dict[str, Source] = {}
+        self._unreadable: dict[str, str] = {}
+        self._import_statements: dict[str, list[tuple[int, str, str]]] = {}
         self._cache: OrderedDict[str, Source | None] = OrderedDict()
         self._cached_characters = 0
         self._folders: dict[str, frozenset[str]] = {}
@@ -66,11 +69,15 @@ class Project:
         if path in self._cache:
             self._cache.move_to_end(path)
             return self._cache[path]
-        source = self._cache[path] = self._read(path)
+        source = self._cache[path] = self._load(path)
         self._cached_characters += len(source.text) if source else 0
         while self._cached_characters > CACHED_CHARACTERS and len(self._cache) > 1:
             self._evict(next(iter(self._cache)))
         return source
+
+    def why_unreadable(self, path: str) -> str:
+        """The cause, for a path whose `source` is None."""
+        return self._unreadable.get(path, "it cannot be read")
 
     def overlay(self, source: Source) -> None:
         """Lets `source` stand for its file from now on."""
@@ -90,6 +97,7 @@ class Project:
     def forget(self, path: str) -> None:
         """To be called when a file's content changed."""
         self._evict(path)
+        self._import_statements.pop(path, None)
         for target, importers in self._importers.items():
             others = [importer for importer in importers if importer != path]
             self._importers[target] = _nearest_first(target, [*others, path] if self._imports(path, target) else others)
@@ -108,7 +116,7 @@ class Project:
         if key not in self._resolved:
             parts = module_name.split(".") if module_name else []
             modules = (self._module_in(base, parts) for base in self._search_path(folder, parts, level))
-            self._resolved[key] = next(filter(None, modules), None)
+            self._resolved[key] = next(map(self._real_path, filter(None, modules)), None)
         found = self._resolved[key]
         # `import deepspeed` in a package's own deepspeed.py means the library.
         return None if found == importer_path and not level and "." not in key[1] and not _is_init(found) else found
@@ -122,21 +130,26 @@ class Project:
             self._importers[path] = _nearest_first(path, [file for file in files if self._imports(file, path)])
         return self._importers[path]
 
+    def _load(self, path: str) -> Source | None:
+        try:
+            return self._read(path)
+        except UnreadableError as error:
+            self._unreadable[path] = str(error)
+            return None
+
     def _imports(self, importer: str, target: str) -> bool:
-        """Judged from the text, since parsing every file would cost more than the analysis that it serves."""
         if importer == target:
             return False
-        source = self._overlays.get(importer) or self._cache.get(importer) or self._read(importer)
-        stem = os.path.basename(os.path.dirname(target) if _is_init(target) else target).removesuffix(".py")
-        if source is None or not (_is_init(target) or stem in source.text):
-            return False
-        for statement in _IMPORT.finditer(source.text):
-            if stem not in statement[0] and not (statement["dots"] and _is_init(target)):
-                continue
-            module, level = statement["module"] or "", len(statement["dots"] or "")
-            names = [f"{module}.{name}".lstrip(".") for name in _DOTTED_NAME.findall(statement["names"])]
-            if any(self.resolve(importer, name, level) == target for name in (module, *names) if name or level):
-                return True
+        if importer not in self._import_statements:
+            source = self._overlays.get(importer) or self._cache.get(importer) or self._load(importer)
+            self._import_statements[importer] = list(_import_statements(source.text)) if source else []
+        is_package = _is_init(target)
+        stem = os.path.basename(os.path.dirname(target) if is_package else target).removesuffix(".py")
+        for level, module, names in self._import_statements[importer]:
+            if stem in module or stem in names or (level and is_package):
+                members = [f"{module}.{name}".lstrip(".") for name in _DOTTED_NAME.findall(names)]
+                if any(self.resolve(importer, name, level) == target for name in (module, *members)):
+                    return True
         return False
 
     def _search_path(self, folder: str, parts: list[str], level: int) -> Iterator[str]:
@@ -190,6 +203,15 @@ class Project:
     def _evict(self, path: str) -> None:
         if source := self._cache.pop(path, None):
             self._cached_characters -= len(source.text)
+
+
+def _import_statements(text: str) -> Iterator[tuple[int, str, str]]:
+    """Each import's level, module and names, from the text: parsing every file would cost more than it serves."""
+    for names in _IMPORT.finditer(text):
+        window = max(names.start() - 300, 0)
+        line_start = max(text.rfind("\n", window, names.start()) + 1, window)
+        if head := _BEFORE_IMPORT.search(text[line_start : names.start()]):
+            yield len(head[1] or ""), head[2] or "", names[1]
 
 
 def _is_init(path: str) -> bool:

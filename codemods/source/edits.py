@@ -14,9 +14,9 @@ class EditError(ValueError):
 
 
 def overlap(first: Edit, second: Edit) -> bool:
-    """Whether the result would depend on their order. Two insertions at one offset do overlap."""
-    if first.start == first.end == second.start == second.end:
-        return True
+    """Whether they concern the same text. An insertion concerns whatever it touches, another insertion too."""
+    if first.start == first.end or second.start == second.end:
+        return first.start <= second.end and second.start <= first.end
     return first.start < second.end and second.start < first.end
 
 
@@ -30,6 +30,26 @@ def apply_edits(text: str, edits: Iterable[Edit]) -> str:
         pieces += [text[done : edit.start], edit.text]
         done = edit.end
     return "".join([*pieces, text[done:]])
+
+
+def shifted(offset: int, edits: Iterable[Edit]) -> int:
+    """Where `offset` is once the sorted `edits` are made. Inside replaced text, that is the replacement's start."""
+    shift = 0
+    for edit in edits:
+        if offset < edit.end:
+            return min(offset, edit.start) + shift
+        shift += len(edit.text) - (edit.end - edit.start)
+    return offset + shift
+
+
+def inverse(text: str, edits: Iterable[Edit]) -> list[Edit]:
+    """The edits that take the sorted `edits` of `text` back."""
+    undoing = []
+    shift = 0
+    for edit in edits:
+        undoing.append(Edit(edit.start + shift, edit.start + shift + len(edit.text), text[edit.start : edit.end]))
+        shift += len(edit.text) - (edit.end - edit.start)
+    return undoing
 
 
 def edits_between(old: str, new: str) -> list[Edit]:

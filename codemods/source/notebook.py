@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import json
 import re
+from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 from codemods.findings import Edit
@@ -50,13 +52,30 @@ def read_notebook(path: str, text: str) -> Source:
 
 def write_notebook(text: str, fixed: Source) -> str:
     """The JSON `text` with the code of `fixed`, and its layout, outputs and metadata as they were."""
-    cells = list(_children(text, _member(text, skip(_SPACE, text, 0), "cells").start))
+    cells = _cells(text)
     edits = []
     for cell in fixed.cells:
         old = _member(text, cells[cell.number - 1].start, "source")
         if "".join(old.value) != (code := fixed.cell_text(cell)):
             edits.append(Edit(old.start, old.end, _spelled_like(text, old, code)))
     return apply_edits(text, edits)
+
+
+def json_offsets(text: str, source: Source) -> dict[int, int]:
+    """For each line of `source` that is in a cell, where that line stands in the JSON `text`."""
+    cells = _cells(text)
+    offsets = {}
+    for cell in source.cells:
+        code = _member(text, cells[cell.number - 1].start, "source")
+        items = [code] if isinstance(code.value, str) else list(_children(text, code.start)) or [code]
+        starts = list(accumulate((len(item.value) for item in items[:-1]), initial=cell.start))
+        for line in range(source.position(cell.start)[0], source.position(cell.lines_end)[0] + 1):
+            offsets[line] = items[bisect_right(starts, source.line_start(line)) - 1].start
+    return offsets
+
+
+def _cells(text: str) -> list[_Value]:
+    return list(_children(text, _member(text, skip(_SPACE, text, 0), "cells").start))
 
 
 def _is_python(metadata: dict[str, Any]) -> bool:

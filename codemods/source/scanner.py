@@ -81,8 +81,8 @@ def words(text: str) -> Iterator[re.Match[str]]:
     return (match for match in _WORD_OR_TEXT.finditer(text) if match["word"])
 
 
-def comments(text: str) -> Iterator[re.Match[str]]:
-    return (match for match in _TOKEN.finditer(text) if match["comment"])
+def comments(text: str, start: int, end: int) -> Iterator[re.Match[str]]:
+    return (match for match in _TOKEN.finditer(text, start, end) if match["comment"])
 
 
 def identifiers(text: str) -> frozenset[str]:

@@ -1,0 +1,261 @@
+"""Applies fixes, pass after pass, until none is left. It changes texts in memory only."""
+
+from __future__ import annotations
+
+import ast
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from codemods.checking import Checker, Failure
+from codemods.findings import Edit, Finding, Fix, Span
+from codemods.source.edits import EditError, inverse, overlap, shifted
+from codemods.source.limits import TOO_DEEP, is_too_deep
+from codemods.source.masking import PARSE_ERRORS
+from codemods.source.text import Source
+
+if TYPE_CHECKING:
+    from codemods.observations import Observation
+
+MAX_PASSES = 50
+
+Choose = Callable[[Finding], Fix | None]
+
+
+class FixError(Exception):
+    """The fix cannot be made in this text. The message says why."""
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A fix, as edits of the text in which it was found."""
+
+    finding: Finding
+    fix: Fix
+    source: Source
+    edits: tuple[Edit, ...]
+
+
+def propose(finding: Finding, fix: Fix, source: Source) -> Proposal:
+    from codemods.rewrites.render import RewriteError, edits_for  # LibCST is slow to import
+
+    if _is_too_deep(source):  # LibCST would overflow the stack
+        raise FixError(TOO_DEEP)
+    try:
+        edits = tuple(edits_for(fix, source))
+    except RewriteError as error:
+        raise FixError(str(error)) from None
+    return Proposal(finding, fix, source, edits)
+
+
+def merged_edits(proposals: Iterable[Proposal]) -> list[Edit]:
+    """Their edits in order. One that several share, such as an added import, counts once."""
+    edits: list[Edit] = []
+    known: set[Edit] = set()
+    for proposal in proposals:
+        edits += [edit for edit in proposal.edits if edit not in known]
+        known.update(proposal.edits)
+    return sorted(edits, key=lambda edit: (edit.start, edit.end))
+
+
+def conflict(first: Proposal, second: Proposal) -> bool:
+    return any(one != other and overlap(one, other) for one in first.edits for other in second.edits)
+
+
+def apply_checked(source: Source, edits: Sequence[Edit]) -> Source:
+    """The edited source, if it differs, and is as readable as it was."""
+    try:
+        edited = source.edited(edits)
+    except EditError as error:
+        raise FixError(str(error)) from None
+    if edited.text == source.text:
+        raise FixError("the rewrite would change nothing")
+    if _skipped(edited) != _skipped(source):
+        raise FixError("the result would not parse, or would alter a statement that could not be read")
+    if not _compiles(edited) and _compiles(source):
+        raise FixError("the result would not compile")
+    return edited
+
+
+@dataclass
+class History:
+    """The edits of one file, pass by pass, so that a place can be followed from one version to another."""
+
+    original: Source
+    current: Source
+    steps: list[tuple[list[Edit], list[Edit]]] = field(default_factory=list)  # each pass's edits, and their inverse
+
+    def advance(self, edited: Source, edits: list[Edit]) -> None:
+        self.steps.append((edits, inverse(self.current.text, edits)))
+        self.current = edited
+
+    def back(self, span: Span, version: int | None = None) -> Span:
+        """The place in the original of a span of that version, or of the current one."""
+        for _, undoing in reversed(self.steps[:version]):
+            span = _moved(span, undoing)
+        return span
+
+    def forward(self, span: Span) -> Span:
+        """The place in the current text of a span of the original."""
+        for edits, _ in self.steps:
+            span = _moved(span, edits)
+        return span
+
+
+@dataclass(frozen=True)
+class Applied:
+    finding: Finding  # at its place in the original text
+    fix: Fix
+
+
+@dataclass
+class Outcome:
+    histories: dict[str, History] = field(default_factory=dict)  # of the files that changed
+    applied: list[Applied] = field(default_factory=list)
+    remaining: list[Finding] = field(default_factory=list)  # at their places in the fixed texts
+
+    def in_original(self, finding: Finding) -> Finding:
+        """A finding of the fixed texts, moved to its place in the original ones."""
+
+        def back(span: Span) -> Span:
+            return self.histories[span.path].back(span) if span.path in self.histories else span
+
+        related = tuple(replace(place, span=back(place.span)) for place in finding.related)
+        return replace(finding, span=back(finding.span), related=related)
+
+
+class Fixer:
+    """Fixes the checker's files, overlaying each new text on it. `approve` may decline a fix for good."""
+
+    def __init__(self, checker: Checker, choose: Choose, approve: Callable[[Proposal], bool] | None = None) -> None:
+        self.outcome = Outcome()
+        self._checker = checker
+        self._choose = choose
+        self._approve = approve
+        self._answers: dict[tuple[str, Span], bool] = {}
+        self._refusals: dict[tuple[str, Span], str] = {}
+
+    def run(self, observations: Iterable[Observation] = ()) -> Outcome:
+        """Fixes to a fixed point. `observations` serve the first pass only, as edits move their positions."""
+        findings = self._checker.findings(observations)
+        while self.apply(findings):
+            findings = self._checker.findings()
+        return self.finish(findings)
+
+    def apply(self, findings: Iterable[Finding]) -> bool:
+        """One pass over findings of the present texts; a fix that overlaps another waits. True if any changed."""
+        by_path: dict[str, list[tuple[Finding, Fix]]] = {}
+        for finding in findings:
+            if fix := self._choose(finding):
+                by_path.setdefault(fix.path, []).append((finding, fix))
+        batches = [batch for path, chosen in by_path.items() if (batch := self._prepare(path, chosen))]
+        # Places are traced back before any history moves on, since a finding may point into other files.
+        self.outcome.applied += [
+            Applied(self.outcome.in_original(proposal.finding), proposal.fix)
+            for _, proposals in batches
+            for proposal in proposals
+        ]
+        for edited, proposals in batches:
+            self._advance(edited, proposals)
+        return bool(batches)
+
+    def finish(self, findings: Iterable[Finding]) -> Outcome:
+        """The outcome, with `findings` as what remains. One whose fix could not be made says why."""
+        self.outcome.remaining = [
+            replace(finding, fixes=(), advice=f"not fixed: {reason}")
+            if (reason := self._refusals.get(self._key(finding)))
+            else finding
+            for finding in findings
+        ]
+        return self.outcome
+
+    def _prepare(self, path: str, chosen: list[tuple[Finding, Fix]]) -> tuple[Source, list[Proposal]] | None:
+        source = self._checker.project.source(path)
+        if path not in self._checker.selected or source is None:
+            for finding, _ in chosen:
+                self._refusals[self._key(finding)] = "the change belongs in a file that is not being fixed"
+            return None
+        if path in self._checker.failures:
+            return None
+        accepted: list[Proposal] = []
+        for finding, fix in chosen:
+            if self._answers.get(self._key(finding)) is False:
+                continue
+            try:
+                proposal = propose(finding, fix, source)
+                if not any(conflict(proposal, other) for other in accepted) and self._is_approved(proposal):
+                    accepted.append(proposal)
+            except FixError as error:
+                self._refusals[self._key(finding)] = str(error)
+            except Exception as error:
+                self._give_up(path, Failure.of(error))
+                return None
+        return self._combine(source, accepted) if accepted else None
+
+    def _is_approved(self, proposal: Proposal) -> bool:
+        if self._approve is None:
+            return True
+        apply_checked(proposal.source, proposal.edits)  # nobody is asked about a fix that cannot be made
+        answer = self._answers[self._key(proposal.finding)] = self._approve(proposal)
+        return answer
+
+    def _combine(self, source: Source, proposals: list[Proposal]) -> tuple[Source, list[Proposal]] | None:
+        try:
+            return apply_checked(source, merged_edits(proposals)), proposals
+        except FixError:
+            pass
+        edited, kept = source, list[Proposal]()
+        for proposal in proposals:
+            try:
+                edited = apply_checked(source, merged_edits([*kept, proposal]))
+                kept.append(proposal)
+            except FixError as error:
+                self._refusals[self._key(proposal.finding)] = str(error)
+        return (edited, kept) if kept else None
+
+    def _advance(self, edited: Source, proposals: list[Proposal]) -> None:
+        source = proposals[0].source
+        history = self.outcome.histories.setdefault(edited.path, History(source, source))
+        history.advance(edited, merged_edits(proposals))
+        self._checker.overlay(edited)
+        if len(history.steps) > MAX_PASSES:
+            codes = ", ".join(sorted({proposal.finding.code for proposal in proposals}))
+            self._give_up(edited.path, Failure(f"the fixes of {codes} did not settle in {MAX_PASSES} passes"))
+
+    def _give_up(self, path: str, failure: Failure) -> None:
+        """Leaves the file as it was."""
+        self._checker.failures[path] = failure
+        if history := self.outcome.histories.pop(path, None):
+            self._checker.overlay(history.original)
+            self.outcome.applied = [applied for applied in self.outcome.applied if applied.fix.path != path]
+
+    def _key(self, finding: Finding) -> tuple[str, Span]:
+        return finding.code, self.outcome.in_original(finding).span
+
+
+def _moved(span: Span, edits: list[Edit]) -> Span:
+    start = shifted(span.start, edits)
+    return Span(span.path, start, max(start, shifted(span.end - 1, edits) + 1) if span.end > span.start else start)
+
+
+@lru_cache(maxsize=1)  # a file's fixes are made one after another
+def _is_too_deep(source: Source) -> bool:
+    return is_too_deep(source.tree)
+
+
+def _skipped(source: Source) -> Counter[tuple[str, bool]]:
+    return Counter(("".join(source.text[part.start : part.end].split()), part.is_magic) for part in source.skipped)
+
+
+def _compiles(source: Source) -> bool:
+    """The parser lets through a repeated keyword argument, or a `break` outside its loop. Nothing is executed."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            compile(source.masked, "<fixed>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+    except PARSE_ERRORS:
+        return False
+    return True
