@@ -1,0 +1,62 @@
+"""The `gradmend` command."""
+
+from __future__ import annotations
+
+import gc
+import io
+import os
+import sys
+from typing import NoReturn
+
+from gradmend.errors import UsageError
+from gradmend.interpreter import tune_interpreter
+
+
+def main() -> NoReturn:
+    tune_interpreter()
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        status = _dispatch(sys.argv[1:])
+        sys.stdout.flush()
+    except UsageError as error:
+        status = _fail(str(error))
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again as it exits
+        status = 1
+    except KeyboardInterrupt:
+        status = 130
+    except Exception as error:
+        if os.environ.get("GRADMEND_DEBUG"):
+            raise
+        status = _fail(f"internal error: {type(error).__name__}: {error} (GRADMEND_DEBUG=1 shows where)")
+    gc.freeze()  # spares the last collection, of everything
+    sys.exit(status)
+
+
+def _dispatch(arguments: list[str]) -> int:
+    if arguments[:1] == ["check"] and not any(argument.startswith("-") for argument in arguments):
+        # With no option there is nothing to parse, and loading Typer takes longer than checking a file.
+        from gradmend.cli.check import check
+        from gradmend.engine import Engine
+
+        return check(Engine(arguments[1:]))
+    from gradmend.cli.app import app
+
+    try:
+        app(arguments, prog_name="gradmend")
+    except SystemExit as done:
+        return done.code if isinstance(done.code, int) else 0
+    return 0
+
+
+def _fail(message: str) -> int:
+    from gradmend.reports.terminal import print_error
+
+    print_error(message)
+    return 2
+
+
+if __name__ == "__main__":
+    main()

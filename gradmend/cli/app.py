@@ -1,0 +1,84 @@
+"""The commands and their options. Each imports its work only when it is called."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+import typer
+
+from gradmend import __version__
+from gradmend.cli import run_options
+from gradmend.cli.file_options import FileOptions
+from gradmend.cli.groups import command_with_groups
+from gradmend.cli.run_options import RunOptions
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"gradmend {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def gradmend(
+    version: Annotated[
+        bool, typer.Option("--version", "-V", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Find PyTorch autograd bugs, rewrite them, and run the program to show that the gradients are right."""
+
+
+def check(
+    files: FileOptions,
+    running: RunOptions,
+    output_format: Annotated[
+        Literal["text", "concise", "json", "sarif", "github"], typer.Option("--format", help="How to print.")
+    ] = "text",
+) -> int:
+    """Report autograd bugs. With --run, also those that one run of the program shows."""
+    if running.is_wanted():
+        return run_options.check_with_run(files.engine(), running, output_format)
+    from gradmend.cli.check import check
+
+    return check(files.engine(), output_format)
+
+
+def fix(
+    files: FileOptions,
+    running: RunOptions,
+    diff: Annotated[bool, typer.Option("--diff", help="Print the changes, and write nothing.")] = False,
+    interactive: Annotated[bool, typer.Option("--interactive", "-i", help="Ask before each fix.")] = False,
+) -> int:
+    """Rewrite the bugs. With --run, verify the gradients before anything is written."""
+    if running.is_wanted():
+        return run_options.fix_with_run(files.engine(), running, diff=diff, interactive=interactive)
+    from gradmend.cli.fix import fix
+
+    return fix(files.engine(), diff=diff, interactive=interactive)
+
+
+def explain(
+    rule: Annotated[str | None, typer.Argument(help="A code or a name. Without one, all rules are listed.")] = None,
+) -> int:
+    """Say what a rule finds, why that is a bug, and how it is fixed."""
+    from gradmend.cli.explain import explain
+
+    return explain(rule)
+
+
+def lsp(stdio: Annotated[bool, typer.Option("--stdio", hidden=True)] = True) -> int:  # some clients always pass it
+    """Serve diagnostics and quick fixes to an editor, over standard input and output."""
+    from gradmend.lsp.server import serve
+
+    return serve()
+
+
+for _command in (check, fix, run_options.verify, explain, lsp):
+    app.command()(command_with_groups(_command))

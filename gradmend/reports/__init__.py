@@ -1,0 +1,1 @@
+"""Findings, diffs and summaries, for people and for other programs."""
