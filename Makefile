@@ -1,0 +1,44 @@
+# Every target makes the virtual environment that it needs. PYTHON must be 3.11 or later.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+
+.PHONY: test lint demo rules benchmark vsix clean
+
+test: lint
+	"$(BIN)/python" -m pytest -q -n auto
+
+lint: $(VENV)/.installed
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+
+# Works on a copy. `fix --diff` exits with 1 because there is a diff.
+demo: $(VENV)/.installed
+	@scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && \
+	cp -R fixtures/demo/. "$$scratch" && cd "$$scratch" && export PATH="$(BIN):$$PATH" && \
+	printf '\n$$ gradmend fix --diff\n' && { gradmend fix --diff; test $$? -eq 1; } && \
+	printf '\n$$ gradmend fix --run "python train.py"\n' && gradmend fix --run "python train.py"
+
+rules: $(VENV)/.installed
+	"$(BIN)/python" -m codemods.rules.reference > docs/rules.md.new && mv docs/rules.md.new docs/rules.md
+
+benchmark: $(VENV)/.installed build/corpus/.installed
+	"$(BIN)/python" -m benchmarks.check build/corpus
+	"$(BIN)/python" -m benchmarks.editor build/corpus
+
+vsix:
+	cd editors/vscode && npm install --no-audit --no-fund && npm run package
+
+clean:
+	rm -rf .venv build dist *.egg-info editors/vscode/node_modules editors/vscode/*.vsix
+
+$(VENV)/.installed: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gradmend needs Python 3.11 or later: try make PYTHON=python3.11")'
+	$(PYTHON) -m venv "$(VENV)"
+	"$(BIN)/python" -m pip install --quiet --editable ".[dev]"
+	touch "$@"
+
+build/corpus/.installed: | $(VENV)/.installed
+	"$(BIN)/python" -m pip install --quiet --no-deps --no-compile --target build/corpus timm==1.0.32 transformers==5.27.1
+	touch "$@"
