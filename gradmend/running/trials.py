@@ -1,0 +1,49 @@
+"""Tries fixes on top of those accepted so far, and says what speaks against them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from verifier import Assumption, Cause, Ending, Report, Session, Verdict, Version
+
+_NO_EVIDENCE = (Cause.NOT_REPEATABLE, Cause.NOT_FINITE, Cause.NO_GRADIENT)
+
+
+@dataclass(frozen=True)
+class Trials:
+    session: Session
+    original: Version
+    preserve_results: bool
+
+    def against_keeping(self, current: Version, candidate: Version) -> str | None:
+        """Fixes that claim to keep the numbers must match the version before them, as far as that runs."""
+        report = self.session.verify(current, candidate, explore=False)
+        if report.agreement in (Verdict.CORRECTED, Verdict.MISMATCH) and report.before and report.before.passes:
+            return "it should have kept the program's numbers, and changed them"
+        ran_before = report.before is not None and report.before.ran
+        if ran_before and report.agreement is not Verdict.MATCH and report.cause not in _NO_EVIDENCE:
+            return report.reason
+        return None
+
+    def against(self, current: Version, candidate: Version, assume: Sequence[Assumption]) -> str | None:
+        """None if the candidate verifies, or if nothing shows it to be worse than the version before it."""
+        report = self.session.verify(self.original, candidate, assume, explore=False)
+        if self.preserve_results and report.agreement is Verdict.CORRECTED:
+            return "it changes the program's numbers, which --preserve-results rules out"
+        if _is_conclusive(report) or report.cause in (*_NO_EVIDENCE, Cause.OTHER_RESULTS):
+            return None
+        if report.after is None or report.after.ending not in (Ending.FINISHED, Ending.STOPPED, Ending.RAISED):
+            return report.reason
+        # Faults that are still to be fixed may explain the verdict, so both versions are excused theirs.
+        same = self.session.means_the_same(self.original, candidate, assume)
+        if same is False and report.verdict is not Verdict.MISMATCH:
+            return "it changes what the program computes, even with the remaining faults excused"
+        if same is False or (not report.after.ran and self.session.outcome(current).ran):
+            return report.reason
+        return None
+
+
+def _is_conclusive(report: Report) -> bool:
+    agrees = report.agreement is not None and report.agreement.verified
+    return agrees and (report.verdict is not Verdict.FAILED or report.crash_unrelated)

@@ -1,0 +1,1 @@
+"""The one folder that is put on the program's PYTHONPATH."""

@@ -1,0 +1,142 @@
+"""Routes to the reference run what a function mode does not see."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from .. import modes
+from ..imports import Importer
+from ..tensors import internals, is_transformed
+
+if TYPE_CHECKING:
+    from .run import Reference
+
+ASYNC = "ASYNC"  # `async=` no longer compiles, so the reference run's source spells it thus, at the same columns
+
+
+def patch_torch(reference: Reference, importer: Importer) -> None:
+    _hook_saved_tensors(reference)
+    _route_custom_functions(reference)
+    _route_variable(reference)
+    _accept_removed_keywords(reference)
+    _note_module_constructions(reference)
+    importer.when_imported("torch.utils.checkpoint", _keep_activations)
+
+
+def _hook_saved_tensors(reference: Reference) -> None:
+    memory, hooks = reference.memory, internals._C._autograd
+    graph = internals.autograd.graph
+    construct, disable = graph.saved_tensors_hooks.__init__, graph.disable_saved_tensors_hooks
+    enter, leave = graph.saved_tensors_hooks.__enter__, graph.saved_tensors_hooks.__exit__
+    hooks._push_saved_tensors_default_hooks(memory.pack, memory.unpack)
+    state = {"ours on top": True, "theirs": 0}
+
+    def construct_around_ours(self: Any, pack_hook: Any, unpack_hook: Any) -> None:
+        """Only the innermost hooks apply, so the program's own would hide ours."""
+
+        def pack(tensor: Tensor) -> Any:
+            with internals._C.DisableTorchFunction():
+                return memory.pack(tensor), pack_hook(tensor.detach().clone())
+
+        def unpack(pair: Any) -> Any:
+            memory.unpack(pair[0])
+            return unpack_hook(pair[1])
+
+        construct(self, pack, unpack)
+
+    def enter_counted(self: Any) -> Any:
+        state["theirs"] += 1
+        return enter(self)
+
+    def leave_counted(self: Any, *details: Any) -> Any:
+        state["theirs"] -= 1
+        return leave(self, *details)
+
+    @contextlib.contextmanager
+    def disable_ours_first(message: str) -> Iterator[None]:
+        """`torch.func` refuses to run under any hooks."""
+        lifted = state["ours on top"] and not state["theirs"]
+        if lifted:
+            state["ours on top"] = False
+            hooks._pop_saved_tensors_default_hooks()
+        try:
+            with disable(message):
+                yield
+        finally:
+            if lifted:
+                state["ours on top"] = True
+                hooks._push_saved_tensors_default_hooks(memory.pack, memory.unpack)
+
+    graph.saved_tensors_hooks.__init__ = construct_around_ours
+    graph.saved_tensors_hooks.__enter__ = enter_counted
+    graph.saved_tensors_hooks.__exit__ = leave_counted
+    graph.disable_saved_tensors_hooks = disable_ours_first
+
+
+def _keep_activations() -> None:
+    """Checkpointing changes no number, but its recomputation would run outside the leniencies."""
+
+    def no_checkpoint(*_args: Any, **_kwargs: Any) -> Iterator[None]:
+        yield
+
+    vars(sys.modules["torch.utils.checkpoint"])["_checkpoint_without_reentrant_generator"] = no_checkpoint
+
+
+def _route_custom_functions(reference: Reference) -> None:
+    apply = internals.autograd.Function.apply.__func__
+
+    def apply_inside(cls: type, *args: Any, **kwargs: Any) -> Any:
+        with modes.inside():
+            return apply(cls, *args, **kwargs)
+
+    def routed(cls: type, *args: Any, **kwargs: Any) -> Any:
+        if is_transformed() or not modes.is_active(reference):
+            return apply(cls, *args, **kwargs)
+        with modes.outside():
+            return reference.handle("apply", functools.partial(apply_inside, cls), args, kwargs)
+
+    internals.autograd.Function.apply = classmethod(routed)
+
+
+def _route_variable(reference: Reference) -> None:
+    metaclass = type(torch.autograd.Variable)
+
+    def call(cls: type, *args: Any, **kwargs: Any) -> Any:
+        make = functools.partial(type.__call__, cls)
+        with internals._C.DisableTorchFunction():
+            return reference.cuts.variable(make, reference.sites.here("Variable"), *args, **kwargs)
+
+    setattr(metaclass, "__call__", call)  # noqa: B010  (a type checker refuses the assignment)
+
+
+def _accept_removed_keywords(reference: Reference) -> None:
+    def accepting(method: Callable[..., Any], old: str, new: str, spelling: str) -> Callable[..., Any]:
+        @functools.wraps(method)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if old in kwargs:
+                kwargs[new] = kwargs.pop(old)
+                reference.faults.report("removed-spelling", {"use": reference.sites.here()}, spelling=spelling)
+            return method(*args, **kwargs)
+
+        return call
+
+    internals.Tensor.backward = accepting(Tensor.backward, "retain_variables", "retain_graph", "retain_variables")
+    internals.Tensor.cuda = accepting(Tensor.cuda, ASYNC, "non_blocking", "async")
+
+
+def _note_module_constructions(reference: Reference) -> None:
+    construct = torch.nn.Module.__init__
+
+    @functools.wraps(construct)
+    def construct_noted(self: Any, *args: Any, **kwargs: Any) -> None:
+        reference.memory.constructed[self] = reference.sites.here()
+        construct(self, *args, **kwargs)
+
+    internals.nn.Module.__init__ = construct_noted

@@ -1,0 +1,193 @@
+"""Passes every call into torch, and every backward pass, through the leniencies."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from .. import modes
+from ..imports import Importer
+from ..log import Log
+from ..passes import Pass
+from ..sites import Sites
+from ..tensors import internals, is_transformed, leaves_under, map_tensors, tensors_in
+from .call import Call
+from .cuts import Cuts
+from .dtypes import Dtypes
+from .faults import Faults
+from .flow import Flow
+from .leaves import Leaves
+from .lifetimes import Lifetimes
+from .memory import Memory
+from .patches import patch_torch
+from .replay import Entry, Tape
+from .stale import StaleValues
+from .views import Views
+
+_TENSOR_ATTRIBUTES = {"data", "T", "mT", "H", "mH", "real", "imag", "data=", "volatile="}
+_UNINTERESTING = {
+    "size",
+    "dim",
+    "numel",
+    "stride",
+    "__len__",
+    "__hash__",
+    "is_floating_point",
+    "is_complex",
+    "backward",
+}
+_UNINTERESTING |= {"is_contiguous", "register_hook", "retain_grad", "__repr__", "_set_grad_enabled", "untyped_storage"}
+
+
+class Reference(TorchFunctionMode):
+    def __init__(self, plan: dict[str, str], log: Log, sites: Sites, importer: Importer) -> None:
+        super().__init__()
+        self.sites = sites
+        self.faults = faults = Faults(log)
+        self.memory = memory = Memory(sites, faults)
+        self._flow = flow = Flow()
+        self.cuts = Cuts(plan, flow, faults)
+        self._views = Views(plan, memory, faults)
+        self._leaves = Leaves(plan, sites, memory, self._views, flow, faults)
+        self._dtypes = Dtypes(plan, flow, faults)
+        self._lifetimes = Lifetimes(memory, flow, faults)
+        self._tape = Tape(memory, faults) if "replay" in plan.values() else None
+        self._stale = StaleValues(plan, self._lifetimes, self._tape)
+        modes.install(self)
+        patch_torch(self, importer)
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = _name_of(func)
+        if name is None or is_transformed():
+            return func(*args, **(kwargs or {}))
+        return self.handle(name, func, args, kwargs or {})
+
+    def handle(self, name: str, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        call = Call(function, args, kwargs, self.sites.here(name))
+        outer, self.memory.call = self.memory.call, call
+        try:
+            with internals._C.DisableTorchFunction():
+                for leniency in (self._leaves, self._stale, self._views, self._dtypes, self.cuts):
+                    if call.inputs:
+                        leniency.before(call)
+            result, entry = self._run_leniently(call)
+            with internals._C.DisableTorchFunction():
+                return result if result is NotImplemented else self._after(call, result, entry)
+        finally:
+            self.memory.call = outer
+
+    def _run_leniently(self, call: Call) -> tuple[Any, Entry | None]:
+        """Error texts vary between releases, so a leniency is tried, and counts only if the call then succeeds."""
+        report, first_error = None, None
+        while True:
+            with internals._C.DisableTorchFunction():
+                entry = self._tape.before(call) if self._tape else None
+                if call.targets:
+                    self.memory.before_write(call)
+            try:
+                result = call.run()
+            except (RuntimeError, IndexError, TypeError) as error:
+                first_error = first_error or error
+                with internals._C.DisableTorchFunction():
+                    if not report and (self._leaves.recover(call) or (report := self._dtypes.recover(call))):
+                        continue
+                raise first_error from None
+            if report:
+                with internals._C.DisableTorchFunction():
+                    report()
+            return result, entry
+
+    def _after(self, call: Call, result: Any, entry: Entry | None) -> Any:
+        for leniency in (self._views, self._leaves, self.cuts):
+            result = leniency.after(call, result)
+        outputs = call.outputs(result)
+        self.memory.after(call, result)
+        self._lifetimes.after(call, outputs)
+        self._flow.after(call, outputs)
+        self._dtypes.after(call, result)
+        if self._tape and entry:
+            self._tape.after(call, entry, outputs)
+        return result
+
+    def differentiate(self, request: Pass) -> Any:
+        if "retain_variables" in request.arguments:
+            request.arguments["retain_graph"] = request.arguments.pop("retain_variables")
+            self.faults.report("removed-spelling", {"use": request.site}, spelling="retain_variables")
+        self.cuts.before_pass(request)
+        self._stale.before_pass(request)
+        graphless = [root for root in request.roots if not root.requires_grad]
+        if graphless and self.cuts.blame(request, graphless):
+            self.faults.improvise("its loss has no graph", request.site)
+            return None if request.accumulates else tuple(map(torch.zeros_like, request.inputs))
+        lenient = not request.accumulates and not request.arguments.get("allow_unused")
+        lenient = lenient and not request.arguments.get("materialize_grads")
+        if lenient:
+            request.arguments["allow_unused"] = True
+        result = self._lifetimes.run(request)
+        if lenient and isinstance(result, tuple) and any(gradient is None for gradient in result):
+            result = self._fill_unused(request, result)
+        self._flow.feed(leaves_under(request.inputs or request.roots))
+        self.cuts.after_pass(request, tensors_in(result))
+        self._leaves.after_pass()
+        self._flow.report_all()
+        if self._tape:
+            self._tape.forget()
+        return result
+
+    def _fill_unused(self, request: Pass, gradients: tuple[Tensor | None, ...]) -> tuple[Tensor, ...]:
+        if not self.cuts.blame(request, request.roots):
+            self.faults.report("unused-input", {"grad": request.site})
+        self.faults.improvise("it asks for the gradient of an input that the output does not depend on", request.site)
+        return tuple(torch.zeros_like(x) if grad is None else grad for x, grad in zip(request.inputs, gradients))
+
+    @contextlib.contextmanager
+    def lending(self, gradients: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
+        """A custom backward gets copies, since a parallel branch may hold the same gradient."""
+        with internals._C.DisableTorchFunction():
+            copies = map_tensors(Tensor.clone, gradients)
+            storages = list(filter(None, map(self.memory.storage, tensors_in(copies))))
+        for storage in storages:
+            storage.is_incoming_gradient = True
+        try:
+            yield copies
+        finally:
+            for storage in storages:
+                storage.is_incoming_gradient = False
+
+    def adopt(self, group: dict[str, Any]) -> None:
+        given = group.get("params")
+        if given is None or isinstance(given, set):
+            return
+        with internals._C.DisableTorchFunction():
+            group["params"] = map_tensors(self._leaves.adopt, [given] if isinstance(given, Tensor) else list(given))
+            for parameter in tensors_in(group["params"]):
+                self._flow.owned[parameter] = True
+            self._flow.use_as_leaves(tensors_in(group["params"]))
+
+    def on_read(self, tensor: Tensor, gradient: Tensor | None) -> None:
+        with internals._C.DisableTorchFunction():
+            if self._lifetimes.passes:
+                self._leaves.on_read(tensor)
+            self.cuts.on_read(tensor, gradient)
+
+    @contextlib.contextmanager
+    def in_closure(self) -> Iterator[None]:
+        self.memory.stepping = False
+        try:
+            yield
+        finally:
+            self.memory.stepping = True
+
+
+def _name_of(function: Any) -> str | None:
+    """None for the calls that neither make nor change a tensor. An attribute's setter is named like `data=`."""
+    name = getattr(function, "__name__", "")
+    if name in ("__get__", "__set__", "__delete__"):
+        name = getattr(function.__self__, "__name__", "") + ("" if name == "__get__" else "=")
+        return name if name in _TENSOR_ATTRIBUTES else None
+    return None if name in _UNINTERESTING else name

@@ -1,0 +1,96 @@
+"""Where in the project a call was made."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import sys
+import zlib
+from collections.abc import Iterable
+from types import CodeType, FrameType
+from typing import NamedTuple
+
+from .config import is_installed, is_under
+
+DEEPEST = 24  # frames of a stack that are kept
+
+
+class Place(NamedTuple):
+    path: str
+    line: int
+    column: int | None
+    end_line: int | None
+    end_column: int | None
+
+
+class Site:
+    """One operation under one stack of the project's frames, innermost first. Equal sites are one object."""
+
+    def __init__(self, stack: tuple[Place, ...], operation: str) -> None:
+        self.stack = stack
+        self.operation = operation
+        text = repr([tuple(place) for place in stack]).encode()
+        self.key = f"{operation}@{zlib.crc32(text):08x}{zlib.adler32(text):08x}"  # the same in every run of a version
+
+    @property
+    def statement_key(self) -> str:
+        return f"{self.stack[0].path}:{self.stack[0].line}" if self.stack else ""
+
+
+class Sites:
+    def __init__(self, root: str) -> None:
+        self._root = root
+        self._paths: dict[str, str | None] = {}
+        self._places: dict[tuple[int, int], Place] = {}
+        self._codes: list[CodeType] = []  # keeps the ids in `_places` from being reused
+        self._sites: dict[tuple[tuple[Place, ...], str], Site] = {}
+
+    def path_of(self, filename: str) -> str | None:
+        """The file's path within the project, if it is one of the project's own."""
+        try:
+            return self._paths[filename]
+        except KeyError:
+            full = os.path.abspath(filename)
+            relative = os.path.relpath(full, self._root) if is_under(full, self._root) else None
+            if relative is not None and (is_installed(relative) or not os.path.isfile(full)):
+                relative = None
+            self._paths[filename] = path = relative and relative.replace(os.sep, "/")
+            return path
+
+    def here(self, operation: str = "") -> Site:
+        places: list[Place] = []
+        frame: FrameType | None = sys._getframe(1)
+        while frame is not None and len(places) < DEEPEST:
+            path = self.path_of(frame.f_code.co_filename)
+            if path is not None:
+                key = (id(frame.f_code), frame.f_lasti)
+                place = self._places.get(key)
+                if place is None:
+                    self._codes.append(frame.f_code)
+                    place = self._places[key] = _place(path, frame.f_code, frame.f_lasti, frame.f_lineno)
+                places.append(place)
+            frame = frame.f_back
+        identity = (tuple(places), operation)
+        site = self._sites.get(identity)
+        if site is None:
+            site = self._sites[identity] = Site(*identity)
+        return site
+
+    def frames(self) -> Iterable[FrameType]:
+        """The project's frames on the stack, innermost first."""
+        return [frame for frame in stack() if self.path_of(frame.f_code.co_filename)]
+
+
+def stack() -> Iterable[FrameType]:
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def _place(path: str, code: CodeType, offset: int, line: int) -> Place:
+    if hasattr(code, "co_positions"):
+        first, last, column, end_column = next(itertools.islice(code.co_positions(), max(offset, 0) // 2, None))
+        if first is not None:
+            return Place(path, first, column, last, end_column)
+    return Place(path, line, None, None, None)
