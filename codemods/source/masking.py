@@ -6,6 +6,7 @@ import ast
 import keyword
 import re
 import warnings
+from bisect import bisect_left
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Literal
@@ -129,13 +130,14 @@ def _describe(error: BaseException) -> str:
 
 
 @lru_cache(maxsize=4096)  # an editor asks about the same lines at every keystroke
-def _problem(code: str, header_keyword: str) -> str | None:
+def _problem(code: str, header_keyword: str, hidden_asyncs: int = 0) -> str | None:
     """Why one simple statement or one header does not parse."""
     try:
-        parse(_CONTEXT.get(header_keyword, "{}0").format(code) if header_keyword else code)
+        tree = parse(_CONTEXT.get(header_keyword, "{}0").format(code) if header_keyword else code)
     except PARSE_ERRORS as error:
         return _describe(error)
-    return None
+    arguments = (node for node in ast.walk(tree) if isinstance(node, ast.keyword) and node.arg == "ASYNC")
+    return "`async` is used as a name" if hidden_asyncs and len(list(arguments)) != hidden_asyncs else None
 
 
 class _Masker:
@@ -145,17 +147,21 @@ class _Masker:
         self.condemned = condemned
         self.characters = list(text)
         self.result = Masked("")
+        self.asyncs: set[tuple[int, int]] = set()
 
     def run(self, lines: list[Line], strays: list[tuple[Line, str]]) -> Masked:
         self._block(lines, "")
-        covered = list(self.result.skipped)
+        covered = sorted((part.start, part.end) for part in self.result.skipped)
         for line, reason in strays:
-            if not any(part.start <= line.start < part.end for part in covered):
+            before = bisect_left(covered, (line.start, 0))
+            if not before or covered[before - 1][1] <= line.start:
                 self._write(line.start, line.end, "", "")
                 self._record(line.start, line.end, reason, "stray")
         if lines and lines[0].widths[0]:
             self._dedent(lines)
         self.result.text = "".join(self.characters)
+        # A header may have been readable itself, and then masked for what surrounds it.
+        self.result.async_keywords = sorted(span for span in self.asyncs if self.characters[span[0]] == "A")
         self.result.skipped.sort(key=lambda part: part.start)
         return self.result
 
@@ -172,12 +178,14 @@ class _Masker:
 
     def _block(self, lines: list[Line], parent: str) -> None:
         previous = ""
+        undecorated = [index for index, line in enumerate(lines) if line.keyword != "@"]
         for index, line in enumerate(lines):
             following = lines[index + 1] if index + 1 < len(lines) else None
             if line in self.condemned:
                 previous = self._skip(line.start, line.block_end, self.condemned[line])
             elif line.keyword == "@":
-                previous = self._decorator(line, lines, index)
+                after = bisect_left(undecorated, index)
+                previous = self._decorator(line, lines[undecorated[after]] if after < len(undecorated) else None)
             elif line.children or self._is_one_line_suite(line, parent):
                 previous = self._compound(line, previous, following)
             elif line.keyword and line.colon == line.end - 1:
@@ -190,18 +198,18 @@ class _Masker:
             return False
         return line.keyword != "case" or parent == "match"
 
-    def _decorator(self, line: Line, siblings: list[Line], index: int) -> str:
-        target = next((other for other in siblings[index:] if other.keyword != "@"), None)
-        if target is None or target.keyword not in ("def", "class") or self._header_problem(target):
-            reason: str | None = "it decorates nothing that could be read"
-        elif not (target.children or self._is_one_line_suite(target, "")) or target in self.condemned:
-            reason = "it decorates nothing that could be read"
-        else:
-            reason = self._check(line.start, line.end, "@")
+    def _decorator(self, line: Line, target: Line | None) -> str:
+        is_decorable = target is not None and self._is_readable_definition(target)
+        reason = self._check(line.start, line.end, "@") if is_decorable else "it decorates nothing that could be read"
         if reason:  # with no placeholder, which would part the decorators above it from their function
             self._write(line.start, line.block_end, "", "")
             self._record(line.start, line.block_end, reason, "stray")
         return ""
+
+    def _is_readable_definition(self, line: Line) -> bool:
+        has_body = bool(line.children) or self._is_one_line_suite(line, "")
+        is_definition = line.keyword in ("def", "class") and has_body and line not in self.condemned
+        return is_definition and not self._header_problem(line)
 
     def _header_end(self, line: Line) -> int:
         return line.end if line.children or line.colon is None else line.colon + 1
@@ -256,11 +264,10 @@ class _Masker:
             code = f"{code[:first]}ASYNC{code[last:]}"
         if (definition := _DEFINITION.match(code)) and definition[2]:
             code = code[: definition.start(2)] + " " * len(definition[2]) + code[definition.end(2) :]
-        if _problem(code, header_keyword) or (definition and definition[2] and "\n" in definition[2]):
+        if _problem(code, header_keyword, len(asyncs)) or (definition and definition[2] and "\n" in definition[2]):
             return reason
         self.characters[start:end] = code
-        found = [(start + first, start + last) for first, last in asyncs]
-        self.result.async_keywords += [span for span in found if span not in self.result.async_keywords]
+        self.asyncs.update((start + first, start + last) for first, last in asyncs)
         return None
 
     def _skip(self, start: int, end: int, reason: str) -> str:

@@ -34,6 +34,9 @@ _KEYWORD = re.compile(r"(?:async[ \t]+)?(\w+)|@")
 _ESCAPE = re.compile(r"(?:[\w., \t]+=[ \t]*)?[%!](?!=)|\?")
 _ESCAPED_LINE = re.compile(r"(?:\\(?:\r\n|\n|\r)|[^\r\n])*")
 _STATEMENT_ONLY = re.compile(r"[ \t]*(?:def|class|return|import|while|try|except|finally|elif|with|raise|assert)\b")
+# Seeking the end of each of many open brackets to the end of the text would take quadratic time.
+_FEW_UNCLOSED = 10
+_SHORT_SEARCH = 30  # lines
 
 
 @dataclass(eq=False)
@@ -61,7 +64,7 @@ class Line:
 
 
 def logical_lines(text: str) -> Iterator[Line]:
-    offset = 0
+    offset = unclosed = 0
     while (offset := skip(_BLANK_LINES, text, offset)) < len(text):
         start = skip(_INDENT, text, offset)
         line = Line(text[offset:start], start, start)
@@ -71,7 +74,7 @@ def logical_lines(text: str) -> Iterator[Line]:
         else:
             if (word := _KEYWORD.match(text, start)) and (word[1] is None or word[1] in COMPOUND):
                 line.keyword = word[1] or "@"
-            _scan(text, line)
+            unclosed += _scan(text, line, _SHORT_SEARCH if unclosed > _FEW_UNCLOSED else len(text))
         yield line
         offset = end_of_line(text, line.end)
 
@@ -96,7 +99,8 @@ def identifiers(text: str) -> frozenset[str]:
     return frozenset(found)
 
 
-def _scan(text: str, line: Line) -> None:
+def _scan(text: str, line: Line, most_lines: int) -> bool:
+    """Finds the line's end, colon and semicolons. True if it leaves a bracket open."""
     depth = lambdas = 0
     comment: int | None = None
     breaks: list[tuple[int, int]] = []  # inside brackets: where a physical line's code ends, and the next one starts
@@ -110,7 +114,7 @@ def _scan(text: str, line: Line) -> None:
             if not depth:
                 break
             breaks.append((stop if comment is None else comment, token.end()))
-            if _STATEMENT_ONLY.match(text, token.end()):
+            if len(breaks) > most_lines or _STATEMENT_ONLY.match(text, token.end()):
                 break
             comment, stop = None, len(text)
         elif kind == "open":
@@ -134,6 +138,7 @@ def _scan(text: str, line: Line) -> None:
     line.semicolons = [offset for offset in line.semicolons if offset < line.end]
     if line.colon is not None and line.colon >= line.end:
         line.colon = None
+    return depth > 0
 
 
 def _end_of_unclosed(text: str, line: Line, breaks: list[tuple[int, int]], end: int) -> int:
