@@ -113,7 +113,7 @@ class Checker:
                 refused[path] = self.project.why_unreadable(path)
             elif not suppressions.setdefault(path, Suppressions(source)).cover(finding):
                 found.append(finding)
-        found += [_unreadable(path, why) for path, why in refused.items() if UNREADABLE in self.selected.get(path, ())]
+        found += [unreadable(path, why) for path, why in refused.items() if UNREADABLE in self.selected.get(path, ())]
         return sorted(found, key=lambda finding: (finding.span.path, finding.span.start, finding.code))
 
     def _importers(self) -> list[str]:
@@ -124,5 +124,5 @@ class Checker:
         return list(others)[: self._most_importers]
 
 
-def _unreadable(path: str, reason: str) -> Finding:
+def unreadable(path: str, reason: str) -> Finding:
     return Finding(UNREADABLE, "unreadable", Severity.ERROR, Span(path, 0, 0), f"this file was skipped: {reason}")

@@ -62,7 +62,8 @@ def merged_edits(proposals: Iterable[Proposal]) -> list[Edit]:
 
 
 def conflict(first: Proposal, second: Proposal) -> bool:
-    return any(one != other and overlap(one, other) for one in first.edits for other in second.edits)
+    ours, theirs = set(first.edits), set(second.edits)
+    return any(overlap(one, other) for one in ours - theirs for other in theirs - ours)
 
 
 def apply_checked(source: Source, edits: Sequence[Edit]) -> Source:

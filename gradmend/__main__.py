@@ -17,8 +17,14 @@ def main() -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    status = run(sys.argv[1:])
+    gc.freeze()  # spares the last collection, of everything
+    sys.exit(status)
+
+
+def run(arguments: list[str]) -> int:
     try:
-        status = _dispatch(sys.argv[1:])
+        status = _dispatch(arguments)
         sys.stdout.flush()
     except UsageError as error:
         status = _fail(str(error))
@@ -31,8 +37,7 @@ def main() -> NoReturn:
         if os.environ.get("GRADMEND_DEBUG"):
             raise
         status = _fail(f"internal error: {type(error).__name__}: {error} (GRADMEND_DEBUG=1 shows where)")
-    gc.freeze()  # spares the last collection, of everything
-    sys.exit(status)
+    return status
 
 
 def _dispatch(arguments: list[str]) -> int:

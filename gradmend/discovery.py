@@ -65,7 +65,10 @@ def discover(arguments: Iterable[str], settings: SettingsFinder) -> Discovery:
 
 def is_excluded(path: str, settings: SettingsFinder, *, is_folder: bool = False) -> bool:
     """Whether a walk of the project would pass over a path that was named."""
-    folders = PurePath(os.path.relpath(path, project_root([path]))).parts[: None if is_folder else -1]
+    root = project_root([path])
+    if not is_project_root(root) and PurePath(path).is_relative_to(os.getcwd()):
+        root = os.getcwd()
+    folders = PurePath(path).relative_to(root).parts[: None if is_folder else -1]
     return not EXCLUDED_FOLDERS.isdisjoint(folders) or settings.for_file(path).is_excluded(path, is_folder=is_folder)
 
 
@@ -73,9 +76,12 @@ def project_root(paths: Sequence[str]) -> str:
     """The nearest folder above all `paths` that marks a project; failing that, the one above their top package."""
     folder = os.path.commonpath([path if os.path.isdir(path) else os.path.dirname(path) for path in paths])
     folders = [folder, *map(str, PurePath(folder).parents)]
-    marked = (above for above in folders if any(os.path.exists(os.path.join(above, mark)) for mark in _ROOT_MARKS))
     unpackaged = (above for above in folders if not os.path.exists(os.path.join(above, "__init__.py")))
-    return next(marked, None) or next(unpackaged, folder)
+    return next(filter(is_project_root, folders), None) or next(unpackaged, folder)
+
+
+def is_project_root(folder: str) -> bool:
+    return any(os.path.exists(os.path.join(folder, mark)) for mark in _ROOT_MARKS)
 
 
 def nearby_files(root: str, start: str) -> list[str]:

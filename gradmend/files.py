@@ -104,10 +104,10 @@ def read_bytes(path: str) -> bytes:
 
 
 def project_on_disk(root: str, read: Callable[[str], Source], list_files: Callable[[], Iterable[str]]) -> Project:
-    return Project(root, read, _list_folder, list_files, os.path.realpath)
+    return Project(root, read, list_folder, list_files, os.path.realpath)
 
 
-def _list_folder(folder: str) -> list[str]:
+def list_folder(folder: str) -> list[str]:
     try:
         return os.listdir(folder)
     except OSError:

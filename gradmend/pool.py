@@ -14,6 +14,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from multiprocessing.connection import Connection, wait
+from typing import Any
 
 from codemods.checking import Failure, Result, survey_file
 from codemods.observations import Observation
@@ -21,6 +22,8 @@ from codemods.source.text import Source
 from codemods.survey import Options
 from gradmend.files import Disk, project_on_disk
 from gradmend.interpreter import tune_interpreter
+
+START_METHOD = "fork" if sys.platform == "linux" else "spawn"  # a forked worker has nothing to import
 
 
 @dataclass(frozen=True)
@@ -85,9 +88,7 @@ class _Worker:
         self.connection.close()
 
     def _start(self) -> None:
-        context = (
-            multiprocessing.get_context("fork") if sys.platform == "linux" else multiprocessing.get_context("spawn")
-        )
+        context: Any = multiprocessing.get_context(START_METHOD)
         self.connection, theirs = context.Pipe()
         self._process = context.Process(target=_serve, args=(self._job, theirs, os.getpid()), daemon=True)
         self._process.start()
@@ -95,7 +96,7 @@ class _Worker:
 
     def _restart(self) -> int | None:
         self._process.join(1)
-        code = self._process.exitcode
+        code: int | None = self._process.exitcode
         self.stop()
         self._start()
         return code

@@ -73,6 +73,10 @@ class SettingsFinder:
         return _build({}, file, self.overrides) if parent == folder else self.for_folder(parent)
 
 
+def default_settings() -> Settings:
+    return _build({}, "", Overrides())
+
+
 def _read_table(file: str, *, bare: bool) -> dict[str, Any] | None:
     """The file's `[tool.gradmend]`. A `bare` file may have the keys at its top instead."""
     try:

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Iterable
 
 from codemods.rules import all_rules
 from codemods.selection import UnknownRuleError, codes_of
 from gradmend.errors import UsageError
-from gradmend.reports.terminal import print_lines
+from gradmend.reports.terminal import Line, print_lines
 
 
 def explain(selector: str | None) -> int:
     rules = all_rules()
     if selector is None:
         widest = max(len(rule.name) for rule in rules.values())
-        rows = (
+        rows: Iterable[Line] = (
             [
                 (code, "bold"),
                 f"  {rule.name:<{widest}}  {rule.summary}",

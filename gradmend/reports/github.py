@@ -28,7 +28,7 @@ def _annotation(engine: Engine, places: SavedPlaces, finding: Finding) -> str:
     lines = [places.message(finding.span, finding.message)]
     lines += [f"{Place.of(other.span, engine.source(other.span.path))}: {other.message}" for other in finding.related]
     fix = engine.offered_fix(finding)
-    lines += filter(None, [fix and describe_fix(fix), finding.advice])
+    lines += filter(None, [describe_fix(fix) if fix else None, finding.advice])
     listed = ",".join(
         f"{key}={_escaped(value).replace(':', '%3A').replace(',', '%2C')}" for key, value in properties.items()
     )

@@ -26,7 +26,8 @@ class Place:
         cell = source.cell_at(span.start)
         above = lines_above(source, span.start)
         start, end = source.position(span.start), source.position(min(span.end, cell.end) if cell else span.end)
-        return cls(shown_path(span.path), cell and cell.number, (start[0] - above, start[1]), (end[0] - above, end[1]))
+        number = cell.number if cell else None
+        return cls(shown_path(span.path), number, (start[0] - above, start[1]), (end[0] - above, end[1]))
 
     def __str__(self) -> str:
         cell = f"cell {self.cell}:" if self.cell else ""

@@ -30,8 +30,13 @@ def headline(finding: Finding, sources: Sources) -> Line:
 
 
 def describe_fix(fix: Fix) -> str:
+    return f"fix{cautions(fix)}: {fix.title}"
+
+
+def cautions(fix: Fix) -> str:
+    """What to know before accepting the fix, in brackets after a space; or nothing."""
     notes = ["changes results"] * (fix.effect is Effect.CORRECTS) + ["unsafe"] * (not fix.safe)
-    return f"fix ({', '.join(notes)}): {fix.title}" if notes else f"fix: {fix.title}"
+    return f" ({', '.join(notes)})" if notes else ""
 
 
 def framed(finding: Finding, fix: Fix | None, sources: Sources) -> Iterator[Line]:
