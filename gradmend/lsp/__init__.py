@@ -1,0 +1,1 @@
+"""The language server. It never runs the user's code."""
