@@ -64,12 +64,13 @@ class Observation:
     carried-state: made, use, backward [owned, stepped, silent]
     second-backward: first, second
     early-step: step, backward, saved [silent]
-    missing-create-graph: grad, backward [the details of a cut; residual (it is added to or compared with a value that
-        has a graph), of_parameters (taken with respect to parameters, not data)]
+    missing-create-graph: grad, backward [the details of a cut; of_parameters (with respect to those, not to data)]
     variable-cut: call [the details of a cut; written]
     rewrapped: call [the details of a cut; single (one tensor, not a list)]
-        The details of a cut: silent, reaches_loss, only_path (it is a term of the loss by itself), is_target, new_leaf
-        (the copy is trained or its gradient read), owned, has_optimizer, starved (a leaf below gets no gradient at all)
+        The details of a cut: silent, reaches_loss, only_path (it is a term of the loss by itself), is_target (it is
+        compared with a value that has a graph), residual (added to or compared with one), weighs (it scales one),
+        new_leaf (the copy is trained or its gradient read), owned, has_optimizer, starved (a leaf below gets no
+        gradient at all)
     unused-input: grad
     index-dtype: use, division (an integer `/` that gave it a fraction) [dtype, operation, argument, whole, silent]
     mask-dtype: use [dtype, operation, argument, silent]

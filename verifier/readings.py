@@ -74,7 +74,9 @@ def choose_reading(fault: Fault, others: Sequence[Fault], assumptions: Sequence[
         for assumption in reversed(assumptions):
             if any(_covers(assumption, place) for place in places):
                 for reading in (assumption.reading, _SYNONYMS.get(assumption.reading)):
-                    if reading in fault.choices and not (assumption.tentative and _contradicts(observation, reading)):
+                    if reading in fault.choices and not (
+                        assumption.tentative and _contradicts(observation, others, reading)
+                    ):
                         return reading
     general = [assumption.reading for assumption in reversed(assumptions) if not assumption.where]
     return next((reading for reading in general if reading in fault.choices), None) or _favoured(fault, others)
@@ -96,14 +98,14 @@ def moved(assumptions: Sequence[Assumption], old: Version, new: Version) -> list
     return result
 
 
-def _contradicts(fault: Observation, reading: str | None) -> bool:
+def _contradicts(fault: Observation, others: Sequence[Fault], reading: str | None) -> bool:
     seen = fault.details
     if fault.kind == "stale-forward":
-        return reading == "replay" and bool(seen["mirrored"])
+        return reading == "replay" and _is_fixed_target(fault, others)
     if fault.kind not in _CUTS or not seen["silent"] or not seen["reaches_loss"]:
         return False
     if fault.kind == "variable-cut":
-        return bool(seen["is_target"] or seen["new_leaf"])
+        return bool(seen["is_target"] or seen["new_leaf"] or (seen["weighs"] and not seen["starved"]))
     return not _is_accident(fault.kind, seen)
 
 
@@ -147,5 +149,6 @@ def _is_accident(kind: str, seen: Mapping[str, Any]) -> bool:
     if seen["is_target"]:
         return False
     if kind == "variable-cut":
-        return bool(seen["written"] or (seen["starved"] and seen["owned"]))
+        stands_in = seen["written"] and (seen["starved"] or not (seen["weighs"] or seen["residual"]))
+        return bool(stands_in or (seen["starved"] and seen["owned"]))
     return bool(seen["only_path"] or (seen["starved"] and (seen["owned"] or not seen["single"])))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import signal
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,8 +14,11 @@ from verifier.observations import Place
 from verifier.recording import Recording, read_recording
 from verifier.report import Ending, Outcome
 
-OUTPUT_BYTES = 4000
+OUTPUT_BYTES = 8000
 OUTPUT_LINES = 20
+_PROBE_FRAME = re.compile(
+    r'^  File "[^"]*[/\\]verifier[/\\]probe[/\\].*\n(?:    .*\n)*', re.MULTILINE
+)  # in a traceback
 _SIGNALS = {128 + number: -number for number in (signal.SIGABRT, signal.SIGSEGV, signal.SIGTERM, 9)}  # as shells say
 
 
@@ -83,7 +87,7 @@ def _tail(output: Path) -> str:
     try:
         with output.open("rb") as file:
             file.seek(max(0, output.stat().st_size - OUTPUT_BYTES))
-            text = file.read().decode(errors="replace")
+            text = _PROBE_FRAME.sub("", file.read().decode(errors="replace"))
     except OSError:
         return ""
     return "\n".join(

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from gradmend.reports.terminal import Line, counted, width
-from verifier import READINGS, ChangedLines, Ending, Observation, Outcome, Report, TensorResult, Verdict
+from verifier import READINGS, Cause, ChangedLines, Ending, Observation, Outcome, Report, TensorResult, Verdict
 
 MOST_ROWS = 16
+_EXPLAINED_BY_NUMBERS = (None, Cause.OTHER_READING, Cause.OTHER_RESULTS, Cause.LINES_NOT_RUN, Cause.NOT_FINITE)
 _STYLES = {
     Verdict.CORRECTED: "bold yellow",
     Verdict.INCONCLUSIVE: "bold yellow",
@@ -51,8 +52,8 @@ def verdict_line(report: Report) -> Line:
 def closing_lines(report: Report) -> Iterator[Line]:
     yield from note_lines(report.notes)
     yield from touched_lines(report.touched)
-    if report.verdict is Verdict.FAILED or (report.verdict is Verdict.INCONCLUSIVE and not report.agreement):
-        outcomes = (report.after, report.reference, report.before)
+    if report.verdict is Verdict.FAILED or report.cause not in _EXPLAINED_BY_NUMBERS:
+        outcomes = (report.reference, report.before) if report.cause is Cause.NO_REFERENCE else (report.after,)
         yield from output_lines(next((o for o in outcomes if o and not o.ran), None) or report.after or report.before)
     if report.advice:
         yield [("try", "bold"), f": {report.advice}"]
@@ -112,7 +113,7 @@ def _scope(report: Report) -> Iterator[Line]:
 def _table(results: Sequence[TensorResult]) -> Iterator[Line]:
     if not results:
         return
-    ranked = sorted(results, key=lambda result: (result.agrees, result.finite, -result.max_relative))
+    ranked = sorted(results, key=lambda result: (result.agrees, result.finite, -result.max_relative, result.name))
     rows = [("tensor", "", "absolute", "relative", "")] + [_row(result) for result in ranked[:MOST_ROWS]]
     widths = [max(width(row[column]) for row in rows) for column in range(len(rows[0]))]
     styles = ["bold", *("" if result.agrees else "red" for result in ranked)]

@@ -162,7 +162,7 @@ def _guard_native_writers(guard: FileGuard) -> None:
         return write
 
     internals.save = internals.serialization.save = guarded(torch.save, 1)
-    for script in (internals.jit.RecursiveScriptModule, internals._C.ScriptFunction):
+    for script in (internals._C.ScriptModule, internals._C.ScriptFunction):
         script.save = guarded(script.save, 1)
 
 

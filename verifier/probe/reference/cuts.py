@@ -120,6 +120,8 @@ class Cuts:
             "reaches_loss": bool(origin.arrivals),
             "only_path": Stage.TERM in origin.arrivals,
             "is_target": Stage.TARGET in origin.arrivals,
+            "weighs": Stage.WEIGHT in origin.arrivals,
+            "residual": bool({Stage.JOINED, Stage.TARGET} & origin.arrivals),
             "new_leaf": origin.new_leaf,
             "owned": any(leaf in owned for leaf, _ in origin.leaves.items()),
             "has_optimizer": bool(owned),
@@ -132,7 +134,6 @@ class Cuts:
             details["single"] = origin.single
         elif origin.backward is not None:
             places = {"grad": origin.site, "backward": origin.backward}
-            details["residual"] = bool({Stage.JOINED, Stage.TARGET} & origin.arrivals)
             details["of_parameters"] = any(
                 isinstance(tensor, nn.Parameter) or tensor in owned for tensor, _ in origin.inputs.items()
             )

@@ -14,8 +14,10 @@ from .call import Call
 
 _DETACHING = {"detach", "detach_", "data", "tensor", "volatile="}
 _ADDING = {"add", "add_", "__radd__", "sub", "sub_", "subtract", "__rsub__", "stack", "cat"}
+_SCALING = {"mul", "mul_", "multiply", "__rmul__", "div", "div_", "divide", "true_divide"}
 _LAYERS = ("linear", "conv", "matmul", "mm", "embedding", "norm", "lstm", "gru", "rnn", "einsum", "attention")
 _RESHAPING = {"view", "reshape", "flatten", "squeeze", "unsqueeze", "expand", "expand_as", "view_as", "repeat", "t"}
+_LINEAR = _RESHAPING | _SCALING | {"sum", "mean", "neg", "clone", "to", "float", "cuda", "__getitem__"}
 _KEEPS_FRACTION = _RESHAPING | _ADDING | {"__getitem__", "contiguous", "clone", "to", "cuda", "detach", "data"}
 
 
@@ -24,7 +26,8 @@ class Stage(enum.Enum):
     TERM = "it was added to the loss as a term of its own"
     JOINED = "it was added to a value with a graph"
     TARGET = "it was compared with a value with a graph"
-    USED = "it went through a model, weighed a loss, or was a step on its own input"
+    WEIGHT = "it scaled a value with a graph"
+    USED = "it went through a model, or was a step on its own input"
 
 
 class Origin:
@@ -88,7 +91,7 @@ class Flow:
         if call.name in ("detach_", "volatile="):
             self._tags.discard(call.inputs[0])
         moved = frozenset(
-            (origin, self._advance(call, outputs, origin, stage)) for origin, stage in tags if _passes(call, origin)
+            (origin, self._advance(call, origin, stage)) for origin, stage in tags if _passes(call, origin)
         )
         if not moved:
             return
@@ -120,29 +123,37 @@ class Flow:
         for origin in self._origins.values():
             origin.report(origin)
 
-    def _others(self, call: Call, origin: Origin) -> list[Tensor]:
+    def _others(self, call: Call, origin: Origin, stage: Stage = Stage.ALONE) -> list[Tensor]:
         """The operands that bring a graph of their own."""
-        alone = (origin, Stage.ALONE)
-        return [tensor for tensor in call.inputs if tensor.requires_grad and alone not in self.tags_of([tensor])]
+        tag = (origin, stage)
+        return [tensor for tensor in call.inputs if tensor.requires_grad and tag not in self.tags_of([tensor])]
 
-    def _advance(self, call: Call, outputs: list[Tensor], origin: Origin, stage: Stage) -> Stage:
+    def _advance(self, call: Call, origin: Origin, stage: Stage) -> Stage:
         if origin.kind == "volatile":
             return stage if stage is not Stage.ALONE or self.is_volatile(call, origin) else Stage.TARGET
-        others = self._others(call, origin)
-        if stage is not Stage.ALONE:
-            return Stage.USED if stage is not Stage.TERM and _applies_weights(call, others) else stage
-        is_target = call.is_loss and (origin, stage) in self.tags_of(call.inputs[1:2])
+        others = self._others(call, origin, stage)
+        if stage is Stage.ALONE:
+            return self._first_meeting(call, origin, others)
+        if stage is Stage.TERM and call.name not in _ADDING and (others or call.name not in _LINEAR):
+            return Stage.WEIGHT if others else Stage.JOINED
+        return Stage.USED if stage is not Stage.TERM and _applies_weights(call, others) else stage
+
+    def _first_meeting(self, call: Call, origin: Origin, others: list[Tensor]) -> Stage:
+        is_target = call.is_loss and (origin, Stage.ALONE) in self.tags_of(call.inputs[1:2])
         if is_target and (others or origin.kind == "variable-cut"):
             return Stage.TARGET
         if not others or (call.targets and call.name not in _ADDING):
-            return stage
+            return Stage.ALONE
         if any(other in origin.inputs for other in others):
             return Stage.USED
         if call.name in _ADDING and all(tensor.numel() == 1 for tensor in call.inputs):
             return Stage.TERM
         if call.compares:
             return Stage.TARGET
-        return Stage.JOINED if call.name in _ADDING else Stage.USED
+        if call.name in _ADDING:
+            is_stand_in = origin.kind == "variable-cut" and (call.targets or call.name in ("cat", "stack"))
+            return Stage.ALONE if is_stand_in else Stage.JOINED
+        return Stage.WEIGHT if call.name in _SCALING and not all(map(_is_weight, others)) else Stage.USED
 
 
 def _passes(call: Call, origin: Origin) -> bool:
