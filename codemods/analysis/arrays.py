@@ -1,0 +1,53 @@
+"""NumPy arrays. They hold no graph, and only their dtype matters, for when they become tensors."""
+
+from __future__ import annotations
+
+from codemods.analysis import dtypes
+from codemods.analysis.values import Arguments, Kind, Sequence, Tensor, Value, plain, whole_number
+
+_KEEP_DTYPE = frozenset(
+    "array asarray ascontiguousarray copy reshape ravel flatten transpose squeeze repeat tile concatenate stack hstack "
+    "vstack expand_dims flip roll round around floor ceil rint T".split()
+)
+_FLOAT_RESULTS = frozenset("zeros ones empty eye linspace rand randn normal uniform random loadtxt".split())
+_INTEGER_RESULTS = frozenset("randint argmax argmin argsort digitize searchsorted".split())
+
+
+def array(dtype: str | None = None) -> Tensor:
+    result = Tensor(Kind.ARRAY, False)
+    result.dtype = dtype
+    return result
+
+
+def beyond_binary(value: Value) -> bool:
+    if isinstance(value, Sequence):
+        return any(beyond_binary(item) for item in value.items.values if item is not value)
+    return value.beyond_binary if isinstance(value, Tensor) else (whole_number(value) or 0) > 1
+
+
+def attribute(source: Tensor, name: str) -> Value:
+    return array(source.dtype) if name in _KEEP_DTYPE else plain()
+
+
+def call_method(source: Tensor, name: str, arguments: Arguments) -> Value:
+    if name in ("item", "tolist"):
+        return plain()
+    if name != "astype":
+        return call_function(name, Arguments([*Arguments.of(source).positional], arguments.keywords))
+    result = array(dtypes.named_by(arguments.value(0, "dtype")))
+    result.beyond_binary = source.beyond_binary
+    return result
+
+
+def call_function(name: str, arguments: Arguments) -> Value:
+    first = arguments.value(0)
+    given = arguments.get(1 if name in ("array", "asarray", "zeros", "ones", "empty") else -1, "dtype")
+    if given is not None:
+        result = array(dtypes.named_by(given.value))
+    elif name in _KEEP_DTYPE:
+        dtype = dtypes.of(first)
+        result = array("float" if dtypes.is_float(dtype) and not isinstance(first, Tensor) else dtype)
+    else:
+        result = array("float64" if name in _FLOAT_RESULTS else "int64" if name in _INTEGER_RESULTS else None)
+    result.beyond_binary = name in _KEEP_DTYPE and beyond_binary(first)
+    return result

@@ -1,0 +1,198 @@
+"""Backward passes, leaves, and the calls that cut a graph."""
+
+from __future__ import annotations
+
+from codemods.analysis import arrays, calls, dtypes, layers, objects, shapes, tensors
+from codemods.analysis.machine import Machine
+from codemods.analysis.operation import Memory
+from codemods.analysis.trace import Backward, Operand, Saved
+from codemods.analysis.values import (
+    NONE,
+    Argument,
+    Arguments,
+    Class,
+    Function,
+    Instance,
+    Kind,
+    Sequence,
+    Tensor,
+    Value,
+    flag,
+    options,
+    tensors_in,
+    unknown,
+)
+
+BACKWARD_METHOD = ("gradient", "retain_graph", "create_graph", "inputs")
+BACKWARD_FUNCTION = ("tensors", "grad_tensors", "retain_graph", "create_graph", "grad_variables", "inputs")
+GRAD_FUNCTION = ("outputs", "inputs", "grad_outputs", "retain_graph", "create_graph", "only_inputs", "allow_unused")
+
+
+def _backward(m: Machine, roots: Argument | None, bound: dict[str, Argument], is_open: bool) -> Backward:
+    event = Backward(m.now())
+    event.roots = tensors.operands_of(m, "root", roots) if roots else []
+    event.arguments = bound
+    event.creates_graph = None if is_open else flag(bound.get("create_graph"))
+    event.retains = flag(bound.get("retain_graph") or bound.get("retain_variables"), event.creates_graph)
+    if "inputs" in bound and bound["inputs"].value is not NONE:
+        event.inputs = tensors.operands_of(m, "inputs", bound["inputs"])
+    m.trace.backwards.append(event)
+    return event
+
+
+def backward_method(m: Machine, receiver: Argument, arguments: Arguments) -> Value:
+    first, root = arguments.get(0), receiver.value
+    assert isinstance(root, Tensor)
+    computed = root.certain or (root.origin is not None and root.origin.understood)
+    if first and not computed and any(t.graph for _, t in tensors_in(first.value)):
+        receiver, arguments = first, Arguments([], arguments.keywords, arguments.open)  # a trainer's `backward(loss)`
+    _backward(m, receiver, arguments.bind(BACKWARD_METHOD), arguments.open)
+    return NONE
+
+
+def backward_function(m: Machine, arguments: Arguments) -> Value:
+    bound = arguments.bind(BACKWARD_FUNCTION)
+    _backward(m, bound.get("tensors") or bound.get("variables"), bound, arguments.open)
+    return NONE
+
+
+def grad_function(m: Machine, arguments: Arguments) -> Value:
+    bound = arguments.bind(GRAD_FUNCTION)
+    event = _backward(m, bound.get("outputs"), bound, arguments.open)
+    event.returns_gradients = True
+    op = tensors.record(m, "grad", event.roots, bound)
+    op.severs = event.creates_graph is False
+    op.graph = event.creates_graph and tensors.any_graph(root.graph for root in event.roots)
+    op.holds = op.graph is True
+    event.op = op
+
+    def gradient(of: Value) -> Tensor:
+        result = tensors.result_of(op)
+        result.dtype, result.shape = "float", shapes.of(of)
+        return result
+
+    inputs = bound["inputs"].value if "inputs" in bound else unknown()
+    if isinstance(inputs, Sequence) and inputs.items.values:
+        return Sequence("tuple", tuple(map(gradient, inputs.items.values)), inputs.items.exact)
+    if isinstance(inputs, Tensor) and inputs.certain:
+        return Sequence("tuple", (gradient(inputs),))
+    return Sequence("tuple", (gradient(inputs), gradient(inputs)), False)
+
+
+def read_gradient(m: Machine, tensor: Tensor) -> Value:
+    op = tensors.record(m, "read grad", tensors.operands_of(m, "input", Argument(tensor)))
+    op.graph = None if any(event.creates_graph is not False for event in m.trace.backwards[-8:]) else False
+    op.understood = False
+    result = tensors.result_of(op, tensor.kind)
+    result.dtype, result.shape, result.outside = tensor.dtype, tensor.shape, True
+    return result
+
+
+def set_flag(m: Machine, tensor: Tensor, wanted: bool | None) -> Value:
+    tensors.record(m, "requires_grad", tensors.operands_of(m, "input", Argument(tensor)))
+    if not tensor.certain or tensor.origin is None:
+        layers.doubt_weights(m, tensor, wanted)
+        if tensor.weights is not None:
+            return tensor
+    return tensors.make_leaf(m, tensor, wanted)
+
+
+def _rewrap(m: Machine, name: str, bound: dict[str, Argument]) -> Tensor:
+    """A new tensor on the same memory, without the old graph."""
+    given = bound.get("data")
+    op = tensors.record(m, name, tensors.operands_of(m, "input", given) if given else [], bound)
+    op.severs = name == "Variable"
+    result = tensors.result_of(op)
+    if given is not None:
+        result.dtype, result.shape = dtypes.of(given.value), shapes.of(given.value)
+        if isinstance(given.value, Tensor):
+            tensors.alias(result, given.value, Memory.DETACHED)
+            result.contiguous, result.beyond_binary = given.value.contiguous, given.value.beyond_binary
+        else:
+            for operand in op.operands:
+                tensors.may_alias(result, operand.tensor)
+    return result
+
+
+def variable(m: Machine, arguments: Arguments) -> Value:
+    bound = arguments.bind(("data", "requires_grad", "volatile"))
+    result = _rewrap(m, "Variable", bound)
+    wanted = None if arguments.open else flag(bound.get("requires_grad"))
+    return result if wanted is False else tensors.make_leaf(m, result, wanted)
+
+
+def parameter(m: Machine, arguments: Arguments) -> Value:
+    bound = arguments.bind(("data", "requires_grad"))
+    result = _rewrap(m, "Parameter", bound)
+    # A parameter is often made from a view, and then stands on its own.
+    result.parent, result.link, result.owner = None, Memory.FRESH, result
+    result.parameter = True
+    wanted = flag(bound.get("requires_grad"), True)
+    return tensors.make_leaf(m, result, None if wanted and m.unsure_weights else wanted)
+
+
+def construct(m: Machine, name: str, arguments: Arguments) -> Value:
+    """`torch.tensor`, `as_tensor`, `from_numpy`, and the typed constructors such as `torch.FloatTensor`."""
+    bound = arguments.bind(("data",))
+    given = bound.get("data", Argument(NONE))
+    typed = name.endswith("Tensor")
+    sources = [option for _, option in options(given.value)]
+    from_tensor = any(isinstance(one, Tensor) and one.kind in (Kind.TENSOR, Kind.UNKNOWN) for one in sources)
+    sized = typed and (len(arguments.positional) != 1 or dtypes.is_number(given.value))
+    op = tensors.record(m, "tensor", [] if sized else tensors.operands_of(m, "input", given), bound)
+    if from_tensor and not sized and (typed or name.endswith(("as_tensor", "asarray"))):
+        op.graph = tensors.recorded_graph(m, op.operands)
+    else:
+        op.severs = bool(op.operands) and not name.endswith("from_numpy")
+    result = tensors.result_of(op)
+    if typed or "dtype" in bound:
+        result.dtype = dtypes.of_type_name(name) if typed else dtypes.named_by(bound["dtype"].value)
+    else:
+        result.dtype = dtypes.of(given.value)
+    result.shape = None if sized else shapes.of_literal(given.value, m.symbol)
+    result.beyond_binary = not sized and arrays.beyond_binary(given.value)
+    result.contiguous = True if isinstance(given.value, Sequence) or sized else None
+    if name != "torch.tensor":
+        for source in sources:
+            if isinstance(source, Tensor) and source.kind is not Kind.PLAIN:
+                tensors.may_alias(result, source)
+    if "requires_grad" in bound:
+        tensors.make_leaf(m, result, flag(bound["requires_grad"]))
+    return result
+
+
+def run_forward(m: Machine, cls: Class, context: Instance, arguments: Arguments) -> Value:
+    forward = objects.class_member(m, cls, "forward")
+    if not isinstance(forward, Function):
+        return calls.unfollowed(m, arguments)
+    if objects.class_member(m, cls, "setup_context") is None:
+        arguments = arguments.after(Argument(context))
+    recording, m.recording = m.recording, False
+    result = calls.call(m, forward, arguments)
+    m.recording = recording
+    return result
+
+
+def apply_function(m: Machine, cls: Class, arguments: Arguments) -> Value:
+    context = Instance(None, "context", m.site)
+    outputs = run_forward(m, cls, context, arguments)
+    op = tensors.record(m, "apply", [o for given in arguments.all() for o in tensors.operands_of(m, "input", given)])
+    op.graph = tensors.recorded_graph(m, op.operands)
+    kept = [tensor for _, tensor in tensors_in(context.cells.get("saved_tensors", NONE))]
+    op.holds = bool(kept) and op.graph is True
+    by_tensor: dict[Tensor, Operand] = {operand.tensor: operand for operand in op.operands}
+    saved = [Saved(tensor, by_tensor[tensor], op.holds) for tensor in kept if tensor in by_tensor]
+
+    def output(value: Value) -> Value:
+        result = tensors.result_of(op, Kind.TENSOR if isinstance(value, Tensor) else Kind.UNKNOWN)
+        result.dtype, result.shape = dtypes.of(value), shapes.of(value)
+        if value in kept:
+            saved.append(Saved(result, None, op.holds))
+        for _, inner in tensors_in(value):
+            tensors.may_alias(result, inner)
+        return result
+
+    several = isinstance(outputs, Sequence) and outputs.items
+    result = Sequence("tuple", tuple(map(output, several.values)), several.exact) if several else output(outputs)
+    op.saved = tuple(saved) if op.graph is not False else ()
+    return result

@@ -1,0 +1,128 @@
+"""What a forward pass that was computed too early consists of, and what it is for."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass, field
+
+from codemods.analysis import graph, syntax
+from codemods.analysis.reuse import Crossing, Reuse
+from codemods.analysis.trace import Frame, Op, Trace
+from codemods.analysis.values import Tensor
+
+_MAKES_LEAF = ("leaf", "weight", "Parameter")
+
+
+@dataclass
+class Computation:
+    """The statements of one frame that compute a value."""
+
+    statements: list[ast.stmt] = field(default_factory=list)
+    once: list[ast.expr] = field(default_factory=list)  # leaves, random draws and loading, which must not run again
+    repeatable: bool = True  # running it again changes nothing else, as dropout or batch norm would
+    obstacle: str | None = None
+
+
+def statements_of(frame: Frame, ops: set[Op], before: int) -> list[ast.stmt]:
+    """Those that compute the values, and those that pass them on under another name."""
+    moving = {op for op in ops if op.name != "leaf" and not graph.is_view(op)}
+    moving = graph.downstream(moving, lambda op, _: op in ops)
+    sites = [op.site for op in moving]
+    results = {op.result for op in moving if op.result is not None}
+    sites += [m.site for tensor in results for m in tensor.mentions if m.stored and m.time < before]
+    found = {site.statement for outer in sites if (site := outer.within(frame)) and not isinstance(site.node, ast.arg)}
+    return sorted(found, key=syntax.start_of)
+
+
+def examine(trace: Trace, frame: Frame, statements: list[ast.stmt], before: int) -> Computation:
+    found = Computation(statements)
+
+    def place(op: Op) -> ast.AST | None:
+        site = op.site.within(frame)
+        inside = site is not None and op.time < before and any(syntax.contains(s, site.node) for s in statements)
+        return site.node if site is not None and inside else None
+
+    ops = [(op, node) for op in trace.ops if (node := place(op)) is not None]
+    computing = {node for op, node in ops if op.graph is True}
+    constant = {node for op, node in ops if op.graph is False and op.result is not None} - computing
+    for op, node in ops:
+        loads = op.stateful and op.layer is None and op.graph is not True
+        if op.name in _MAKES_LEAF and node in computing:
+            found.obstacle = "the call that computes it also creates parameters"
+        elif node in computing:
+            found.repeatable &= not (op.random or op.stateful or op.name == "module")
+        elif (op.name in _MAKES_LEAF or op.random or loads) and isinstance(node, ast.expr):
+            found.once.append(_widened(frame, node, constant, computing))
+    for effect in trace.effects:
+        site = effect.site.within(frame)
+        if site and effect.site.frame is not frame and effect.time < before and site.node not in computing:
+            if isinstance(site.node, ast.expr) and any(syntax.contains(s, site.node) for s in statements):
+                found.repeatable = False
+    return found
+
+
+def _widened(frame: Frame, node: ast.expr, constant: set[ast.AST], computing: set[ast.AST]) -> ast.expr:
+    for outer in syntax.ancestors(frame.source, node):
+        if isinstance(outer, ast.stmt) or any(syntax.contains(outer, other) for other in computing):
+            break
+        if outer in constant and isinstance(outer, ast.expr):
+            node = outer
+    return node
+
+
+def _data_sources(op: Op, known: dict[Op, frozenset[object]]) -> frozenset[object]:
+    """The tensors without a gradient that a value was computed from."""
+    pending = [op]
+    while pending:
+        last = pending[-1]
+        waiting = [
+            o.node for o in last.operands if o.node is not None and o.node not in known and o.node.time < last.time
+        ]
+        if waiting and last.understood and last.name != "leaf":
+            pending += waiting
+            continue
+        inputs = [o for o in last.operands if o.parameter not in ("index", "indices")]
+        parts = (known.get(o.node, frozenset()) if o.node else frozenset({o.tensor}) for o in inputs)
+        own = not inputs or not last.understood
+        known[pending.pop()] = (
+            frozenset() if last.name == "leaf" else frozenset({last}) if own else frozenset().union(*parts)
+        )
+    return known[op]
+
+
+def _weights(op: Op) -> frozenset[Tensor]:
+    return frozenset(o.tensor.root for o in op.operands if o.graph and o.tensor.root.leaf)
+
+
+def is_fixed_target(reuse: Reuse, crossing: Crossing) -> bool:
+    """The loop computes the same thing afresh, or learns by another route and only compares itself with this."""
+    assert reuse.fresh is not None and reuse.loop is not None
+    loop = reuse.loop
+    fresh = [op for op in reuse.fresh.reached if graph.pass_of(op, loop) is not None]
+    direct = frozenset().union(*map(_weights, fresh))
+    if not crossing.below.leaves or not crossing.below.leaves <= direct:
+        return False
+    after = graph.downstream([crossing.consumer] if crossing.consumer else [], lambda op, _: op in reuse.fresh.reached)  # type: ignore[union-attr]
+    steps = [(crossing.consumer, crossing.operand)] + [
+        (user, o) for op in after if _only_from_old(op) for user in op.consumers for o in user.operands if o.node is op
+    ]
+    if any(user and user.row and user.row.compares and o.parameter == "target" for user, o in steps):
+        return True
+    old = [op for op in crossing.below.reached if op.name != "leaf"]
+    if all(graph.is_reshaping(op) or op.name in ("cat", "stack", "slice") for op in old):  # a snapshot of the weights
+        return any(user is not None and user.row is not None and user.row.compares for user, _ in steps)
+    known: dict[Op, frozenset[object]] = {}
+    twins = {(op.name, _weights(op)): op for op in fresh if _weights(op)}
+    for op in (op for op in old if _weights(op) and not graph.is_view(op)):
+        twin = twins.get((op.name, _weights(op)))
+        if twin is None:
+            return False
+        ours, theirs = _data_sources(op, known), _data_sources(twin, known)
+        if (ours or theirs) and not ours & theirs:
+            return False
+    return True
+
+
+def _only_from_old(op: Op) -> bool:
+    """It merely selects from, or rescales, the old value."""
+    return sum(bool(operand.graph) for operand in op.operands) == 1

@@ -1,0 +1,30 @@
+"""Which branches were taken, as a bit set: two bits a condition, one for each outcome.
+
+Both arms of an `if` land in one trace. Two events can happen in the same run only if their guards agree.
+"""
+
+from __future__ import annotations
+
+Guard = int
+
+ALWAYS: Guard = 0
+MOST_CONDITIONS = 8192
+_TRUE_BITS = int("01" * MOST_CONDITIONS, 2)
+
+
+def outcomes(condition: int) -> tuple[Guard, Guard]:
+    """The guards for "true" and "false". Past the limit a condition constrains nothing."""
+    if condition >= MOST_CONDITIONS:
+        return ALWAYS, ALWAYS
+    return 1 << 2 * condition, 2 << 2 * condition
+
+
+def possible(guard: Guard) -> bool:
+    return not guard & (guard >> 1) & _TRUE_BITS
+
+
+def implies(guard: Guard, other: Guard) -> bool:
+    return guard & other == other
+
+
+TRAINING, EVALUATING = outcomes(0)

@@ -1,0 +1,147 @@
+"""The interpreter's state, and the forking and joining of branches."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from codemods.analysis.guards import ALWAYS, Guard, implies, outcomes, possible
+from codemods.analysis.heap import Changes, Heap, join
+from codemods.analysis.trace import Event, Frame, Mention, Moment, Passes, Site, Trace
+from codemods.analysis.values import NONE, Either, Symbol, Tensor, Value, options, tensors_in, unknown
+
+if TYPE_CHECKING:
+    from codemods.analysis.scopes import Scopes
+
+# Primes, so that the product of two stand-ins is no third one.
+_STAND_INS = [n for n in range(10_007, 13_000, 2) if all(n % d for d in range(3, 115, 2))]
+
+Split = tuple[Guard | None, Guard | None]  # what holds when a test is true, and when false; None if it cannot be
+
+
+@dataclass
+class Exits:
+    """The ways out of a function or a loop pass, to be joined where they meet."""
+
+    mark: int
+    taken: list[tuple[Guard, Changes, Value]] = field(default_factory=list)
+
+
+class Machine:
+    def __init__(self, scopes: Scopes, trace: Trace, frame: Frame, budget: int, deepest_call: int) -> None:
+        self.scopes, self.trace, self.frame = scopes, trace, frame
+        self.budget, self.deepest_call = budget, deepest_call
+        self.heap = Heap()
+        self.guard: Guard = ALWAYS
+        self.alive = True  # false after a return, raise, break or continue
+        self.recording: bool | None = True
+        self.passes: Passes = ()
+        self.sampling = 0  # how many sampled loops are running
+        self.unsure_weights = False  # parameters made now may be frozen by code that is not read
+        self.lazily = False  # constructors are not run, and attributes are worked out on first use
+        self.differentiating = 0  # how many of MindSpore's gradient transforms are running
+        self.statement: ast.stmt = ast.Pass(lineno=1, col_offset=0, end_lineno=1, end_col_offset=0)
+        self.node: ast.AST = self.statement
+        self.returns: Exits | None = None
+        self.breaks: Exits | None = None
+        self.continues: Exits | None = None
+        self.modules: dict[str, Frame] = {}
+        self.time = 0
+        self._conditions: dict[Hashable, tuple[Guard, Guard]] = {}
+        self._symbols = 0
+
+    @property
+    def site(self) -> Site:
+        return Site(self.frame, self.node, self.statement)
+
+    def now(self) -> Moment:
+        self.time += 1
+        return Moment(self.time, Site(self.frame, self.node, self.statement), self.guard, self.passes)
+
+    def effect(self) -> None:
+        self.trace.effects.append(Event(self.now()))
+
+    def mention(self, value: Value, node: ast.AST, stored: bool = False, container: Value | None = None) -> None:
+        self.time += 1
+        entry = Mention(self.time, Site(self.frame, node, self.statement), self.guard, stored, value, container)
+        if isinstance(value, Tensor):
+            value.mentions.append(entry)
+        else:
+            for _, tensor in tensors_in(value, depth=2):
+                tensor.mentions.append(entry)
+
+    def symbol(self) -> Symbol:
+        self._symbols += 1
+        return Symbol(_STAND_INS[self._symbols % len(_STAND_INS)])
+
+    def condition(self, key: Hashable | None = None) -> tuple[Guard, Guard]:
+        """The two guards of an unknown test. The same key gives the same test."""
+        key = object() if key is None else key
+        if key not in self._conditions:
+            self._conditions[key] = outcomes(len(self._conditions) + 1)
+        return self._conditions[key]
+
+    def narrow(self, value: Value) -> Value:
+        """Drops the alternatives that the branches taken so far rule out."""
+        if not isinstance(value, Either):
+            return value
+        left = tuple(option for option in value.options if possible(option[0] | self.guard))
+        if len(left) == 1 and (len(value.options) > 1 or implies(self.guard, left[0][0])):
+            return left[0][1]
+        return Either(left) if left else unknown()
+
+    def fork(self, arms: Iterable[tuple[Guard | None, Callable[[], Value | None]]]) -> Value:
+        """Runs each arm that is possible from the same state, then joins their states and values."""
+        entry = self.guard
+        open_arms = [(guard, run) for guard, run in arms if guard is not None and possible(guard | entry)]
+        if len(open_arms) == 1:
+            self.guard |= open_arms[0][0]
+            return open_arms[0][1]() or NONE
+        exits = Exits(self.heap.mark())
+        recording, node = self.recording, self.node
+        endings = set()
+        for guard, run in open_arms:
+            self.guard, self.alive, self.recording, self.node = entry | guard, True, recording, node
+            value = run()
+            if self.alive:
+                endings.add(self.recording)
+                self.leave(exits, value or NONE)
+            self.heap.undo(exits.mark)
+        self.recording, self.node = endings.pop() if len(endings) == 1 else None if endings else recording, node
+        self.guard, self.alive = entry, not open_arms
+        return self.meet(exits) if open_arms else unknown()
+
+    def each(self, value: Value, action: Callable[[Value], Value | None]) -> Value:
+        """Applies an action to every alternative of a value."""
+        found = options(value)
+        if len(found) == 1:
+            return action(found[0][1]) or NONE
+
+        def arm(option: Value) -> Callable[[], Value | None]:
+            return lambda: action(option)
+
+        entry = self.guard
+        result = self.fork((guard, arm(option)) for guard, option in found)
+        self.guard = entry
+        return result
+
+    def leave(self, exits: Exits | None, value: Value = NONE) -> None:
+        if exits is not None:
+            exits.taken.append((self.guard, self.heap.changes(exits.mark), value))
+        self.alive = False
+
+    def meet(self, exits: Exits, value: Value = NONE) -> Value:
+        """Joins the recorded exits with the path that is still running, if one is."""
+        if not exits.taken:
+            return value
+        if self.alive:
+            self.leave(exits, value)
+        self.heap.undo(exits.mark)
+        shared = exits.taken[0][0]
+        for guard, _, _ in exits.taken:
+            shared &= guard
+        self.heap.merge([(guard & ~shared, changes) for guard, changes, _ in exits.taken])
+        self.guard, self.alive = shared, True
+        return join([(guard & ~shared, result) for guard, _, result in exits.taken])

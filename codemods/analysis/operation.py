@@ -1,0 +1,62 @@
+"""The columns of the operation table."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+
+class Memory(Enum):
+    """How a result relates to the memory of the first argument."""
+
+    FRESH = auto()
+    VIEW = auto()
+    EXPANDED = auto()  # several elements share one cell
+    PIECE = auto()  # one of several outputs, which autograd forbids writing to
+    RESHAPED = auto()  # a view where the strides allow, else a copy
+    CONVERTED = auto()  # the same tensor where nothing changes, else a copy
+    DETACHED = auto()  # shares memory and the version counter, not the graph
+    UNTRACKED = auto()  # shares memory alone, so autograd misses its writes
+    SAME = auto()  # what an in-place operation returns
+
+
+@dataclass(frozen=True)
+class Operation:
+    """One row.
+
+    `saves` pairs what backward needs (a parameter or "result") with the parameter whose gradient needs it, if
+    only one does. "own" stands for a buffer that the program cannot reach, which a backward pass still frees.
+    `dtype` and `shape` name a rule in dtypes.py and shapes.py.
+    """
+
+    name: str
+    parameters: tuple[str, ...]
+    saves: tuple[tuple[str, str | None], ...] = ()
+    memory: Memory = Memory.FRESH
+    dtype: str = "same"
+    shape: str = "unknown"
+    differentiable: bool = True
+    random: bool = False
+    linear: bool = False  # a constant added to its input adds a constant to its result
+    compares: bool = False  # it measures how far its first two arguments lie apart
+    outputs: str = "one"  # "one", "many", or "pair" for values and indices
+    index: str | None = None  # the parameter that holds positions or classes
+    accepts: frozenset[str] = frozenset()  # the dtypes that `index` may have; "float" means soft targets
+    mask: str | None = None  # the parameter that should be bool
+    template: bool = False  # its tensor arguments lend a shape or type, and no values
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A torch.nn module: its constructor's parameters, and the operation that calling it runs."""
+
+    name: str
+    parameters: tuple[str, ...]
+    runs: str
+    weights: tuple[str, ...] = ()
+    stateful: bool = False  # a call in training mode changes its buffers
+
+
+def parse_saves(text: str) -> tuple[tuple[str, str | None], ...]:
+    pairs = (entry.partition(":") for entry in text.split())
+    return tuple((saved, needed_by or None) for saved, _, needed_by in pairs)

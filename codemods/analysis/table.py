@@ -1,0 +1,291 @@
+"""What each torch operation does. A test runs every row against the installed torch.
+
+A row serves the tensor method, the functions of that name in torch, torch.nn.functional, torch.linalg and
+torch.special, and the in-place form with a trailing underscore. `saves="input:other"` reads "backward needs
+`input` when `other` wants a gradient".
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from codemods.analysis.operation import Layer, Memory, Operation, parse_saves
+
+OPERATIONS: dict[str, Operation] = {}
+LAYERS: dict[str, Layer] = {}
+
+
+def op(names: str, parameters: str = "input", saves: str = "", **columns: Any) -> None:
+    for name in names.split():
+        OPERATIONS[name] = Operation(name, tuple(parameters.split()), parse_saves(saves), **columns)
+
+
+def layer(names: str, parameters: str = "", runs: str = "", weights: str = "", stateful: bool = False) -> None:
+    for name in names.split():
+        LAYERS[name] = Layer(name, tuple(parameters.split()), runs or name.lower(), tuple(weights.split()), stateful)
+
+
+LONG = frozenset({"int64"})
+INT = LONG | {"int32"}
+CLASSES = LONG | {"uint8"}
+PRODUCT = "input:other other:input"
+EACH: dict[str, Any] = {"dtype": "float", "shape": "same"}
+BOTH: dict[str, Any] = {"dtype": "promote", "shape": "broadcast"}
+FLAT: dict[str, Any] = {"differentiable": False}
+LOSS: dict[str, Any] = {"dtype": "float", "shape": "loss", "compares": True}
+NEW: dict[str, Any] = {"differentiable": False, "template": True}
+
+# fmt: off
+# One element at a time
+op("sigmoid tanh exp exp2 expm1 sqrt rsqrt reciprocal tan expit", saves="result", **EACH)
+op("log log2 log10 log1p sin cos sinh cosh asin acos atan atanh erf erfc lgamma logit", saves="input", **EACH)
+op("gelu softplus logsigmoid softsign tanhshrink", saves="input", **EACH)
+op("abs square", saves="input", shape="same")
+op("relu", "input inplace", "result", shape="same")
+op("relu6 silu mish hardswish hardsigmoid selu", "input inplace", "input", **EACH)
+op("leaky_relu", "input negative_slope inplace", "input", **EACH)
+op("elu celu", "input alpha inplace", "input", **EACH)
+op("hardtanh", "input min_val max_val inplace", "input", **EACH)
+op("prelu", "input weight", "input weight", **EACH)
+op("clamp clip", "input min max", "input", dtype="promote", shape="same")
+op("clamp_min", "input min", "input", dtype="promote", shape="same")
+op("clamp_max", "input max", "input", dtype="promote", shape="same")
+op("nan_to_num", saves="input", shape="same")
+op("neg", shape="same", linear=True)
+op("clone", shape="same", linear=True)
+op("round floor ceil trunc sign", shape="same")
+op("softmax log_softmax", "input dim", "result", **EACH)
+op("normalize", "input p dim", "input", **EACH)
+op("dropout dropout1d dropout2d dropout3d", "input p training inplace", "own", random=True, **EACH)
+
+# Arithmetic and comparison
+op("add", "input other", linear=True, **BOTH)
+op("sub subtract", "input other", linear=True, compares=True, **BOTH)
+op("mul multiply", "input other", PRODUCT, linear=True, **BOTH)
+op("div divide true_divide", "input other", "input:other other", dtype="divide", shape="broadcast", linear=True)
+op("pow", "input exponent", "input exponent result:exponent", **BOTH)
+op("maximum minimum atan2 logaddexp", "input other", "input other", **BOTH)
+op("remainder fmod", "input other", "input:other other:other", **BOTH)
+op("floor_divide", "input other", **BOTH, **FLAT)
+op("addcmul", "input tensor1 tensor2", "tensor1:tensor2 tensor2:tensor1", **BOTH)
+op("addcdiv", "input tensor1 tensor2", "tensor1:tensor2 tensor2:tensor1 tensor2:tensor2", **BOTH)
+op("lerp", "input end weight", "input:weight end:weight weight", **BOTH)
+op("where", "condition input other", "condition", mask="condition", dtype="choice", shape="broadcast")
+op("eq ne lt le gt ge logical_and logical_or logical_xor isclose", "input other", dtype="bool", shape="broadcast", **FLAT)
+op("isnan isinf isfinite logical_not", dtype="bool", shape="same", **FLAT)
+op("bitwise_and bitwise_or bitwise_xor", "input other", **BOTH, **FLAT)
+op("bitwise_not", shape="same", **FLAT)
+
+# Reductions and scans
+op("sum", "input dim keepdim", dtype="sum", shape="reduce", linear=True)
+op("mean", "input dim keepdim", shape="reduce", linear=True)
+op("prod", "input dim keepdim", "input result", dtype="sum", shape="reduce")
+op("logsumexp amax amin", "input dim keepdim", "input result", shape="reduce")
+op("norm vector_norm", "input p dim keepdim", "input result", shape="reduce")
+op("var", "input dim", "input", shape="reduce")
+op("std", "input dim", "input result", shape="reduce")
+op("max min median", saves="input result", shape="reduce")
+op("max.dim min.dim median.dim", "input dim keepdim", "own", shape="reduce", outputs="pair")
+op("topk", "input k dim", "own", shape="rank", outputs="pair")
+op("sort", "input dim", "own", shape="same", outputs="pair")
+op("argmax argmin", "input dim keepdim", dtype="int64", shape="reduce", **FLAT)
+op("argsort", "input dim", dtype="int64", shape="same", **FLAT)
+op("nonzero", dtype="int64", **FLAT)
+op("bucketize searchsorted", "input other", dtype="int64", **FLAT)
+op("all any", "input dim keepdim", dtype="unknown", shape="reduce", **FLAT)
+op("cumsum", "input dim", dtype="sum", shape="same")
+op("cumprod", "input dim", "input result", dtype="sum", shape="same")
+op("logcumsumexp", "input dim", "input result", **EACH)
+op("trace", shape="scalar", dtype="sum")
+
+# Products
+op("matmul", "input other", PRODUCT, shape="matmul")
+op("mm bmm", "input mat2", "input:mat2 mat2:input", shape="matmul")
+op("mv", "input vec", "input:vec vec:input", shape="matmul")
+op("dot", "input tensor", "input:tensor tensor:input", shape="scalar")
+op("outer", "input vec2", "input:vec2 vec2:input", dtype="promote")
+op("einsum", "equation input other", PRODUCT)
+op("inverse inv cholesky", saves="result", shape="same")
+op("cdist", "x1 x2", "x1 x2 result", compares=True)
+op("cosine_similarity", "x1 x2 dim", "x1:x1 x2:x2 own", compares=True)
+
+# Layers
+op("linear", "input weight bias", "input:weight weight:input", dtype="float", shape="linear")
+op("conv1d conv2d conv3d conv_transpose1d conv_transpose2d", "input weight bias", "input weight", dtype="float", shape="rank")
+op("batch_norm", "input running_mean running_var weight bias training", "input weight", **EACH)
+op("layer_norm group_norm", "input normalized_shape weight bias", "input weight", **EACH)
+op("embedding", "input weight", "input", index="input", accepts=INT, dtype="float", shape="embedding")
+op("max_pool1d max_pool2d max_pool3d avg_pool1d avg_pool2d avg_pool3d", "input kernel_size", "input", dtype="float", shape="rank")
+op("adaptive_avg_pool1d adaptive_avg_pool2d interpolate", "input size", dtype="float", shape="rank")
+op("grid_sample", "input grid", "input grid", dtype="float", shape="rank")
+op("scaled_dot_product_attention", "query key value", "query key value result", dtype="float", shape="rank")
+op("pad", "input pad", shape="rank")
+
+# Modules that have no function of their own
+op("nn.cell", "input hx", "input hx", dtype="float", shape="rank")
+op("nn.tanh_cell", "input hx", "input hx result", dtype="float", shape="rank")
+op("nn.recurrent", "input hx", "own", dtype="float", shape="rank")
+op("nn.lstm", "input hx", "input result", dtype="float", shape="rank")
+op("nn.opaque", "input", "own", dtype="float")
+
+# Losses
+op("mse_loss smooth_l1_loss huber_loss binary_cross_entropy binary_cross_entropy_with_logits", "input target", "input target", **LOSS)
+op("l1_loss kl_div", "input target", "own", **LOSS)
+op("cross_entropy", "input target", "target", index="target", accepts=CLASSES | {"float"}, **LOSS)
+op("nll_loss", "input target", "input target", index="target", accepts=CLASSES, **LOSS)
+op("multi_margin_loss multilabel_margin_loss", "input target", "input target", index="target", accepts=LONG, **LOSS)
+
+# Indices and masks
+op("gather", "input dim index", "input index", index="index", accepts=INT, shape="index")
+op("index_select", "input dim index", "index", index="index", accepts=INT, shape="rank")
+op("take", "input index", "input index", index="index", accepts=LONG, shape="index")
+op("take_along_dim", "input indices dim", "input own", index="indices", accepts=LONG, shape="rank")
+op("scatter scatter_add", "input dim index src", "index", index="index", accepts=INT, shape="same")
+op("scatter_reduce", "input dim index src reduce", "input index src result", index="index", accepts=INT, shape="same")
+op("index_add", "input dim index source", "index:source source:source", index="index", accepts=INT, shape="same")
+op("index_copy", "input dim index source", "index source:source", index="index", accepts=LONG, shape="same")
+op("index_fill", "input dim index value", "index", index="index", accepts=LONG, shape="same")
+op("put", "input index source", "index source:source", index="index", accepts=LONG, shape="same")
+op("one_hot", "tensor num_classes", index="tensor", accepts=LONG, dtype="int64", **FLAT)
+op("bincount", index="input", accepts=INT | {"int16", "int8", "uint8"}, dtype="unknown", **FLAT)
+op("masked_fill", "input mask value", "mask", mask="mask", shape="same")
+op("masked_scatter", "input mask source", "mask", mask="mask", shape="same")
+op("masked_select", "input mask", "input mask", mask="mask")
+op("getitem", "input index", "index", index="index", accepts=INT | {"bool", "uint8"})
+op("setitem", "input index src", "index", index="index", accepts=INT | {"bool", "uint8"}, shape="same")
+
+# Copies that rearrange
+op("cat concat concatenate", "tensors dim", dtype="promote", shape="rank", linear=True)
+op("stack", "tensors dim", dtype="promote", shape="stack", linear=True)
+op("hstack vstack", "tensors", dtype="promote")
+op("flip", "input dims", shape="same")
+op("roll", "input shifts", shape="same")
+op("triu tril", shape="same")
+op("repeat tile", "input sizes")
+op("diff", shape="rank")
+op("diag diag_embed")
+
+# Views
+op("view", "input size", memory=Memory.VIEW, shape="reshape", linear=True)
+op("view_as", "input other", memory=Memory.VIEW, shape="like", template=True, linear=True)
+op("reshape", "input shape", memory=Memory.RESHAPED, shape="reshape", linear=True)
+op("reshape_as", "input other", memory=Memory.RESHAPED, shape="like", template=True, linear=True)
+op("flatten ravel", "input start_dim end_dim", memory=Memory.RESHAPED, shape="flatten", linear=True)
+op("unflatten", "input dim sizes", memory=Memory.VIEW)
+op("t", memory=Memory.VIEW, shape="transpose")
+op("transpose swapaxes", "input dim0 dim1", memory=Memory.VIEW, shape="transpose")
+op("permute", "input dims", memory=Memory.VIEW, shape="permute")
+op("movedim", "input source destination", memory=Memory.VIEW, shape="rank")
+op("squeeze", "input dim", memory=Memory.VIEW, shape="squeeze", linear=True)
+op("unsqueeze", "input dim", memory=Memory.VIEW, shape="unsqueeze", linear=True)
+op("select", "input dim position", memory=Memory.VIEW, shape="select")
+op("narrow", "input dim start length", memory=Memory.VIEW, shape="rank")
+op("diagonal", memory=Memory.VIEW)
+op("slice", "input", memory=Memory.VIEW)
+op("tensor_split", "input sections dim", memory=Memory.VIEW, shape="rank", outputs="many")
+op("expand broadcast_to", "input size", memory=Memory.EXPANDED, shape="expand")
+op("expand_as", "input other", memory=Memory.EXPANDED, shape="expand", template=True)
+op("meshgrid broadcast_tensors", "tensors", memory=Memory.EXPANDED, outputs="many")
+op("chunk", "input chunks dim", memory=Memory.PIECE, shape="rank", outputs="many")
+op("split", "input split_size dim", memory=Memory.PIECE, shape="rank", outputs="many")
+op("unbind", "input dim", memory=Memory.PIECE, shape="select", outputs="many")
+op("detach", memory=Memory.DETACHED, shape="same", **FLAT)
+op("data", memory=Memory.UNTRACKED, shape="same", **FLAT)
+
+# Conversions
+op("contiguous cpu cuda", memory=Memory.CONVERTED, shape="same", linear=True)
+op("to type", "input dtype", memory=Memory.CONVERTED, dtype="given", shape="same", template=True, linear=True)
+op("type_as", "input other", memory=Memory.CONVERTED, dtype="given", shape="same", template=True, linear=True)
+op("float double half bfloat16", memory=Memory.CONVERTED, dtype="named", shape="same", linear=True)
+op("long int short char byte bool", memory=Memory.CONVERTED, dtype="named", shape="same", **FLAT)
+
+# Only in place
+op("copy", "input src", shape="same")
+op("fill", "input value", shape="same")
+op("fill_diagonal", "input value", shape="same")
+op("zero", shape="same")
+op("uniform exponential", shape="same", random=True)
+
+# New tensors
+op("zeros ones empty", "size", dtype="float32", shape="sized", **NEW)
+op("rand randn", "size", dtype="float32", shape="sized", random=True, **NEW)
+op("full", "size fill_value", dtype="literal", shape="sized", **NEW)
+op("eye", "n", dtype="float32", **NEW)
+op("arange", "start end step", dtype="literal", shape="vector", **NEW)
+op("linspace logspace", "start end steps", dtype="float32", shape="vector", **NEW)
+op("randint", "low high size", dtype="int64", shape="sized", random=True, **NEW)
+op("randperm", "n", dtype="int64", shape="vector", random=True, **NEW)
+op("zeros_like ones_like empty_like", shape="same", **NEW)
+op("full_like", "input fill_value", shape="same", **NEW)
+op("rand_like randn_like", shape="same", random=True, **NEW)
+op("new_zeros new_ones new_empty", "input size", shape="sized", **NEW)
+op("new_full", "input size fill_value", shape="sized", **NEW)
+op("new", "input size", **NEW)
+op("new_tensor", "input data", **NEW)
+op("bernoulli normal", shape="same", random=True)
+op("multinomial", "input num_samples", dtype="int64", shape="rank", random=True, **FLAT)
+
+WEIGHTS = "weight bias"
+layer("Linear", "in_features out_features bias", weights=WEIGHTS)
+layer("Conv1d Conv2d Conv3d", "in_channels out_channels kernel_size", weights=WEIGHTS)
+layer("ConvTranspose1d", "in_channels out_channels kernel_size", "conv_transpose1d", WEIGHTS)
+layer("ConvTranspose2d", "in_channels out_channels kernel_size", "conv_transpose2d", WEIGHTS)
+layer("BatchNorm1d BatchNorm2d BatchNorm3d", "num_features eps momentum affine", "batch_norm", WEIGHTS, stateful=True)
+layer("LayerNorm", "normalized_shape eps elementwise_affine", "layer_norm", WEIGHTS)
+layer("GroupNorm", "num_groups num_channels eps affine", "group_norm", WEIGHTS)
+layer("Embedding", "num_embeddings embedding_dim padding_idx max_norm", weights="weight")
+layer("PReLU", weights="weight")
+layer("ReLU ReLU6 SiLU Mish Hardswish Hardsigmoid SELU", "inplace")
+layer("LeakyReLU", "negative_slope inplace", "leaky_relu")
+layer("ELU CELU", "alpha inplace")
+layer("Hardtanh", "min_val max_val inplace")
+layer("Sigmoid Tanh GELU Softplus LogSigmoid Softsign")
+layer("Softmax", "dim")
+layer("LogSoftmax", "dim", "log_softmax")
+layer("Dropout Dropout1d Dropout2d Dropout3d", "p inplace")
+layer("Flatten", "start_dim end_dim")
+layer("MaxPool1d", "kernel_size", "max_pool1d")
+layer("MaxPool2d", "kernel_size", "max_pool2d")
+layer("AvgPool1d", "kernel_size", "avg_pool1d")
+layer("AvgPool2d", "kernel_size", "avg_pool2d")
+layer("AdaptiveAvgPool1d", "output_size", "adaptive_avg_pool1d")
+layer("AdaptiveAvgPool2d", "output_size", "adaptive_avg_pool2d")
+layer("Upsample", "size", "interpolate")
+CELL = "weight_ih weight_hh bias_ih bias_hh"
+STACKED = "weight_ih_l0 weight_hh_l0 bias_ih_l0 bias_hh_l0"
+layer("GRUCell LSTMCell", "input_size hidden_size", "nn.cell", CELL)
+layer("RNNCell", "input_size hidden_size", "nn.tanh_cell", CELL)
+layer("RNN GRU", "input_size hidden_size", "nn.recurrent", STACKED)
+layer("LSTM", "input_size hidden_size", "nn.lstm", STACKED)
+layer("MultiheadAttention", "embed_dim num_heads", "nn.opaque", "in_proj_weight")
+layer("TransformerEncoderLayer TransformerDecoderLayer", "d_model nhead", "nn.opaque", "linear1.weight")
+layer("Bilinear", "in1_features in2_features out_features", "nn.opaque", WEIGHTS)
+layer("MSELoss", "size_average reduce reduction", "mse_loss")
+layer("L1Loss", "size_average reduce reduction", "l1_loss")
+layer("SmoothL1Loss", "size_average reduce reduction", "smooth_l1_loss")
+layer("HuberLoss", "reduction", "huber_loss")
+layer("KLDivLoss", "size_average reduce reduction", "kl_div")
+layer("BCELoss", "weight size_average reduce reduction", "binary_cross_entropy")
+layer("BCEWithLogitsLoss", "weight size_average reduce reduction", "binary_cross_entropy_with_logits")
+layer("CrossEntropyLoss", "weight size_average ignore_index reduce reduction", "cross_entropy")
+layer("NLLLoss", "weight size_average ignore_index reduce reduction", "nll_loss")
+layer("MultiMarginLoss", "p margin weight size_average reduce reduction", "multi_margin_loss")
+# fmt: on
+
+IN_PLACE_ONLY = frozenset({"copy", "fill", "fill_diagonal", "zero", "uniform", "exponential", "setitem"})
+
+# In place, these keep their result for backward, and not their input.
+SAVES_RESULT_IN_PLACE = frozenset({"leaky_relu", "elu", "celu", "selu"})
+
+# How many tensors a module returns beside its output. Two come as a pair.
+LAYER_OUTPUTS = {"LSTM": 2, "GRU": 1, "RNN": 1, "LSTMCell": 1, "MultiheadAttention": 1}
+
+# Methods that NumPy arrays, pandas objects, strings, plots or communicators have too: calling one proves no tensor.
+SHARED_METHODS = frozenset(
+    """abs add all any argmax argmin argsort bool chunk cholesky clip clone concat concatenate conj copy cos cumprod
+    cumsum data diag diagonal diff div divide dot eq exp expand fill flatten flip floor ceil gather ge gt inv inverse
+    le linear log lt max mean median min mul multiply ne new nonzero norm normal normalize pad pow prod put ravel repeat
+    reshape roll round scatter searchsorted select sign sin slice sort split sqrt squeeze stack std sub subtract sum
+    swapaxes take tile to trace transpose type unbind uniform var view where zero zeros ones empty full rand randn
+    randint eye arange linspace exponential multinomial bernoulli interpolate embedding dropout int""".split()
+)

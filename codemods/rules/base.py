@@ -1,0 +1,135 @@
+"""What every rule is."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import textwrap
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, Protocol
+
+from codemods.findings import Effect, Finding, Fix, Guess, Related, Severity, Span
+
+if TYPE_CHECKING:
+    from codemods.analysis.scopes import Scope, Scopes
+    from codemods.analysis.trace import Trace
+    from codemods.rewrites.vocabulary import Rewrite
+    from codemods.rules.seen import Seen
+    from codemods.source.text import Source
+
+FunctionKey = tuple[str, int]
+
+_WEIGHT = {Severity.HINT: 0, Severity.WARNING: 1, Severity.ERROR: 2}
+_RUN_BY_TORCH = ("forward", "training_step", "__init__")  # with gradients on, whoever else calls them
+
+
+class Located(Protocol):
+    @property
+    def span(self) -> Span: ...
+
+
+@dataclass(frozen=True)
+class Claim:
+    """What one trace says of one place. The highest rank wins, and one with no finding withdraws the others."""
+
+    key: tuple[str, Span]
+    finding: Finding | None
+    rank: int
+    assumes: FunctionKey | None = None  # it holds unless a caller of this function is in view
+    public: bool = False  # only a whole program counts as such a caller
+    settled: bool = False  # reading showed the intent, which no run can overrule
+
+
+def span_of(source: Source, node: ast.AST) -> Span:
+    return Span(source.path, *source.range_of(node))
+
+
+def fix(
+    title: str,
+    effect: Effect,
+    source: Source,
+    *rewrites: Rewrite | None,
+    guess: Guess | None = None,
+    reading: str | None = None,
+    structural: bool = False,
+) -> Fix | None:
+    """A fix, unless one of its rewrites could not be planned."""
+    planned = tuple(rewrite for rewrite in rewrites if rewrite is not None)
+    if not planned or len(planned) < len(rewrites):
+        return None
+    return Fix(title, effect, source.path, planned, guess, reading, structural)
+
+
+def is_run_by_torch(trace: Trace) -> bool:
+    """Whether gradients are known to be on where the trace starts."""
+    if trace.entry is None:
+        return not trace.speculative
+    real_pass = any(not event.assumed for event in trace.backwards)
+    return real_pass or (trace.entry.owner is not None and getattr(trace.entry.node, "name", "") in _RUN_BY_TORCH)
+
+
+class Rule:
+    """A subclass's docstring is its page: what it finds and why, then after "Withheld:" when it offers no fix."""
+
+    code: ClassVar[str]
+    name: ClassVar[str]
+    summary: ClassVar[str]
+    before: ClassVar[str]
+    after: ClassVar[str] = ""  # what `fix --unsafe-fixes` makes of `before`, which a test checks
+    default: ClassVar[bool] = True
+    observes: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, selected: frozenset[str]) -> None:
+        self.selected = selected
+
+    def check(self, trace: Trace) -> Iterable[Claim]:
+        return ()
+
+    def check_file(self, scopes: Scopes, scope: Scope) -> Iterable[Claim]:
+        return ()
+
+    def observed(self, seen: Seen) -> Iterable[Claim]:
+        return ()
+
+    def claim(
+        self,
+        severity: Severity,
+        span: Span,
+        message: str,
+        *,
+        related: Iterable[tuple[Located | None, str]] = (),
+        fixes: Iterable[Fix | None] = (),
+        advice: str | None = None,
+        rank: int | None = None,
+        assuming: Trace | None = None,
+        observed: bool = False,
+        settled: bool = False,
+    ) -> Claim:
+        """`assuming` marks a claim that rests on how the function at the start of that trace is called."""
+        offered = tuple(dict.fromkeys(found for found in fixes if found is not None))
+        places = {place.span: Related(place.span, text) for place, text in related if place and place.span != span}
+        advice = None if offered and offered[0].safe else advice
+        finding = Finding(
+            self.code, self.name, severity, span, message, tuple(places.values()), offered, advice, observed
+        )
+        rank = _WEIGHT[severity] if rank is None else rank
+        if assuming is None or assuming.entry is None:
+            return Claim((self.code, span), finding, rank, settled=settled)
+        entry = (assuming.source.path, assuming.entry.node.lineno)
+        return Claim((self.code, span), finding, rank, entry, is_run_by_torch(assuming), settled)
+
+    def withdraw(self, span: Span, rank: int = 9) -> Claim:
+        return Claim((self.code, span), None, rank)
+
+    @classmethod
+    def page(cls) -> str:
+        reason, _, withheld = inspect.cleandoc(cls.__doc__ or "").partition("Withheld:")
+        parts = [f"## {cls.code} {cls.name}", cls.summary + ("" if cls.default else " Off by default.")]
+        parts += ["### Why", reason.strip(), "### Before", _code(cls.before)]
+        parts += ["### After", _code(cls.after)] if cls.after else []
+        return "\n\n".join([*parts, "### When the fix is withheld", withheld.strip()]) + "\n"
+
+
+def _code(example: str) -> str:
+    return f"```python\n{textwrap.dedent(example).strip()}\n```"

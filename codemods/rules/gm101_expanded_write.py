@@ -1,0 +1,133 @@
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from codemods.analysis import aliases, indexing, shapes, syntax
+from codemods.analysis.operation import Memory
+from codemods.analysis.trace import Trace, Write
+from codemods.analysis.values import NONE, Slice, Tensor
+from codemods.findings import Effect, Fix, Guess, Severity
+from codemods.rewrites import choices
+from codemods.rules import writes
+from codemods.rules.base import Claim, Rule, fix
+from codemods.rules.seen import Seen
+
+_ALIASES_SILENTLY = frozenset({"setitem", "masked_fill", "index_fill", "fill", "zero"})
+
+
+class ExpandedWrite(Rule):
+    """`expand`, `expand_as`, `broadcast_to` and `meshgrid` allocate nothing: all the copies along an expanded axis
+    are one cell. A write to one of them changes them all, and the tensor that was expanded too. Some writes raise,
+    but a write to a slice or through a mask runs and gives wrong numbers. `.contiguous()` is no cure, as it does not
+    copy when every expanded axis has size 1.
+
+    Withheld: When the original tensor is written after the expansion, since a clone would miss that. It is unsafe
+    when the original is read afterwards and the write may have been meant to reach it.
+    """
+
+    code = "GM101"
+    name = "expanded-write"
+    summary = "A write goes to an expanded tensor, whose elements share memory."
+    observes = ("expanded-write",)
+    before = """
+        def channel_weights(labelled, heatmaps):
+            weights = labelled.expand_as(heatmaps)
+            weights[:, -1] = 1
+            return weights
+    """
+    after = """
+        def channel_weights(labelled, heatmaps):
+            weights = labelled.expand_as(heatmaps).clone()
+            weights[:, -1] = 1
+            return weights
+    """
+
+    def check(self, trace: Trace) -> Iterator[Claim]:
+        for write in trace.writes:
+            expanded = aliases.linked_by(write.target, Memory.EXPANDED)
+            if expanded is None or expanded.origin is None or not _is_torch(expanded, write):
+                continue
+            uneven = _is_uneven(write, expanded)
+            raises = write.target is expanded and write.op.name not in _ALIASES_SILENTLY
+            raises |= write.leaf and write.op.recording
+            if uneven is False and not raises:
+                continue
+            name = writes.written(write)
+            yield self.claim(
+                Severity.ERROR if raises else Severity.WARNING,
+                write.op.site.span,
+                f"{name} is expanded, so torch refuses this write" if raises
+                else f"this write changes every copy in the expanded {name}, not one",
+                related=[(expanded.origin.site, "the copies made here share their memory")],
+                fixes=[self._clone(write, expanded, raises, proven=raises or uneven is True)],
+                advice="Clone after expanding, and write to the original too if it should change.",
+            )  # fmt: skip
+
+    def _clone(self, write: Write, expanded: Tensor, raises: bool, *, proven: bool) -> Fix | None:
+        op = expanded.origin
+        assert op is not None and expanded.parent is not None
+        bases = aliases.sharing(expanded) - aliases.views_of(expanded)
+        last_read = max((m.time for m in aliases.reads_after(aliases.views_of(expanded), op.time)), default=0)
+        if any(op.time < other.time < last_read for base in bases for other in base.writes):
+            return None
+        site, first_reads = op.site, {m.site.node for base in bases for m in base.mentions if m.time < write.time}
+        base_read = any(m.site.node not in first_reads for m in aliases.reads_after(bases, write.time))
+        if op.row is not None and op.row.outputs == "many":
+            binding = aliases.binding_of(expanded, site.frame)
+            each = choices.template(site.source, site.node, "tuple(part.clone() for part in __0)", site.node)
+            rewrite = choices.at_binding(site.source, binding.site.node, "clone") if binding else each
+        else:
+            rewrite = choices.method(site.source, site.node, "clone")
+        effect = Effect.REPAIRS if raises else Effect.CORRECTS
+        guess = Guess.FACT if base_read and not proven else None
+        return fix("clone after expanding", effect, site.source, rewrite, guess=guess)
+
+    def observed(self, seen: Seen) -> Iterator[Claim]:
+        write, view = seen.at("write"), seen.at("view")
+        if write is None:
+            return
+        at_view = None
+        if view is not None and isinstance(view.node, ast.Call):
+            rewrite = choices.method(view.source, view.node, "clone")
+            at_view = fix("clone after expanding", Effect.CORRECTS, view.source, rewrite, guess=Guess.FACT)
+        name = syntax.quoted(write.source, writes.target_of(write))
+        yield self.claim(
+            Severity.WARNING,
+            write.span,
+            f"this write changes every copy in the expanded {name}, not one",
+            related=[(view, "the copies made here share their memory")],
+            fixes=[*writes.clones_to_try(write, Effect.CORRECTS), at_view],
+            observed=True,
+        )
+
+
+def _is_torch(expanded: Tensor, write: Write) -> bool:
+    """Other libraries have an `expand` too, but theirs takes no sizes."""
+    sizes = expanded.origin.arguments.get("size") if expanded.origin else None
+    return expanded.certain or write.target.certain or sizes is not None
+
+
+def _is_uneven(write: Write, expanded: Tensor) -> bool | None:
+    """Whether the write treats the copies differently. None if that depends on sizes that are not known."""
+    steps = list(write.target.lineage())
+    steps = [one for one in steps[: steps.index(expanded)] if one.link is Memory.VIEW or one.link is Memory.PIECE]
+    varies = bool(write.sources) and any(o.tensor.rank != 0 for o in write.sources)
+    if not steps and not varies:
+        return False
+    axes, rank = expanded.repeated_axes, expanded.rank
+    if axes is None or rank is None or expanded.shape is None:
+        return None
+    if not steps:
+        return any(_varies_along(shapes.of(o.tensor), rank, axes) for o in write.sources)
+    parts = indexing.spelled_out(steps[-1].region, rank) if steps[-1].region is not None else None
+    if parts is None:
+        return None
+    parts = [part for part in parts if part is not NONE]
+    if any(not (isinstance(parts[axis], Slice) and parts[axis].whole) for axis in axes):  # type: ignore[attr-defined]
+        return True
+    return None if varies or len(steps) > 1 or write.op.name not in _ALIASES_SILENTLY else False
+
+
+def _varies_along(shape: tuple[int, ...] | None, rank: int, axes: frozenset[int]) -> bool:
+    return shape is None or any(axis - rank >= -len(shape) and shape[axis - rank] != 1 for axis in axes)

@@ -1,0 +1,75 @@
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from codemods.analysis import aliases, syntax
+from codemods.analysis.trace import Trace
+from codemods.findings import Effect, Fix, Severity
+from codemods.rewrites import choices
+from codemods.rules import writes
+from codemods.rules.base import Claim, Rule, fix
+from codemods.rules.seen import Seen
+from codemods.source.text import Source
+
+_RARELY_COPY = ("contiguous", "reshape", "flatten")
+
+
+class GradOutputWrite(Rule):
+    """The gradient that a custom `backward` receives is not its own. A parallel branch, such as a residual
+    connection, holds the same tensor, so a write to it or to a slice of it corrupts that branch's gradient with no
+    error. Saved inputs and outputs are shared in the same way. The fix clones the whole tensor where the function
+    gets it, so that every view of it still sees the write.
+
+    Withheld: When the tensor is never bound to a name in `backward`.
+    """
+
+    code = "GM102"
+    name = "grad-output-write"
+    summary = "A custom backward writes to its incoming gradient or to a saved tensor."
+    observes = ("grad-output-write",)
+    before = """
+        class Damp(torch.autograd.Function):
+            @staticmethod
+            def backward(ctx, grad):
+                leading = grad[:, :2]
+                leading *= 0.1
+                return grad
+    """
+    after = """
+        class Damp(torch.autograd.Function):
+            @staticmethod
+            def backward(ctx, grad):
+                grad = grad.clone()
+                leading = grad[:, :2]
+                leading *= 0.1
+                return grad
+    """
+
+    def check(self, trace: Trace) -> Iterator[Claim]:
+        for write in trace.writes:
+            shared = write.target.owner
+            while shared.twin is not None and shared.origin is not None and shared.origin.name in _RARELY_COPY:
+                shared = shared.twin.owner
+            if shared.role not in ("gradient", "saved"):
+                continue
+            what = "the incoming gradient" if shared.role == "gradient" else "a saved tensor"
+            binding = aliases.binding_of(shared)
+            yield self.claim(
+                Severity.WARNING,
+                write.op.site.span,
+                f"this writes to {what}, which other parts of the graph share",
+                related=[(binding and binding.site, "autograd still holds this tensor")],
+                fixes=[binding and self._clone(binding.site.source, binding.site.node)],
+                advice="Bind it to a name, and clone that before the write.",
+            )
+
+    def _clone(self, source: Source, target: ast.AST) -> Fix | None:
+        rewrite = choices.at_binding(source, target, "clone")
+        return fix(f"clone `{syntax.dotted(target)}` first", Effect.CORRECTS, source, rewrite)
+
+    def observed(self, seen: Seen) -> Iterator[Claim]:
+        if (write := seen.at("write")) is not None:
+            message = "this writes to a tensor that other parts of the graph share"
+            fixes = writes.clones_to_try(write, Effect.CORRECTS)[::-1]
+            yield self.claim(Severity.WARNING, write.span, message, fixes=fixes, observed=True)

@@ -1,0 +1,64 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from codemods.analysis import aliases, syntax
+from codemods.analysis.operation import Memory
+from codemods.analysis.trace import Trace
+from codemods.findings import Severity
+from codemods.rules import writes
+from codemods.rules.base import Claim, Rule, is_run_by_torch
+from codemods.rules.seen import Seen
+
+
+class LeafWrite(Rule):
+    """A leaf that wants a gradient cannot be written while autograd records. An update by hand, or an initialisation,
+    belongs under `torch.no_grad()`. A leaf that only serves as a buffer for computed values is cloned instead, since
+    `no_grad` would drop their graph. `p = p - rate * p.grad` is no fix, as it leaves the real parameter unchanged.
+
+    Withheld: When a parameter is overwritten with values that have a graph. Only its author knows whether they should
+    be differentiated.
+    """
+
+    code = "GM105"
+    name = "leaf-write"
+    summary = "A leaf is updated while gradients are being recorded."
+    observes = ("leaf-write",)
+    before = """
+        weight = torch.zeros(3, requires_grad=True)
+        (weight - 1).pow(2).sum().backward()
+        weight -= 0.1 * weight.grad
+    """
+    after = before.replace("weight -=", "with torch.no_grad():\n            weight -=")
+
+    def check(self, trace: Trace) -> Iterator[Claim]:
+        for write in trace.writes:
+            if not write.leaf or write.op.graph is not True or aliases.linked_by(write.target, Memory.EXPANDED):
+                continue
+            leaf = write.target.root
+            same = all(
+                one.link is Memory.SAME for one in write.target.lineage() if one.root is leaf and one is not leaf
+            )
+            if same or writes.held_tensor(write) is leaf:
+                yield self.claim(
+                    Severity.ERROR if is_run_by_torch(trace) else Severity.HINT,
+                    write.op.site.span,
+                    f"{writes.written(write)} is a leaf, and cannot be written while gradients are on",
+                    related=[(leaf.node and leaf.node.site, "it asks for a gradient here")],
+                    fixes=writes.leaf_fixes(trace, write),
+                    advice=writes.LEAF_ADVICE,
+                    assuming=trace,
+                )
+
+    def observed(self, seen: Seen) -> Iterator[Claim]:
+        if (write := seen.at("write")) is not None:
+            name = syntax.quoted(write.source, writes.target_of(write))
+            yield self.claim(
+                Severity.ERROR,
+                write.span,
+                f"{name} is a leaf, and cannot be written while gradients are on",
+                related=[(seen.at("born"), "it is made here")],
+                fixes=writes.observed_leaf_fixes(seen, write),
+                advice=writes.LEAF_ADVICE,
+                observed=True,
+            )

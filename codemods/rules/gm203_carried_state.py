@@ -1,0 +1,169 @@
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from codemods.analysis import graph, state, syntax
+from codemods.analysis.guards import implies
+from codemods.analysis.reuse import Cause, Crossing, Reuse, reuses
+from codemods.analysis.state import Holder
+from codemods.analysis.trace import Site, Trace
+from codemods.analysis.values import Sequence
+from codemods.findings import Effect, Fix, Guess, Severity
+from codemods.rewrites import choices
+from codemods.rewrites.vocabulary import Rewrite
+from codemods.rules.base import Claim, Rule, fix, span_of
+from codemods.rules.seen import Seen
+from codemods.source.text import Source
+
+_CUT = "detach it between steps"
+_ADVICE = "Detach it after the backward pass, or compute it again in each step."
+
+
+class CarriedState(Rule):
+    """A recurrent state, a running total, a queue or a moving average that is kept for the next step takes its graph
+    along. The next backward pass then runs into the previous step, whose graph is freed and whose weights have been
+    stepped. The fix detaches it at the boundary between steps, and not where it is computed, so that gradients still
+    flow through time within a step. A list that is zipped with one that is emptied after each step is emptied too.
+
+    Withheld: When the loop has no expression that reaches the state. It is unsafe when the value is a cache that is
+    never recomputed, or the only route to some parameters, since detaching would stop them from learning.
+    """
+
+    code = "GM203"
+    name = "carried-state"
+    summary = "State carries its graph into the next training step."
+    observes = ("carried-state",)
+    before = """
+        cell, hidden = nn.RNNCell(2, 4), torch.zeros(1, 4)
+        for x in torch.randn(9, 1, 2):
+            hidden = cell(x, hidden)
+            hidden.sum().backward()
+    """
+    after = before.replace(".backward()", ".backward()\n            hidden = hidden.detach()")
+
+    def check(self, trace: Trace) -> Iterator[Claim]:
+        for reuse in trace.derived(reuses):
+            for crossing in reuse.crossings if reuse.cause is Cause.CARRIED_STATE else ():
+                node = crossing.operand.node
+                assert reuse.loop is not None and node is not None
+                boundary = reuse.loop.beginnings[graph.pass_of(reuse.second, reuse.loop) or 0]
+                used = crossing.consumer.time if crossing.consumer else reuse.second.time
+                holder = _holder(reuse, crossing, boundary, used)
+                site = holder.mention.site if holder else node.site
+                name = f"`{holder.expression}`" if holder else "this value"
+                yield self.claim(
+                    Severity.ERROR,
+                    site.span,
+                    f"{name} carries its graph into the next step",
+                    related=[(reuse.second.site, "the next pass of this runs into the old graph")],
+                    fixes=[holder and _cut(trace, reuse, crossing, holder, boundary)],
+                    advice=_ADVICE,
+                )
+
+    def observed(self, seen: Seen) -> Iterator[Claim]:
+        made, use = seen.at("made"), seen.at("use")
+        if made is None:
+            return
+        fixes = []
+        for spot in seen.stack("use"):
+            reads = [part for part in spot.operands() if syntax.dotted(part)]
+            for part in reads:  # the read may be one of several of the same name
+                others = syntax.reads([spot.scope], [syntax.dotted(part) or ""])
+                start = next(
+                    (s for s in getattr(spot.scope, "body", []) if syntax.reads([s], [syntax.dotted(part) or ""])), None
+                )
+                if isinstance(part, ast.Attribute) and start is not None and len(others) > 1:
+                    code = f"{syntax.dotted(part)} = {syntax.dotted(part)}.detach()"
+                    fixes.append(_guessed(spot.source, choices.beside(spot.source, start, code)))
+                fixes.append(_guessed(spot.source, choices.method(spot.source, part, "detach")))
+        statement = made.statement
+        target = statement.targets[0] if isinstance(statement, ast.Assign) else getattr(statement, "target", made.node)
+        if name := syntax.dotted(target):
+            after = [s for s in seen.stack("backward") if s.scope is made.scope]
+            for spot in after[:1] or [made]:
+                rewrite = choices.beside(spot.source, spot.statement, f"{name} = {name}.detach()", after=True)
+                fixes.insert(0, _guessed(spot.source, rewrite))
+        yield self.claim(
+            Severity.ERROR,
+            span_of(made.source, target),
+            f"{syntax.quoted(made.source, target, 'this value')} carries its graph into the next step",
+            related=[(use, "the next step uses it here"), (seen.at("backward"), "and backpropagates here")],
+            fixes=fixes[:6],
+            advice=_ADVICE,
+            observed=True,
+        )
+
+
+def _guessed(source: Source, rewrite: Rewrite) -> Fix | None:
+    return fix(_CUT, Effect.REPAIRS, source, rewrite, guess=Guess.FACT, reading="cut")
+
+
+def _holder(reuse: Reuse, crossing: Crossing, boundary: int, used: int) -> Holder | None:
+    assert reuse.loop is not None
+    frame = reuse.loop.site.frame
+    found = (state.holder_of(tensor, frame, boundary, used) for tensor in crossing.operand.tensor.lineage())
+    return next((holder for holder in found if holder), None)
+
+
+def _boundary(trace: Trace, reuse: Reuse, holder: Holder, boundary: int) -> ast.stmt | None:
+    """The statement of the loop after which the step has no more use for the graph."""
+    assert reuse.loop is not None
+    loop, frame = reuse.loop.site.statement, reuse.loop.site.frame
+    if not isinstance(loop, syntax.LOOPS):
+        return None
+    start = max((time for time in reuse.loop.beginnings if time < boundary), default=0)
+    events = [(e.time, e.site) for e in (*trace.backwards, *trace.steps) if start < e.time < boundary]
+    events.append((holder.mention.time, holder.mention.site))
+    sites: list[Site] = [at for _, site in sorted(events, key=lambda e: e[0]) if (at := site.within(frame))]
+    sites = [site for site in sites if syntax.contains(loop, site.statement)]
+    if not sites:
+        return None
+    last = sites[-1].statement
+    backwards = [at.statement for e in trace.backwards if start < e.time < boundary and (at := e.site.within(frame))]
+    for outer in syntax.ancestors(frame.source, last):
+        if outer is loop:
+            break
+        # Leave inner loops, and any branch that a step can take its backward pass without.
+        if isinstance(outer, ast.stmt) and (
+            isinstance(outer, syntax.LOOPS) or not all(syntax.contains(outer, other) for other in backwards)
+        ):
+            last = outer
+    return last
+
+
+def _cut(trace: Trace, reuse: Reuse, crossing: Crossing, holder: Holder, boundary: int) -> Fix | None:
+    assert reuse.loop is not None and reuse.fresh is not None
+    source, name, store = reuse.loop.site.source, holder.expression, holder.mention
+    after = _boundary(trace, reuse, holder, boundary)
+    node = crossing.operand.node
+    assert node is not None
+    recurs = any(op.site.node is node.site.node and op.time > boundary for op in trace.by_name[node.name])
+    fresh = {o.tensor.root for op, o in reuse.fresh.edges if op is None or op.time > boundary}
+    starved = (crossing.below.leaves & trace.derived(graph.trained)) - fresh
+    guess = Guess.INTENT if not recurs or starved else None
+    if after is None:
+        return None
+    passes = [event.guard for event in trace.backwards if store.time < event.time < boundary]
+    if guess is None and not all(implies(guard, store.guard) for guard in passes):
+        guess = Guess.FACT  # a step may end with something else there, such as None
+    if not isinstance(store.container, Sequence):
+        value = state.detached(name, holder.value)
+        rewrite = value and choices.beside(source, after, f"{name} = {value}", after=True)
+        return fix(_CUT, Effect.REPAIRS, source, rewrite or None, guess=guess, reading="cut")
+    queue = store.container
+    if any(emptying.sequence in queue.partners and emptying.time < boundary for emptying in trace.emptyings):
+        rewrite = choices.beside(source, after, f"{name}.clear()", after=True)
+        return fix("empty it with the list that it is zipped with", Effect.REPAIRS, source, rewrite, reading="cut")
+    read_in_step = any(
+        not m.stored and m.held is queue and store.time < m.time < boundary for m in crossing.operand.tensor.mentions
+    )
+    call = store.site.node
+    if not read_in_step and store.direct and isinstance(call, ast.Call):
+        rewrite = choices.method(store.site.source, call.args[-1], "detach")
+        return fix("store it detached", Effect.REPAIRS, store.site.source, rewrite, guess=guess, reading="cut")
+    if crossing.operand.tensor.rank == 0:
+        guess = Guess.INTENT  # old losses in a sum or mean were more likely meant to be dropped
+    item = state.detached("item", holder.value, 1)
+    rewrite = item and choices.beside(source, after, f"{name}[:] = [{item} for item in {name}]", after=True)
+    return fix(_CUT, Effect.REPAIRS, source, rewrite or None, guess=guess, reading="cut")

@@ -1,0 +1,71 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from codemods.analysis import graph, syntax
+from codemods.analysis.operation import Memory
+from codemods.analysis.trace import Backward, Operand, Trace
+from codemods.analysis.values import flag
+from codemods.findings import Severity
+from codemods.rules.base import Claim, Rule
+from codemods.rules.seen import Seen
+
+_ADVICE = "Differentiate by the very tensor that the output was computed from, and slice the gradient afterwards."
+
+
+class UnusedInput(Rule):
+    """`autograd.grad` raises when the output was not computed from an input. The usual cause is a slice, a copy or a
+    conversion of the real input that is made after the forward pass, and so is a new tensor.
+
+    Withheld: Always. The error suggests `allow_unused=True`, but that only returns `None` for the gradient.
+    """
+
+    code = "GM207"
+    name = "unused-input"
+    summary = "A gradient is asked for an input that the output does not depend on."
+    observes = ("unused-input",)
+    before = """
+        points = torch.randn(4, 2, requires_grad=True)
+        height = points.pow(2).sum()
+        torch.autograd.grad(height, points[:, 0])
+    """
+
+    def check(self, trace: Trace) -> Iterator[Claim]:
+        for event in trace.backwards:
+            allowed = any(
+                flag(event.arguments.get(name)) is not False for name in ("allow_unused", "materialize_grads")
+            )
+            if not event.returns_gradients or allowed or not event.roots or any(r.graph is False for r in event.roots):
+                continue
+            for operand in event.inputs or ():
+                if operand.node is not None and operand.tensor.certain and _is_unused(trace, event, operand):
+                    name = syntax.quoted(event.site.source, operand.expression, "one of the inputs")
+                    yield self.claim(
+                        Severity.ERROR,
+                        event.site.span,
+                        f"the output does not depend on {name}",
+                        related=[(operand.node.site, "this tensor is not in the output's graph")],
+                        advice=_ADVICE,
+                    )
+                    break
+
+    def observed(self, seen: Seen) -> Iterator[Claim]:
+        if (call := seen.at("grad")) is not None:
+            message = "the output does not depend on one of the inputs"
+            yield self.claim(Severity.ERROR, call.span, message, advice=_ADVICE, observed=True)
+
+
+def _is_unused(trace: Trace, event: Backward, operand: Operand) -> bool:
+    node = operand.node
+    assert node is not None
+    if operand.graph is False or not node.understood or operand.tensor.twin is not None or operand.guard:
+        return False
+    if (
+        node.name not in ("leaf", "contiguous")
+        and node.row
+        and all(r.node and r.node.time < node.time for r in event.roots)
+    ):
+        return not graph.is_view(node) or node.row.memory is not Memory.CONVERTED
+    run = trace.derived(graph.possible_passes)[event]
+    intended = trace.derived(graph.intended_passes)[event]
+    return trace.complete and not run.meets_unknown and node not in run.reached and node not in intended.reached

@@ -1,0 +1,49 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from codemods.analysis import indices, syntax
+from codemods.analysis.trace import Trace
+from codemods.findings import Effect, Severity
+from codemods.rules import casts
+from codemods.rules.base import Claim, Rule, fix
+
+_SCATTERS = ("scatter", "scatter_add", "scatter_reduce")
+
+
+class UnprovenIndex(Rule):
+    """Labels from a loader or a caller are often float, uint8 or int16, and `scatter` refuses all three. When nothing
+    in view proves that the index is int64, a cast costs nothing: `.long()` on an int64 tensor returns that tensor.
+
+    Withheld: There is no finding when the callers in view pass int64, or when the function tests the dtype itself.
+    """
+
+    code = "GM302"
+    name = "unproven-index"
+    summary = "A scatter index comes from a parameter or a loader, and may not be int64."
+    before = """
+        def one_hot(logits, labels):
+            return torch.zeros_like(logits).scatter_(1, labels.view(-1, 1), 1.0)
+    """
+    after = before.replace("(-1, 1)", "(-1, 1).long()")
+
+    def check(self, trace: Trace) -> Iterator[Claim]:
+        for op in trace.named(*_SCATTERS):
+            for operand in op.operands_for("index"):
+                line = list(indices.carriers(operand.tensor))
+                unproven = operand.tensor.dtype is None and line[-1].owner.role in ("argument", "loaded")
+                if (
+                    not unproven
+                    or any(tensor.dtype_tested for tensor in line)
+                    or not op.result
+                    or not op.result.certain
+                ):
+                    continue
+                site = op.site
+                yield self.claim(
+                    Severity.HINT,
+                    site.span,
+                    f"nothing shows that {syntax.quoted(site.source, operand.expression, 'the index')} is int64",
+                    fixes=[fix("cast it to int64", Effect.KEEPS, site.source, casts.cast(trace, op, operand))],
+                    assuming=trace if line[-1].owner.role == "argument" else None,
+                )

@@ -1,0 +1,104 @@
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from codemods.analysis import aliases, cuts, syntax
+from codemods.analysis.scopes import Scope, Scopes
+from codemods.analysis.trace import Op, Trace
+from codemods.findings import Effect, Fix, Guess, Severity
+from codemods.rewrites import choices
+from codemods.rules import variables
+from codemods.rules.base import Claim, Rule, fix
+from codemods.rules.seen import Seen
+
+# A context in which the cut is relied on overrules one in which it does harm.
+_NO_GRAPH, _UNKNOWN, _HARMFUL, _RELIED_ON = range(4)
+
+
+class VariableClone(Rule):
+    """A well-known answer to in-place errors is to write `Variable(x).clone()` before `scatter_`. It ends the error by
+    cutting the gradient, since `Variable(x)` detaches. Where the copy is written in place and stands in for `x`, the
+    fix is `x.clone()`, and the layers before it start to learn. Where the cut is relied on, and under
+    `--preserve-results`, it is `x.detach().clone()`. That is so for a target, a copy that is compared with its own
+    source, and a copy that becomes a new leaf. The import goes once nothing uses it.
+
+    Withheld: When `Variable` is called with `*args` or `**kwargs`.
+    """
+
+    code = "GM401"
+    name = "variable-clone"
+    summary = "`Variable(x).clone()` cuts the gradient of `x`."
+    observes = ("variable-cut",)
+    before = """
+        def hide(scores, slots):
+            scores = Variable(scores).clone()
+            scores.scatter_(1, slots, 0.0)
+            return scores
+    """
+    after = before.replace("Variable(scores)", "scores")
+
+    def check_file(self, scopes: Scopes, scope: Scope) -> Iterator[Claim]:
+        return variables.unused_import(self, scopes, scope)
+
+    def check(self, trace: Trace) -> Iterator[Claim]:
+        for op in trace.named("Variable"):
+            clone = variables.clone_of(op)
+            if clone is not None and variables.wrapped(op) is not None and not variables.is_volatile(op):
+                yield self._judge(trace, op, clone)
+
+    def _judge(self, trace: Trace, op: Op, clone: Op) -> Claim:
+        site, expression = op.site, variables.wrapped(op)
+        assert expression is not None and clone.result is not None
+        name = syntax.quoted(site.source, expression, "its argument")
+        same, detaches = variables.equivalent(op)
+        keep = fix("detach, then clone" if detaches else "drop `Variable`", Effect.KEEPS, site.source, same)
+        outdated = "`Variable` is no longer needed"
+        if all(operand.graph is False for operand in op.operands) or not op.recording:
+            return self.claim(
+                Severity.HINT, site.span, outdated, fixes=[keep], rank=_UNKNOWN if detaches else _NO_GRAPH
+            )
+
+        def attach(effect: Effect, guess: Guess | None) -> Fix | None:
+            rewrite = choices.template(site.source, site.node, "__0", expression)
+            return fix("clone with the graph", effect, site.source, rewrite, guess=guess, reading="attached")
+
+        has_graph = any(operand.graph for operand in op.operands)
+        if reason := cuts.reliance(trace, op):
+            message = f"this detaches {name}, as it should: {reason}"
+            fixes = [keep, attach(Effect.CORRECTS, Guess.INTENT)]
+            return self.claim(Severity.HINT, site.span, message, fixes=fixes, rank=_RELIED_ON, settled=True)
+        accident = cuts.crash(trace, op) or cuts.starvation(trace, op)
+        writes = [write for view in aliases.views_of(clone.result) for write in view.writes if write.op.recording]
+        unused = trace.entry is None and has_graph and not cuts.passes_through(trace, op)
+        if accident is None and (not writes or unused):
+            message = f"this detaches {name}, which its spelling does not show"
+            fixes = [keep, attach(Effect.CORRECTS, Guess.INTENT)]
+            return self.claim(
+                Severity.HINT, site.span, message, fixes=fixes, rank=_RELIED_ON if has_graph else _UNKNOWN
+            )
+        raises = accident is not None and accident.raises
+        # A flag on a tensor without a graph is what makes it differentiable, so it cannot be dropped unseen.
+        guess = Guess.FACT if variables.flag_suffix(op) and not has_graph else None
+        fixes = [attach(Effect.REPAIRS if raises else Effect.CORRECTS, guess), keep]
+        return self.claim(
+            Severity.ERROR if raises else Severity.WARNING,
+            site.span,
+            f"`Variable` detaches {name}, so no gradient reaches it through this copy",
+            related=[(writes[0].op.site if writes else None, "the copy is written here, and stands in for it")],
+            fixes=fixes if guess is None else fixes[::-1],
+            rank=_HARMFUL if guess is None else _UNKNOWN,
+        )
+
+    def observed(self, seen: Seen) -> Iterator[Claim]:
+        call = seen.at("call")
+        match call.node if call else None:
+            case ast.Call(_, [ast.expr() as given, *_]) if call and not isinstance(given, ast.Starred):
+                if not (seen.details.get("written") and seen.details.get("reaches_loss")):
+                    return
+                bare = choices.template(call.source, call.node, "__0", given)
+                attach = fix(
+                    "clone with the graph", Effect.CORRECTS, call.source, bare, guess=Guess.FACT, reading="attached"
+                )
+                message = f"`Variable` detaches {syntax.quoted(call.source, given, 'its argument')}, and cuts the graph"
+                yield self.claim(Severity.WARNING, call.span, message, fixes=[attach], observed=True)

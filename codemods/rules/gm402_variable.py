@@ -1,0 +1,106 @@
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from codemods.analysis import cuts, syntax
+from codemods.analysis.scopes import Scope, Scopes
+from codemods.analysis.trace import Op, Trace
+from codemods.findings import Effect, Guess, Severity
+from codemods.rewrites import choices
+from codemods.rules import variables
+from codemods.rules.base import Claim, Rule, fix
+
+_NO_GRAPH, _UNKNOWN, _ACCIDENT, _RELIED_ON = range(4)
+_OUTDATED = "`Variable` is no longer needed"
+
+
+class Variable(Rule):
+    """Tensors have been variables since torch 0.4, but `Variable(x)` is not the identity: it shares `x`'s memory and
+    drops its graph. It becomes `x` where `x` is known to have no graph, and `x.detach()` otherwise, with
+    `.requires_grad_()` where the flag was set. The cut is an accident, and is removed, only when backward raises
+    because of it, or when it keeps every gradient from parameters that an optimizer steps. `type(x) == Variable` is
+    never true any more, and becomes an `isinstance` test. The import goes once nothing uses it, here or in another file.
+
+    Withheld: When `Variable` is called with `*args` or `**kwargs`, or the name is bound to a wrapper that does so.
+    """
+
+    code = "GM402"
+    name = "variable"
+    summary = "`Variable(...)` is outdated, and may cut a graph by accident."
+    before = """
+        def penalty_input(mixed):
+            noise = Variable(torch.randn(4, 8))
+            return Variable(mixed, requires_grad=True), noise
+    """
+    after = """
+        def penalty_input(mixed):
+            noise = torch.randn(4, 8)
+            return mixed.detach().requires_grad_(), noise
+    """
+
+    def check_file(self, scopes: Scopes, scope: Scope) -> Iterator[Claim]:
+        return variables.unused_import(self, scopes, scope)
+
+    def check(self, trace: Trace) -> Iterator[Claim]:
+        for op in trace.named("Variable"):
+            if variables.wrapped(op) is None:
+                yield from self._unreadable(op)
+            elif variables.is_volatile(op) or (variables.clone_of(op) and "GM401" in self.selected):
+                yield self.withdraw(op.site.span)
+            else:
+                yield self._judge(trace, op)
+        for op in trace.named("type is Variable"):
+            site, node = op.site, op.site.node
+            assert isinstance(node, ast.Compare) and isinstance(node.left, ast.Call)
+            torch, imports = choices.torch_name(site.source)
+            rewrite = choices.template(site.source, node, f"isinstance(__0, {torch}.Tensor)", node.left.args[0])
+            yield self.claim(
+                Severity.WARNING,
+                site.span,
+                "no tensor has the type `Variable` any more, so this is always false",
+                fixes=[fix("test with `isinstance`", Effect.CORRECTS, site.source, *imports, rewrite)],
+            )
+
+    def _unreadable(self, op: Op) -> Iterator[Claim]:
+        advice = "Its arguments cannot be seen. Replace it by hand with `.detach()` and `.requires_grad_()`."
+        yield self.claim(Severity.HINT, op.site.span, _OUTDATED, advice=advice)
+        caller = op.site.frame.caller
+        if caller is not None and isinstance(caller.node, ast.Call) and syntax.dotted(caller.node.func) == "Variable":
+            advice = "The wrapper does more than `Variable`, so replace it by hand with what it does."
+            related = [(op.site, "the wrapper calls `Variable` here")]
+            yield self.claim(Severity.HINT, caller.span, "this `Variable` is a wrapper", related=related, advice=advice)
+
+    def _judge(self, trace: Trace, op: Op) -> Claim:
+        site, expression = op.site, variables.wrapped(op)
+        assert expression is not None
+        same, detaches = variables.equivalent(op)
+        keep = fix("use `.detach()`" if detaches else "drop `Variable`", Effect.KEEPS, site.source, same)
+        if not any(operand.graph for operand in op.operands):
+            return self.claim(
+                Severity.HINT, site.span, _OUTDATED, fixes=[keep], rank=_UNKNOWN if detaches else _NO_GRAPH
+            )
+        name = syntax.quoted(site.source, expression, "its argument")
+        accident = None if cuts.reliance(trace, op) else cuts.crash(trace, op) or cuts.starvation(trace, op)
+        effect = Effect.REPAIRS if accident and accident.raises else Effect.CORRECTS
+        bare = choices.template(site.source, site.node, "__0", expression)
+        attach = fix(
+            "keep the graph", effect, site.source, bare, guess=None if accident else Guess.INTENT, reading="attached"
+        )
+        if accident is None:
+            message = f"this detaches {name}, which its spelling does not show"
+            return self.claim(
+                Severity.HINT,
+                site.span,
+                message,
+                fixes=[keep, attach],
+                rank=_RELIED_ON if trace.entry is None else _UNKNOWN,
+            )
+        return self.claim(
+            Severity.ERROR if accident.raises else Severity.WARNING,
+            site.span,
+            f"`Variable` detaches {name}, and cuts the graph",
+            related=[(accident.backward.site, accident.reason)],
+            fixes=[attach, keep],
+            rank=_ACCIDENT,
+        )

@@ -1,0 +1,120 @@
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from codemods.analysis import syntax
+from codemods.analysis.scopes import Scope, Scopes
+from codemods.analysis.trace import Op, Trace
+from codemods.analysis.values import Tensor, whole_number
+from codemods.findings import Effect, Fix, Guess, Severity, Span
+from codemods.rewrites import choices
+from codemods.rewrites.vocabulary import Rename, Respell
+from codemods.rules.base import Claim, Rule, fix, span_of
+from codemods.rules.seen import Seen
+from codemods.source.text import Source
+
+_SCALAR = "a scalar cannot be indexed, so `.data[0]` raises"
+_UNKNOWN, _KNOWN_SCALAR, _KNOWN_ROW = range(3)
+
+
+class RemovedSpelling(Rule):
+    """Three spellings of early torch now raise. `retain_variables` became `retain_graph`. `async` became a keyword of
+    Python, and the argument is now `non_blocking`. A loss has had no dimensions since torch 0.4, so `loss.data[0]` is
+    `loss.item()`. On any other tensor `.data[0]` is the first row, and is left alone.
+
+    Withheld: For `.data[0]`, it is unsafe unless the value is known to be a scalar: a full reduction, a reduced loss,
+    or something that `backward()` is called on.
+    """
+
+    code = "GM404"
+    name = "removed-spelling"
+    summary = "`retain_variables=`, `loss.data[0]` or `async=` no longer works."
+    observes = ("removed-spelling",)
+    before = """
+        def step(loss):
+            loss.backward(retain_variables=True)
+            return loss.data[0]
+    """
+    after = before.replace("retain_variables", "retain_graph").replace(".data[0]", ".item()")
+
+    def check_file(self, scopes: Scopes, scope: Scope) -> Iterator[Claim]:
+        source = scope.source
+        for start, end in source.async_keywords:
+            line, column = source.position(start)
+            at = (line, len(source.masked[start - column + 1 : start].encode()))
+            calls = [node for node in syntax.path_at(source, at, at) if isinstance(node, ast.Call)]
+            if calls and getattr(calls[-1].func, "attr", "") in ("cuda", "to", "copy_", "type"):
+                yield self.claim(
+                    Severity.ERROR,
+                    Span(source.path, start, end),
+                    "`async` is a keyword, and the argument is now `non_blocking`",
+                    fixes=[fix("use `non_blocking`", Effect.REPAIRS, source, Respell((start, end), "non_blocking"))],
+                )
+
+    def check(self, trace: Trace) -> Iterator[Claim]:
+        for event in trace.backwards:
+            site = event.site
+            for keyword in getattr(site.node, "keywords", ()):
+                if keyword.arg == "retain_variables":
+                    rewrite = Rename(site.source.range_of(site.node), "retain_graph", keyword.arg)
+                    yield self.claim(
+                        Severity.ERROR,
+                        span_of(site.source, keyword),
+                        "`retain_variables` is now `retain_graph`",
+                        fixes=[fix("use `retain_graph`", Effect.REPAIRS, site.source, rewrite)],
+                    )
+        for op in trace.named("data item"):
+            if whole_number(op.arguments["index"].value) == 0 and isinstance(op.site.node.slice, ast.Constant):  # type: ignore[attr-defined]
+                yield from self._first_item(trace, op)
+
+    def _first_item(self, trace: Trace, op: Op) -> Iterator[Claim]:
+        site = op.site
+        tensors = [operand.tensor.parent for operand in op.operands if operand.tensor.parent is not None]
+        if any(tensor.rank for tensor in tensors):
+            yield self.withdraw(site.span, _KNOWN_ROW)
+        elif tensors and all(_is_scalar(trace, tensor) for tensor in tensors):
+            yield self.claim(
+                Severity.ERROR, site.span, _SCALAR, fixes=[_item(site.source, site.node, None)], rank=_KNOWN_SCALAR
+            )
+        elif (
+            any(t.certain or (t.origin is not None and t.origin.operands) for t in tensors)
+            and "torch" in site.source.text
+        ):
+            yield self.claim(
+                Severity.HINT,
+                site.span,
+                "`.data[0]` raises if this is a scalar",
+                fixes=[_item(site.source, site.node, Guess.FACT)],
+                advice="Use `.item()` if it is a scalar. Nothing in view shows its shape.",
+                rank=_UNKNOWN,
+            )
+
+    def observed(self, seen: Seen) -> Iterator[Claim]:
+        use = seen.at("use")
+        if use is not None and (item := _item(use.source, use.node, Guess.FACT)):
+            yield self.claim(Severity.ERROR, use.span, _SCALAR, fixes=[item], observed=True)
+
+
+def _is_scalar(trace: Trace, tensor: Tensor, depth: int = 4) -> bool:
+    """A loss that `backward()` takes without a gradient has one element, and so has each term of its sum."""
+    if tensor.rank == 0:
+        return tensor.certain or tensor.origin is not None
+    for event in trace.backwards:
+        plain = not event.assumed and not event.arguments.keys() & {"gradient", "grad_tensors", "grad_outputs"}
+        if plain and any(root.tensor is tensor for root in event.roots):
+            return True
+    sums = (
+        user.result for user in tensor.users if user.name in ("add", "sub", "mul", "div") and user.result is not tensor
+    )
+    return depth > 0 and any(total is not None and _is_scalar(trace, total, depth - 1) for total in sums)
+
+
+def _item(source: Source, node: ast.AST, guess: Guess | None) -> Fix | None:
+    match node:
+        case ast.Subscript(ast.Attribute(tensor, "data"), ctx=ast.Load()) if not isinstance(
+            syntax.parent_of(source, node), ast.Attribute
+        ):
+            rewrite = choices.template(source, node, "__0.item()", tensor)
+            return fix("use `.item()`", Effect.REPAIRS, source, rewrite, guess=guess)
+    return None

@@ -1,0 +1,119 @@
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from dataclasses import replace
+
+from codemods.analysis import syntax
+from codemods.analysis.operation import Memory
+from codemods.analysis.trace import Op, Trace
+from codemods.analysis.values import Tensor
+from codemods.findings import Effect, Fix, Guess, Severity
+from codemods.rewrites import choices
+from codemods.rewrites.vocabulary import SetArgument
+from codemods.rules.base import Claim, Rule, fix
+from codemods.rules.seen import Seen
+
+_MESSAGE = "this is computed from a leaf, and is not one itself"
+_TITLE = "ask for the gradient last"
+_USES = {
+    "optimise": "an optimizer refuses it",
+    "read grad": "its `.grad` stays empty",
+    "member": "it is not among the module's parameters, and never learns",
+}
+
+
+class LostLeaf(Rule):
+    """Scaling or converting a tensor after `requires_grad=True` gives a new tensor that is no leaf. The real leaf has
+    no name, so an optimizer refuses the result, its `.grad` stays `None`, and a module does not list it as a
+    parameter. The fix does the same arithmetic first and sets the flag, or applies `nn.Parameter`, last.
+
+    Withheld: When the real leaf has a name of its own, so that either could be the one to train.
+    """
+
+    code = "GM405"
+    name = "lost-leaf"
+    summary = "A tensor is converted or scaled after it was made a leaf, and then treated as one."
+    observes = ("lost-leaf",)
+    before = """
+        canvas = torch.randn(4, requires_grad=True) * 0.1
+        optimizer = torch.optim.SGD([canvas], lr=0.3)
+    """
+    after = before.replace("torch.randn(4, requires_grad=True) * 0.1", "(torch.randn(4) * 0.1).requires_grad_()")
+
+    def check(self, trace: Trace) -> Iterator[Claim]:
+        for use in trace.named(*_USES):
+            for operand in use.operands:
+                tensor = operand.tensor
+                chain = _chain(tensor) if operand.graph and not tensor.leaf else None
+                if not chain or any(user.name == "retain_grad" for user in tensor.users):
+                    continue
+                leaf = chain[-1].result
+                assert leaf is not None
+                anonymous = len([user for user in leaf.users if user.name not in ("leaf", "requires_grad")]) == 1
+                anonymous &= all(m.time < chain[0].time for m in leaf.mentions) and not any(
+                    m.container for m in leaf.mentions
+                )
+                if not anonymous and use.name != "optimise" or (use.name == "member" and not leaf.parameter):
+                    continue
+                certain = any(_copies(op) for op in chain[:-1])
+                raises = use.name == "optimise"
+                effect = Effect.KEEPS if not certain else Effect.REPAIRS if raises else Effect.CORRECTS
+                if certain or any(op.name in ("to", "type", "type_as") for op in chain):
+                    yield self.claim(
+                        Severity.HINT if not certain else Severity.ERROR if raises else Severity.WARNING,
+                        chain[0].site.span,
+                        _MESSAGE if certain else "if this converts the leaf, the result is not a leaf",
+                        related=[(use.site, _USES[use.name])],
+                        fixes=[_flag_last(chain, effect)] if anonymous else [],
+                        advice="Give the optimizer the leaf, and compute this from it in each step.",
+                    )
+
+    def observed(self, seen: Seen) -> Iterator[Claim]:
+        made = seen.at("made")
+        if made is not None and made.expression is not None:
+            rewrite = choices.template(made.source, made.node, "__0.detach().requires_grad_()", made.node)
+            fixes = [fix(_TITLE, Effect.CORRECTS, made.source, rewrite, guess=Guess.FACT)]
+            related = [(seen.at("use"), "it is treated as a leaf here")]
+            yield self.claim(Severity.WARNING, made.span, _MESSAGE, related=related, fixes=fixes, observed=True)
+
+
+def _chain(tensor: Tensor) -> list[Op] | None:
+    """The operations from the tensor back to its one leaf, if each has no other input with a graph."""
+    chain, op = [], tensor.current_node()
+    while op is not None and op.name != "leaf" and len(chain) < 8:
+        inputs = [operand for operand in op.operands if operand.graph]
+        if len(inputs) != 1 or op.row is None or op.layer is not None or op.row.shape == "reduce":
+            return None
+        chain.append(op)
+        op = inputs[0].node
+    return [*chain, op] if chain and op is not None and op.name == "leaf" else None
+
+
+def _copies(op: Op) -> bool:
+    """Whether the result is known to be another tensor than the input."""
+    result = op.result
+    if op.row is None or result is None or op.row.memory is not Memory.CONVERTED:
+        return True
+    return op.name == "cuda" or (result.twin is None and result.parent is None)
+
+
+def _flag_last(chain: list[Op], effect: Effect) -> Fix | None:
+    site, birth = chain[0].site, chain[-1].site
+    source, node, call = site.source, site.node, birth.node
+    leaf = chain[-1].result
+    if not isinstance(node, ast.expr) or not isinstance(call, ast.Call) or leaf is None:
+        return None
+    inside = birth.statement is site.statement and syntax.contains(node, call)
+    if leaf.parameter:
+        if not inside or not call.args:
+            return None
+        wrapper = syntax.text_of(source, call.func)
+        whole, inner = source.range_of(node), source.range_of(call)
+        text = f"{wrapper}({source.text[whole[0] : inner[0]]}__0{source.text[inner[1] : whole[1]]})"
+        return fix("make it a parameter last", effect, source, choices.template(source, node, text, call.args[0]))
+    flag = next((k for k in call.keywords if k.arg == "requires_grad" and isinstance(k.value, ast.Constant)), None)
+    if inside and flag is not None and leaf.origin is not None and leaf.origin.name != "Variable":
+        unflagged = SetArgument(source.range_of(call), "requires_grad", None)
+        return fix(_TITLE, effect, source, replace(choices.method(source, node, "requires_grad_"), inner=unflagged))
+    return fix(_TITLE, effect, source, choices.template(source, node, "__0.detach().requires_grad_()", node))

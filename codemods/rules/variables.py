@@ -1,0 +1,146 @@
+"""What the rules about `Variable` have in common."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from codemods.analysis import aliases, syntax
+from codemods.analysis.operation import Memory
+from codemods.analysis.scopes import Scope, Scopes
+from codemods.analysis.trace import Op
+from codemods.analysis.values import Kind, Tensor
+from codemods.findings import Effect, Severity
+from codemods.rewrites import choices
+from codemods.rewrites.vocabulary import Remove, Rewrite
+from codemods.rules.base import Claim, Rule, fix, span_of
+
+_CODES = ("GM402", "GM401", "GM403")  # the first that is selected reports the unused import
+
+
+def wrapped(op: Op) -> ast.expr | None:
+    """The argument, if the call is written out so that it can be replaced."""
+    call, given = op.site.node, op.arguments.get("data")
+    if not isinstance(call, ast.Call) or given is None or given.expression is None:
+        return None
+    hidden = any(isinstance(a, ast.Starred) for a in call.args) or any(keyword.arg is None for keyword in call.keywords)
+    return None if hidden or op.arguments.keys() - {"data", "requires_grad", "volatile"} else given.expression
+
+
+def is_volatile(op: Op) -> bool:
+    given = op.arguments.get("volatile")
+    return given is not None and not (isinstance(given.expression, ast.Constant) and not given.expression.value)
+
+
+def has_no_graph(op: Op) -> bool:
+    """Known to be so, even if a constant that rules some code out were changed."""
+    expression, frame = wrapped(op), op.site.frame
+    if expression is None or any(operand.graph is not False for operand in op.operands):
+        return False
+    skipped = syntax.assigned(arm for arm in frame.skipped if isinstance(arm, ast.stmt))
+    return not (skipped & syntax.free_names(expression)) and (bool(op.operands) or isinstance(expression, ast.Call))
+
+
+def is_temporary(op: Op) -> bool:
+    """Nothing else holds the wrapped tensor object, so setting flags on it affects no one."""
+    tensors = [operand.tensor for operand in op.operands]
+    return bool(tensors) and not any(map(_may_be_held, tensors)) and syntax.dotted(wrapped(op)) is None
+
+
+def _may_be_held(tensor: Tensor) -> bool:
+    if tensor.mentions or tensor.outside:
+        return True
+    same = tensor.twin or (tensor.parent if tensor.link is Memory.SAME else None)
+    return same is not None and same.kind is not Kind.ARRAY and _may_be_held(same)
+
+
+def needs_own_object(op: Op) -> bool:
+    """`Variable(x)` is a new object: flags set on it, and a graph written into it, leave `x` alone."""
+    if is_temporary(op) or op.result is None:
+        return False
+    tensors = [op.result, *(operand.tensor for operand in op.operands)]
+    flagged = ("requires_grad", "set data", "set volatile", "resize_", "resize_as_", "squeeze_", "unsqueeze_", "t_")
+    if any(user.name in (*flagged, "transpose_") and user.time > op.time for t in tensors for user in t.users):
+        return True
+    return any(write.op.graph is not False for view in aliases.views_of(op.result) for write in view.writes)
+
+
+def flag_suffix(op: Op) -> str:
+    given = op.arguments.get("requires_grad")
+    if given is None or (isinstance(given.expression, ast.Constant) and not given.expression.value):
+        return ""
+    return ".requires_grad_()" if isinstance(given.expression, ast.Constant) else ".requires_grad_(__1)"
+
+
+def equivalent(op: Op) -> tuple[Rewrite | None, bool]:
+    """Today's spelling of the same thing, and whether it has to detach."""
+    expression, suffix = wrapped(op), flag_suffix(op)
+    if expression is None:
+        return None, True
+    fresh = (
+        isinstance(expression, ast.Attribute)
+        and expression.attr == "data"
+        and op.operands
+        and op.operands[0].tensor.parent
+    )
+    shared = not is_temporary(op) if suffix else needs_own_object(op)
+    detaches = not fresh and (shared or not has_no_graph(op))
+    parts = [expression, *([op.arguments["requires_grad"].expression or expression] if "__1" in suffix else [])]
+    text = f"__0{'.detach()' * detaches}{suffix}"
+    return choices.template(op.site.source, op.site.node, text, *parts), bool(detaches)
+
+
+def clone_of(op: Op) -> Op | None:
+    """The `clone()` that is the only use of the result, in the same function."""
+    result = op.result
+    users = [] if result is None else [user for user in result.users if user.name != "leaf"]
+    if result is None or not users or users[0].name != "clone" or users[0].site.frame is not op.site.frame:
+        return None
+    return users[0] if all(user.site.node is users[0].site.node for user in users) else None
+
+
+def unused_import(rule: Rule, scopes: Scopes, scope: Scope) -> Iterator[Claim]:
+    source = scope.source
+    if "Variable" not in source.text or rule.code != next(code for code in _CODES if code in rule.selected):
+        return
+    for statement in (node for node in ast.walk(source.tree) if isinstance(node, ast.ImportFrom)):
+        for alias in statement.names if (statement.module or "").startswith("torch.autograd") else ():
+            name = alias.asname or alias.name
+            if alias.name != "Variable" or _is_mentioned(scope, name) or _is_exported(scopes, scope, name):
+                continue
+            rewrite = Remove(source.range_of(statement), name)
+            yield rule.claim(
+                Severity.HINT,
+                span_of(source, alias),
+                "`Variable` is imported and not used",
+                fixes=[fix("remove the import", Effect.KEEPS, source, rewrite, structural=True)],
+            )
+
+
+def _is_mentioned(scope: Scope, name: str) -> bool:
+    if syntax.reads([scope.node], [name]):
+        return True
+    return any(isinstance(node, ast.Constant) and node.value == name for node in ast.walk(scope.node))
+
+
+def _is_exported(scopes: Scopes, scope: Scope, name: str, seen: tuple[str, ...] = ()) -> bool:
+    """Whether another file gets the name from this one, perhaps through a chain of star imports."""
+    path = scope.source.path
+    for importer in scopes.project.importers(path):
+        other = scopes.module(importer) if importer not in seen else None
+        if other is None:
+            continue
+        imports = [s for s in ast.walk(other.node) if isinstance(s, ast.ImportFrom)]
+        taken = {
+            a.name for s in imports if scopes.project.resolve(importer, s.module, s.level) == path for a in s.names
+        }
+        by_attribute = any(
+            isinstance(n, ast.Attribute) and n.attr == name and "autograd" not in ast.unparse(n)
+            for n in ast.walk(other.node)
+        )
+        if name in taken or by_attribute:
+            return True
+        if "*" in taken and name not in other.bindings:
+            if _is_mentioned(other, name) or _is_exported(scopes, other, name, (*seen, path)):
+                return True
+    return False

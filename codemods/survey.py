@@ -1,0 +1,87 @@
+"""Runs the rules over one file, and merges what several files' runs found."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from codemods.analysis.entries import traces_of
+from codemods.analysis.scopes import Scopes
+from codemods.findings import Finding, Fix, Span
+from codemods.rules import all_rules
+from codemods.rules.base import Claim, FunctionKey
+from codemods.rules.seen import Seen
+
+if TYPE_CHECKING:
+    from codemods.observations import Observation
+    from codemods.project import Project
+
+
+@dataclass(frozen=True)
+class Options:
+    select: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Survey:
+    path: str
+    files: frozenset[str]  # all that it read
+    claims: tuple[Claim, ...] = ()
+    run_by_program: frozenset[FunctionKey] = frozenset()
+    run_by_function: frozenset[FunctionKey] = frozenset()
+
+
+def survey(project: Project, path: str, options: Options, observations: Iterable[Observation] = ()) -> Survey:
+    scopes = Scopes(project)
+    scope = scopes.module(path)
+    if scope is None:
+        return Survey(path, frozenset({path}))
+    rules = [rule(options.select) for code, rule in all_rules().items() if code in options.select]
+    claims = [claim for rule in rules for claim in rule.check_file(scopes, scope)]
+    by_program: set[FunctionKey] = set()
+    by_function: set[FunctionKey] = set()
+    for trace in traces_of(scopes, scope):
+        entry = None if trace.entry is None else (path, trace.entry.node.lineno)
+        (by_function if entry or trace.speculative else by_program).update(trace.called - {entry})
+        if trace.ops or trace.backwards:
+            claims += [claim for rule in rules for claim in rule.check(trace)]
+    for observation in observations:
+        seen = Seen(project, observation)
+        if seen.home == path:
+            claims += [claim for rule in rules if observation.kind in rule.observes for claim in rule.observed(seen)]
+    unique = tuple(dict.fromkeys(claims))
+    return Survey(path, frozenset(scopes.files_read), unique, frozenset(by_program), frozenset(by_function))
+
+
+def conclude(surveys: Iterable[Survey]) -> list[Finding]:
+    """One finding a place and rule. What a caller shows replaces what was assumed of a function on its own."""
+    surveys = list(surveys)
+    by_program = set().union(*(found.run_by_program for found in surveys))
+    by_function = set().union(*(found.run_by_function for found in surveys))
+    best: dict[tuple[str, Span], Claim] = {}
+    observed: dict[tuple[str, Span], list[Finding]] = {}
+    for claim in (claim for found in surveys for claim in found.claims):
+        if claim.assumes in by_program or (claim.assumes in by_function and not claim.public):
+            continue
+        if claim.finding is not None and claim.finding.observed:
+            observed.setdefault(claim.key, []).append(claim.finding)
+        elif claim.key not in best or claim.rank > best[claim.key].rank:
+            best[claim.key] = claim
+    findings = {key: claim.finding for key, claim in best.items() if claim.finding is not None}
+    for key, found in observed.items():
+        if key in best and best[key].settled:
+            continue
+        findings[key] = _confirmed(findings.get(key), found)
+    return sorted(findings.values(), key=lambda finding: (finding.span, finding.code))
+
+
+def _confirmed(read: Finding | None, observed: list[Finding]) -> Finding:
+    """Reading knows more of the program than a position does, so its fixes come first if it proved the fault."""
+    seen = observed[0]
+    proven = read is not None and read.severity == seen.severity
+    ordered = [read, *observed] if proven else [*observed, read]
+    fixes: dict[object, Fix] = {}
+    for fix in (fix for finding in ordered if finding is not None for fix in finding.fixes):
+        fixes.setdefault(fix.rewrites, fix)
+    return replace(read if read and proven else seen, fixes=tuple(fixes.values()), observed=True)
