@@ -64,7 +64,7 @@ async function selectedInterpreter() {
 async function explainMissing(configured) {
   const message = configured
     ? `The setting gradmend.path names "${configured}", which is not an executable.`
-    : "gradmend was not found. Install it with `pipx install PATH`, where PATH is a clone of its repository, or git+ and its URL.";
+    : 'gradmend was not found. Clone its repository and run "pipx install ." there, or set gradmend.path.';
   const choice = await vscode.window.showErrorMessage(message, "Try again", "Set the path");
   if (choice === "Try again") {
     await restart();

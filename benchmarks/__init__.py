@@ -1,0 +1,1 @@
+"""Measures speed and memory. docs/benchmarks.md has the figures."""
