@@ -30,7 +30,7 @@ from codemods.analysis.values import (
 
 # Expressions evaluated, and calls nested, before calls stop being followed.
 PROGRAM_LIMITS = 150_000, 12
-FUNCTION_LIMITS = 2_500, 3
+FUNCTION_LIMITS = 400, 3
 
 _PLAIN_ANNOTATIONS = {"int": "int64", "float": "float32", "bool": "bool", "str": None}
 Nesting = tuple[Definition | ast.ClassDef, ...]
@@ -38,7 +38,7 @@ Nesting = tuple[Definition | ast.ClassDef, ...]
 
 def traces_of(scopes: Scopes, scope: Scope) -> Iterator[Trace]:
     visited: set[ast.AST] = set()
-    if top_level_matters(scope):
+    if top_level_matters(scopes, scope):
         trace = _run_program(scopes, scope)
         visited |= trace.visited
         yield trace
@@ -97,7 +97,8 @@ def _run_function(scopes: Scopes, scope: Scope, nesting: Nesting) -> Trace:
     frame, owner = _surroundings(m, nesting[:-1])
     function = m.trace.entry = objects.define_function(m, node, frame, owner)
     m.statement = m.node = node
-    m.budget += 40 * ((node.end_lineno or 0) - node.lineno)
+    trains = "backward(" in scopes.of(scope.source, node).text
+    m.budget += (200 if trains else 8) * ((node.end_lineno or 0) - node.lineno) + 4_000 * trains
     values: dict[str, Value] = {parameter.arg: _any_argument(parameter) for parameter in parameters_of(node)}
     if node.args.kwarg:
         values[node.args.kwarg.arg] = Mapping({}, True)

@@ -6,7 +6,18 @@ import ast
 from collections.abc import Callable
 from typing import Any
 
-from codemods.analysis import attributes, calls, containers, dtypes, loops, names, operators, statements, tensors
+from codemods.analysis import (
+    attributes,
+    calls,
+    containers,
+    dtypes,
+    loops,
+    names,
+    operators,
+    statements,
+    syntax,
+    tensors,
+)
 from codemods.analysis.guards import ALWAYS, implies, possible
 from codemods.analysis.heap import MOST_ITEMS
 from codemods.analysis.machine import Machine, Split
@@ -111,7 +122,7 @@ def _dict(m: Machine, node: ast.Dict) -> Value:
 def _comprehension(m: Machine, node: ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp) -> Value:
     results: list[Value] = []
     exact, every = not isinstance(node, ast.SetComp), False
-    own = [n.id for clause in node.generators for n in ast.walk(clause.target) if isinstance(n, ast.Name)]
+    own = [name for clause in node.generators for name in syntax.names_in_target(clause.target)]
     shadowed = {name: m.frame.cells.get(name) for name in own}
     entry = m.guard
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from codemods.analysis.guards import ALWAYS, Guard, implies, outcomes, possible
 from codemods.analysis.heap import Changes, Heap, join
 from codemods.analysis.trace import Event, Frame, Mention, Moment, Passes, Site, Trace
-from codemods.analysis.values import NONE, Either, Symbol, Tensor, Value, options, tensors_in, unknown
+from codemods.analysis.values import NONE, Either, Kind, Symbol, Tensor, Value, options, tensors_in, unknown
 
 if TYPE_CHECKING:
     from codemods.analysis.scopes import Scopes
@@ -65,6 +65,8 @@ class Machine:
 
     def mention(self, value: Value, node: ast.AST, stored: bool = False, container: Value | None = None) -> None:
         self.time += 1
+        if isinstance(value, Tensor) and value.kind is Kind.PLAIN:
+            return
         entry = Mention(self.time, Site(self.frame, node, self.statement), self.guard, stored, value, container)
         if isinstance(value, Tensor):
             value.mentions.append(entry)

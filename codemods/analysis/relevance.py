@@ -1,65 +1,217 @@
-"""Which code is worth interpreting. A word that is absent proves that a kind of fault cannot start there."""
+"""Which code is worth interpreting on its own: only that in which some fault could show without a caller.
+
+A search for a word rules most code out before its tree is looked at. Nothing here decides a finding.
+"""
 
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from codemods.analysis.scopes import Definition, Scope, Scopes
-from codemods.analysis.table import OPERATIONS
+from codemods.analysis import syntax
+from codemods.analysis.scopes import Definition, Scope, Scopes, blocks_of, targets_of
+from codemods.analysis.table import LAYERS, OPERATIONS
 
 if TYPE_CHECKING:
     from codemods.source.text import Source
 
 OLD_IDIOMS = ("Variable", "retain_variables")
-_AUTOGRAD = ("backward", "grad(", "_anomaly", ".data[", "optim", "requires_grad", *OLD_IDIOMS)
-_INDEXING = tuple(
-    f"{name}(" for name, row in OPERATIONS.items() if (row.index or row.mask) and not name.endswith("item")
-)
-_OTHER = ("_(", "inplace", "uint8", "yte", "1 -", "1-", "1. -", "1.0 -", "~")
-_SCATTERING = ("transpose(", "permute(", ".t()", ".T", "expand", ":]", ":,", ":-")
-_SHORT_PROGRAM = 6_000  # characters
+_AUTOGRAD = ("backward(", "_anomaly(", ".data[0]", "optim.", "requires_grad=True", "requires_grad_(", *OLD_IDIOMS)
+_GRADIENTS = ("autograd.grad(", " grad(", "=grad(", "mindspore")
+_BYTES = ("uint8", ".byte(", "ByteTensor")
+_INDEXING = tuple(f"{name}(" for name, row in OPERATIONS.items() if row.index and not name.endswith("item"))
+_OTHER_DTYPES = ("float", "Float", ".Tensor(", "int(", "int32", "int16", "IntT", "zeros(", "ones(", "round(", " / ")
+_EXPANDING = ("expand", "broadcast_", "meshgrid")
+_SCATTERING = ("transpose", "permute", "t", "T", "mT", "expand", "expand_as")
+_SWITCHABLE = tuple(f"nn.{name}(" for name, row in LAYERS.items() if "inplace" in row.parameters)
+_COMPARING = ("eq", "ne", "lt", "le", "gt", "ge", "bool", "isnan", "isinf", "unsqueeze", "view", "expand")
+_NEW_BUFFERS = tuple(name for name, row in OPERATIONS.items() if row.template and not row.differentiable)
+_NO_TENSOR = (ast.Constant, ast.List, ast.Tuple, ast.Dict, ast.Set, ast.JoinedStr, ast.ListComp, ast.DictComp)
+_SHORT_PROGRAM = 3_000  # characters
 
 
-def _has_signs(text: str) -> bool:
-    if any(word in text for word in (*_AUTOGRAD, *_OTHER, *_INDEXING)):
+def _has(text: str, words: Iterable[str]) -> bool:
+    return any(map(text.__contains__, words))
+
+
+def _text(source: Source, statement: ast.stmt) -> str:
+    return source.text[source.line_start(statement.lineno) : source.line_end(statement.end_lineno or 0)]
+
+
+def _nodes_near(scope: Scope, *words: str) -> Iterator[ast.AST]:
+    """The nodes of the simple statements that hold one of the words."""
+    if _has(scope.text, words):
+        for statement in scope.statements:
+            if not any(blocks_of(statement)) and _has(_text(scope.source, statement), words):
+                yield from ast.walk(statement)
+
+
+def _values_of(scope: Scope, node: ast.expr) -> list[ast.expr]:
+    """What a name is assigned in the function, or else the expression itself."""
+    if not isinstance(node, ast.Name):
+        return [node]
+    return [s.value for s in scope.bindings.get(node.id, ()) if isinstance(s, ast.Assign | ast.AnnAssign) and s.value]
+
+
+def _called(node: ast.AST) -> str:
+    callee = node.func if isinstance(node, ast.Call) else node
+    return callee.attr if isinstance(callee, ast.Attribute) else ""
+
+
+def top_level_matters(scopes: Scopes, scope: Scope) -> bool:
+    in_package = scopes.project.resolve(scope.source.path, None, 1) is not None
+    if in_package and not _has(
+        scope.text, (*_AUTOGRAD[:2], *OLD_IDIOMS, "__main__", "manual_seed(", "\nfor ", "\nwhile ")
+    ):
+        return False  # a library's module, which trains nothing when it is imported
+    running = [
+        s for s in scope.statements if not isinstance(s, (*syntax.FUNCTIONS, ast.ClassDef)) and not any(blocks_of(s))
+    ]
+    calling = [s for s in running if not isinstance(getattr(s, "value", None), ast.Constant)]
+    text = "".join(_text(scope.source, s) for s in calling if not isinstance(s, ast.Import | ast.ImportFrom))
+    if _has(text, (*_AUTOGRAD, *_GRADIENTS)) or "__main__" in scope.text:
         return True
-    return ".view" in text and any(word in text for word in _SCATTERING)
+    loops = any(isinstance(statement, syntax.LOOPS) for statement in scope.statements)
+    return "(" in text and (loops or len(text) < _SHORT_PROGRAM or _has(scope.text, ("backward(", "manual_seed(")))
 
 
-def _writes(scope: Scope) -> bool:
+def function_matters(scopes: Scopes, source: Source, nesting: tuple[Definition | ast.ClassDef, ...]) -> bool:
+    scope, name = scopes.of(source, nesting[-1]), nesting[-1].name
+    text = scope.text
+    if _has(text, (*_AUTOGRAD, *_GRADIENTS, *_BYTES, "scatter")):
+        return True
+    if _has(text, _INDEXING) and (_has(text, _OTHER_DTYPES) or _has(text, (" > ", " < ", " >= ", " <= "))):
+        return True
+    if _writes_matter(scope, name) or _merges_axes(scope) or _subtracts_mask(scope):
+        return True
+    if name == "__init__":
+        values = (getattr(s, "value", None) for s in scope.statements if "Parameter(" in text)
+        return any(_computes_from_parameter(value.func if isinstance(value, ast.Call) else value) for value in values)
+    if name != "forward" or len(nesting) < 2:
+        return False
+    return _class_matters(scopes.of(source, nesting[-2]), scopes)
+
+
+def _written(scope: Scope) -> Iterator[tuple[ast.expr, ast.expr | None]]:
+    """Each target of a write, with the value written."""
     for statement in scope.statements:
         if isinstance(statement, ast.AugAssign):
+            yield statement.target, statement.value
+        elif isinstance(statement, ast.Assign) and not isinstance(statement.targets[0], ast.Name | ast.Attribute):
+            yield from ((t, statement.value) for t in targets_of(statement) if isinstance(t, ast.Subscript))
+    if scope.text.count("_(") > scope.text.count("__(") or "inplace=True" in scope.text:
+        for node in _nodes_near(scope, "_(", "inplace=True"):
+            if not isinstance(node, ast.Call) or not isinstance(node.func, ast.Attribute):
+                continue
+            if node.func.attr[-1] == "_" and node.func.attr[:-1] in OPERATIONS:
+                yield node.func.value, node.args[0] if node.args else None
+            elif node.func.attr in OPERATIONS and node.args and any(word.arg == "inplace" for word in node.keywords):
+                yield node.args[0], None
+
+
+def _writes_matter(scope: Scope, name: str) -> bool:
+    head = scope.source.text[scope.source.line_start(getattr(scope.node, "lineno", 1) - 1) :][:80]
+    recording = "no_grad" not in head.partition("def ")[0]
+    for target, value in _written(scope):
+        base = syntax.base_of(target)
+        if isinstance(target, ast.Subscript) and isinstance(getattr(target.slice, "value", None), str):
+            continue
+        sources = _values_of(scope, base)
+        if (sources and isinstance(sources[0], _NO_TENSOR)) or isinstance(value, (ast.List, ast.Tuple, ast.JoinedStr)):
+            continue
+        if name == "backward" or _has(scope.text, _EXPANDING):
             return True
-        if isinstance(statement, ast.Assign) and not all(
-            isinstance(t, ast.Name | ast.Attribute) for t in statement.targets
-        ):
-            targets = [part for target in statement.targets for part in getattr(target, "elts", [target])]
-            if any(isinstance(t, ast.Subscript) and not isinstance(getattr(t.slice, "value", 0), str) for t in targets):
+        if isinstance(value, ast.Subscript | ast.Attribute | ast.Call) and _is_view_of(value, base):
+            return True
+        is_plain_attribute = (
+            isinstance(target, ast.Attribute) and isinstance(target.value, ast.Name) and name != "forward"
+        )
+        untracked = ".data" in syntax.text_of(scope.source, target) and name != "forward"
+        computed = isinstance(base, ast.Attribute) or any(_may_compute(source) for source in sources)
+        computed &= not any(_called(source) in _NEW_BUFFERS for source in sources) or _reads_itself(scope, base)
+        if recording and not untracked and not (is_plain_attribute and isinstance(value, ast.Constant)):
+            if computed or (not sources and (syntax.dotted(base) in scope.bindings or name == "forward")):
                 return True
     return False
 
 
-def top_level_matters(scope: Scope) -> bool:
-    source = scope.source
-    assert isinstance(scope.node, ast.Module)
-    running = [
-        statement
-        for statement in scope.node.body
-        if not isinstance(statement, ast.FunctionDef | ast.ClassDef | ast.Import | ast.ImportFrom)
-        and not (isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant))
-    ]
-    text = "".join(source.text[source.line_start(s.lineno) : source.line_end(s.end_lineno or 0)] for s in running)
-    if any(not isinstance(statement, ast.Assign | ast.AnnAssign) for statement in running):
-        return True
-    return "(" in text and (len(text) < _SHORT_PROGRAM or any(word in text for word in _AUTOGRAD))
+def _reads_itself(scope: Scope, buffer: ast.expr) -> bool:
+    """A new buffer can only be spoiled if a part of it is read while it is being filled."""
+    name = syntax.dotted(buffer)
+    values = (getattr(statement, "value", None) for statement in scope.statements)
+    return any(value is not None and f"{name}[" in syntax.text_of(scope.source, value) for value in values)
 
 
-def function_matters(scopes: Scopes, source: Source, nesting: tuple[Definition | ast.ClassDef, ...]) -> bool:
-    scope = scopes.of(source, nesting[-1])
-    if _writes(scope) or _has_signs(scope.text):
-        return True
-    if nesting[-1].name != "forward" or len(nesting) < 2:
+def _is_view_of(value: ast.expr, base: ast.expr) -> bool:
+    views = not isinstance(value, ast.Call) or _called(value) in (*_SCATTERING, "unsqueeze")
+    return views and syntax.dotted(syntax.base_of(value)) == syntax.dotted(base)
+
+
+def _may_compute(value: ast.expr) -> bool:
+    """Whether a graph could be known to lie behind it: it has an operation of the table, or uses the object."""
+    for node in ast.walk(value):
+        if isinstance(node, ast.Attribute) and (node.attr in OPERATIONS or syntax.dotted(node.value) == "self"):
+            return True
+    return False
+
+
+def _merges_axes(scope: Scope) -> bool:
+    if ".view" not in scope.text or not _has(
+        scope.text, ("transpose(", "permute(", ".t()", "T.", "expand", "[:", "[...")
+    ):
         return False
-    class_text = scopes.of(source, nesting[-2]).text
-    return any(word in class_text for word in ("inplace", "LU(True", "Parameter(", ", True)"))
+    for node in _nodes_near(scope, ".view(", ".view_as("):
+        if isinstance(node, ast.Attribute) and node.attr in ("view", "view_as"):
+            for value in _values_of(scope, node.value):
+                if _called(value) in _SCATTERING or (
+                    isinstance(value, ast.Subscript) and isinstance(value.slice, ast.Tuple)
+                ):
+                    return True
+    return False
+
+
+def _subtracts_mask(scope: Scope) -> bool:
+    if not _has(scope.text, ("<", ">", "==", "!=", "bool", ".eq(", ".ne(", ".gt(", ".lt(", ".ge(", ".le(", ".isnan(")):
+        return False
+    for node in _nodes_near(scope, "1 -", "1-", "1. -", "1.0 -"):
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Sub) and isinstance(node.left, ast.Constant):
+            values = _values_of(scope, node.right)
+            if any(isinstance(value, ast.Compare) or _called(value) in _COMPARING for value in values):
+                return True
+    return False
+
+
+def _computes_from_parameter(node: ast.AST | None) -> bool:
+    operands = (
+        [node.left, node.right]
+        if isinstance(node, ast.BinOp)
+        else [node.value]
+        if isinstance(node, ast.Attribute)
+        else []
+    )
+    return any(
+        isinstance(part, ast.Call) and (syntax.dotted(part.func) or "").endswith("Parameter") for part in operands
+    )
+
+
+def _class_matters(scope: Scope, scopes: Scopes) -> bool:
+    """A layer that works in place, or an attribute that the constructor computes from a parameter."""
+    constructor = next(iter(scope.bindings.get("__init__", ())), None)
+    if not isinstance(constructor, ast.FunctionDef):
+        return False
+    made = scopes.of(scope.source, constructor)
+    if "True" in made.text and any(_has(line, _SWITCHABLE) and "True" in line for line in made.text.split("\n")):
+        return True
+    if not _has(made.text, ("Parameter(", ".weight")):
+        return False
+    lines = [
+        (s, _text(scope.source, s))
+        for s in made.statements
+        if isinstance(s, ast.Assign) or "register_buffer" in _text(scope.source, s)[:60]
+    ]
+    weights = [
+        ".weight",
+        *(syntax.dotted(t) or "." for s, text in lines if "Parameter(" in text for t in targets_of(s)),
+    ]
+    return any("Parameter(" not in text and _has(text.partition("=")[2] or text, weights) for _, text in lines)

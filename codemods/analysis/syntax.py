@@ -127,15 +127,15 @@ def reads(nodes: Iterable[ast.AST], names: Iterable[str]) -> list[ast.AST]:
     return sorted(found, key=start_of)
 
 
+def names_in_target(target: ast.expr) -> list[str]:
+    if isinstance(target, ast.Tuple | ast.List):
+        return [name for part in target.elts for name in names_in_target(part)]
+    return names_in_target(target.value) if isinstance(target, ast.Starred) else [getattr(target, "id", "")]
+
+
 def free_names(node: ast.AST) -> set[str]:
     names = [inner for inner in ast.walk(node) if isinstance(inner, ast.Name)]
-    own = {
-        n.id
-        for c in ast.walk(node)
-        if isinstance(c, ast.comprehension)
-        for n in ast.walk(c.target)
-        if isinstance(n, ast.Name)
-    }
+    own = {name for c in ast.walk(node) if isinstance(c, ast.comprehension) for name in names_in_target(c.target)}
     return {name.id for name in names if isinstance(name.ctx, ast.Load)} - own
 
 

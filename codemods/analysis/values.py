@@ -289,17 +289,13 @@ def flag(argument: Argument | None, default: bool | None = False) -> bool | None
     return bool(value.value) if isinstance(value, Const) and not isinstance(value.value, Symbol) else None
 
 
-def tensors_in(value: Value, guard: Guard = ALWAYS, depth: int = 4) -> Iterator[tuple[Guard, Tensor]]:
+def tensors_in(value: Value, guard: Guard = ALWAYS, depth: int = 4) -> list[tuple[Guard, Tensor]]:
     """Every possible tensor in a value, looking into alternatives, sequences and dicts."""
     if isinstance(value, Tensor):
-        if value.kind is not Kind.PLAIN:
-            yield guard, value
-    elif isinstance(value, Either):
-        for more, option in value.options:
-            yield from tensors_in(option, guard | more, depth)
-    elif depth and isinstance(value, Sequence):
-        for item in value.items.values:
-            yield from tensors_in(item, guard, depth - 1)
-    elif depth and isinstance(value, Mapping):
-        for item in value.cells.values():
-            yield from tensors_in(item, guard, depth - 1)
+        return [] if value.kind is Kind.PLAIN else [(guard, value)]
+    if isinstance(value, Either):
+        return [found for more, option in value.options for found in tensors_in(option, guard | more, depth)]
+    if not depth or not isinstance(value, (Sequence, Mapping)):
+        return []
+    items = value.items.values if isinstance(value, Sequence) else value.cells.values()
+    return [found for item in items if type(item) is not Const for found in tensors_in(item, guard, depth - 1)]

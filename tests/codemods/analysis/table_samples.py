@@ -1,0 +1,183 @@
+"""Arguments for the rows of the operation table. A row needs an entry only where its parameters' names do not do."""
+
+import torch
+
+OMIT = object()
+_generator = torch.Generator().manual_seed(0)
+
+
+def floats(*shape):
+    return torch.rand(shape, generator=_generator) * 0.8 + 0.1
+
+
+def positions(*shape):
+    return torch.randint(2, shape, generator=_generator)
+
+
+def definite():
+    return torch.eye(3) * 2 + 0.25
+
+
+BY_PARAMETER = {
+    **{name: floats(3, 4) for name in "input other exponent end weight tensor1 tensor2 target x1 x2".split()},
+    **{name: floats(3, 4) for name in "src source".split()},
+    **{name: floats(2, 2, 3, 8) for name in ("query", "key", "value")},
+    **dict.fromkeys(("condition", "mask"), floats(3, 4) > 0.5),
+    **dict.fromkeys(("index", "indices"), positions(3, 4)),
+    **dict.fromkeys(("dim", "dim1", "end_dim", "destination", "position", "shifts", "start"), 1),
+    **dict.fromkeys(("dim0", "start_dim"), 0),
+    **dict.fromkeys(("k", "n", "chunks", "sections", "split_size", "length", "num_samples", "kernel_size"), 2),
+    **dict.fromkeys(("output_size", "repeats", "upscale_factor", "downscale_factor", "padding"), 2),
+    **dict.fromkeys(("min", "min_val", "negative_slope", "alpha", "threshold", "lambd", "fill_value"), 0.3),
+    **dict.fromkeys(("max", "max_val", "p", "tau"), 0.6),
+    **dict.fromkeys(("size", "shape", "sizes"), (4, 3)),
+    **dict.fromkeys(("keepdim", "inplace", "hard"), False),
+    "training": True,
+    "dims": (1, 0),
+    "dtype": torch.float64,
+    "tensors": [floats(3, 4), floats(3, 4)],
+    "num_classes": 3,
+    "bias": floats(4),
+}
+
+BY_ROW = {}
+
+
+def samples(names, *variants, to=BY_ROW):
+    """Each variant replaces some arguments. One that is no parameter of the row is passed by keyword."""
+    for name in names.split():
+        to[name] = variants
+
+
+def spatial(rank, channels=4):
+    return floats(2, channels, *(4, 6, 8)[:rank])
+
+
+REDUCED = ({}, {"keepdim": True}, {"dim": OMIT, "keepdim": OMIT})
+samples("sum mean nansum nanmean prod amax amin argmax argmin all any", *REDUCED)
+samples("logsumexp max.dim min.dim median.dim kthvalue mode", *REDUCED[:2])
+samples("norm vector_norm", *({"p": 2, **variant} for variant in REDUCED))
+samples("var std count_nonzero", {}, {"dim": OMIT})
+samples("add sub mul div pow remainder fmod", {}, {"input": floats(2, 1, 4)})
+samples("clamp clip", {}, {"min": floats(3, 4) / 2, "max": floats(3, 4) + 1})
+samples("clamp_min", {}, {"min": floats(3, 4)})
+samples("clamp_max", {}, {"max": floats(3, 4)})
+samples("acosh", {"input": floats(3, 4) + 1})
+samples("prelu", {"weight": floats(4)})
+samples("threshold", {"value": 0.0})
+samples("bitwise_and bitwise_or bitwise_xor", {"input": positions(3, 4), "other": positions(3, 4)})
+samples("bitwise_not", {"input": positions(3, 4)})
+samples("bucketize", {"boundaries": torch.arange(4.0)})
+samples("searchsorted", {"sorted_sequence": torch.arange(4.0)})
+samples("matmul", {"other": floats(4, 5)}, {"input": floats(2, 3, 4), "other": floats(2, 4, 5)}, {"other": floats(4)})
+samples("mm", {"mat2": floats(4, 5)})
+samples("bmm", {"input": floats(2, 3, 4), "mat2": floats(2, 4, 5)})
+samples("mv", {"vec": floats(4)})
+samples("dot", {"input": floats(4), "tensor": floats(4)})
+samples("outer ger", {"input": floats(3), "vec2": floats(4)})
+samples("cross", {"input": floats(4, 3), "other": floats(4, 3)})
+samples(
+    "einsum",
+    {"equation": "ij,kj->ik"},
+    {"equation": "ij,ij->ij"},
+    {"equation": "bij,bkj->bik", "input": floats(2, 3, 4), "other": floats(2, 5, 4)},
+)
+samples("inverse inv cholesky det logdet matrix_exp pinv pinverse", {"input": definite()})
+samples("cdist", {}, {"x1": floats(30, 4), "x2": floats(30, 4)})
+samples("linear", {"weight": floats(4, 4)}, {"input": floats(2, 3, 4), "weight": floats(5, 4), "bias": OMIT})
+for rank in (1, 2, 3):
+    kernel = floats(4, 4, *(2,) * rank)
+    samples(f"conv{rank}d conv_transpose{rank}d", {"input": spatial(rank), "weight": kernel})
+    samples(f"max_pool{rank}d avg_pool{rank}d dropout{rank}d", {"input": spatial(rank)})
+    samples(f"adaptive_avg_pool{rank}d adaptive_max_pool{rank}d", {"input": spatial(rank)})
+    BY_ROW[f"adaptive_avg_pool{rank}d"] += ({"input": spatial(rank), "output_size": 1},)
+samples("pixel_shuffle pixel_unshuffle", {"input": spatial(2)})
+samples("local_response_norm", {"input": spatial(2), "size": 2})
+samples("interpolate", {"input": spatial(2)}, {"input": spatial(2), "mode": "bilinear"})
+samples("grid_sample", {"input": spatial(2), "grid": floats(2, 3, 3, 2), "align_corners": False})
+samples("batch_norm", {"running_mean": None, "running_var": None, "weight": floats(4)})
+samples("layer_norm", {"normalized_shape": (4,), "weight": floats(4)})
+samples("rms_norm", {"normalized_shape": (4,), "weight": floats(4)})
+samples("group_norm", {"input": spatial(1), "num_groups": 2, "weight": floats(4)})
+samples("embedding", {"input": positions(2, 5)})
+samples("pad", {"pad": (1, 1)}, {"pad": (1, 1), "mode": "reflect"})
+samples(
+    "cross_entropy",
+    {"target": positions(3)},
+    {"target": positions(3), "reduction": "none"},
+    {"target": floats(3, 4)},
+)
+samples("nll_loss multi_margin_loss", {"target": positions(3)})
+samples("multilabel_margin_loss", {"target": positions(3, 4)})
+samples("kl_div", {"reduction": "batchmean"})
+samples("mse_loss l1_loss", {}, {"reduction": "none"})
+samples("index_select", {"index": positions(5)})
+samples("index_add index_copy", {"index": torch.arange(4)})
+samples("index_fill", {"index": positions(2), "value": 1.0})
+samples("index_put", {"indices": (positions(3),), "values": floats(3, 4)})
+samples("scatter_reduce", *({"reduce": how} for how in ("sum", "prod", "mean", "amax")))
+samples("one_hot", {"tensor": positions(5)})
+samples("bincount", {"input": positions(5)})
+samples("masked_fill fill", {"value": 1.0}, {"value": floats()})
+samples("fill_diagonal", {"fill_value": 1.0})
+samples("getitem", {"index": positions(3)})
+samples("setitem", {"index": torch.ones(3).long(), "src": floats(4)})
+samples("unflatten", {"sizes": (2, 2)})
+samples("movedim moveaxis", {"source": 0})
+samples("squeeze", {"input": floats(3, 1, 4)}, {})
+samples("view reshape", {"size": (3, 2, 2), "shape": (3, 2, 2)}, {"size": (-1,), "shape": (-1,)})
+samples("view_as", {"other": floats(3, 2, 2)})
+samples("reshape_as", {"other": floats(12)})
+samples("expand broadcast_to", {"size": (2, 3, 4)}, {"input": floats(3, 1), "size": (-1, 5)})
+samples("expand_as", {"other": floats(2, 3, 4)})
+samples("meshgrid", {"tensors": [floats(3), floats(4)], "indexing": "ij"})
+samples("broadcast_tensors", {"tensors": [floats(3, 1), floats(4)]})
+samples("type_as", {"other": floats(3).double()})
+samples("arange", {"end": 7, "step": 2}, {"start": 5, "end": OMIT, "step": OMIT}, {"end": 3, "step": 0.5})
+samples("linspace logspace", {"end": 2, "steps": 5})
+samples("randint", {"low": 0, "high": 5}, {"low": OMIT, "high": 5})
+samples("new_tensor", {"data": [1.0, 2.0]})
+samples("normal", {"mean": floats(3, 4), "std": floats(3, 4)})
+
+BY_SETTING = {
+    **dict.fromkeys("in_features in1_features in2_features in_channels num_features num_channels".split(), 4),
+    **dict.fromkeys("normalized_shape input_size embed_dim d_model num_embeddings".split(), 4),
+    **dict.fromkeys("out_features out_channels hidden_size embedding_dim".split(), 5),
+    **dict.fromkeys("num_groups num_heads nhead size".split(), 2),
+    **dict.fromkeys("bias affine elementwise_affine".split(), True),
+    **dict.fromkeys("weight size_average reduce padding_idx max_norm".split(), None),
+    **{"eps": 1e-3, "momentum": 0.2, "ignore_index": -7, "reduction": "sum", "margin": 0.5, "value": 0.0},
+}
+
+BY_LAYER = {}
+
+
+def layers(names, *variants):
+    """A variant holds settings, and under "call" the arguments of `forward`."""
+    samples(names, *variants, to=BY_LAYER)
+
+
+def call(*arguments, **settings):
+    return {"call": arguments, **settings}
+
+
+for rank in (1, 2, 3):
+    for kind in "Conv ConvTranspose BatchNorm Dropout MaxPool AvgPool AdaptiveAvgPool AdaptiveMaxPool".split():
+        layers(f"{kind}{rank}d", call(spatial(rank)))
+    for kind in "ZeroPad ConstantPad ReflectionPad ReplicationPad".split():
+        layers(f"{kind}{rank}d", call(spatial(rank)))
+    BY_LAYER[f"AdaptiveAvgPool{rank}d"] += (call(spatial(rank), output_size=1),)
+layers("Upsample PixelShuffle PixelUnshuffle LocalResponseNorm Flatten", call(spatial(2), end_dim=2))
+layers("Linear", call(floats(3, 4)), call(floats(2, 3, 4), bias=False))
+layers("Embedding", call(positions(2, 3)))
+layers("RNNCell GRUCell", call(floats(3, 4), floats(3, 5)))
+layers("LSTMCell", call(floats(3, 4), (floats(3, 5), floats(3, 5))))
+layers("RNN GRU", call(floats(2, 3, 4)), call(floats(2, 3, 4), floats(1, 3, 5)))
+layers("LSTM", call(floats(2, 3, 4)), call(floats(2, 3, 4), (floats(1, 3, 5), floats(1, 3, 5))))
+layers("MultiheadAttention", call(floats(2, 3, 4), floats(2, 3, 4), floats(2, 3, 4)))
+layers("TransformerEncoderLayer", call(floats(2, 3, 4)))
+layers("TransformerDecoderLayer", call(floats(2, 3, 4), floats(2, 3, 4)))
+layers("Bilinear CosineSimilarity PairwiseDistance", call(floats(3, 4), floats(3, 4)))
+layers("CrossEntropyLoss NLLLoss", call(floats(3, 4), positions(3)), call(floats(3, 4), positions(3), reduction="none"))
+layers("MultiMarginLoss", call(floats(3, 4), positions(3), p=1))
+layers("MultiLabelMarginLoss", call(floats(3, 4), positions(3, 4)))

@@ -1,0 +1,452 @@
+"""Runs every row of the operation table in torch and in the analysis, and compares the two."""
+
+import inspect
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from codemods.analysis import layers, library, tensor_methods, tensors, values
+from codemods.analysis.machine import Machine
+from codemods.analysis.operation import Memory
+from codemods.analysis.table import (
+    IN_PLACE_ONLY,
+    LAYER_OUTPUTS,
+    LAYERS,
+    OPERATIONS,
+    SAVES_RESULT_IN_PLACE,
+    SHARED_METHODS,
+)
+from codemods.analysis.trace import Trace
+from tests.codemods.analysis.table_samples import BY_LAYER, BY_PARAMETER, BY_ROW, BY_SETTING, OMIT, floats
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+HOMES = (torch, nn.functional, torch.linalg, torch.special)
+DTYPES = (torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.float32, torch.float64)
+REFUSALS = (RuntimeError, TypeError, IndexError, ValueError)
+SYNTAX = {
+    "getitem": operator.getitem,
+    "setitem": lambda tensor, index, source: operator.setitem(tensor, index, source) or tensor,
+    "slice": lambda tensor: tensor[1:],
+    "data": lambda tensor: tensor.data,
+}
+VARIADIC = {"einsum", "meshgrid", "broadcast_tensors"}
+
+# Where one spelling of a row names a parameter differently from the row. None: it has no such parameter.
+KEYWORDS = {}
+
+
+@dataclass(frozen=True)
+class Call:
+    """One way to spell an operation, with sample arguments."""
+
+    label: str
+    real: Callable
+    modelled: Callable
+    positional: dict
+    keywords: dict
+    in_place: bool = False
+    module: nn.Module | None = None
+
+    @property
+    def arguments(self):
+        return self.positional | self.keywords
+
+    @property
+    def first(self):
+        return next(iter(self.arguments))
+
+    def having(self, **changes):
+        positional = {name: changes.get(name, value) for name, value in self.positional.items()}
+        return replace(self, positional=positional, keywords={n: changes.get(n, v) for n, v in self.keywords.items()})
+
+    def float_arguments(self):
+        return [name for name, value in self.arguments.items() if any(t.is_floating_point() for t in leaves(value))]
+
+    def gradient_choices(self):
+        names = self.float_arguments() + ["weights"] * bool(self.module and list(self.module.parameters()))
+        return [set(chosen) for size in range(len(names)) for chosen in combinations(names, size + 1)]
+
+
+def leaves(value):
+    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]
+
+
+def name_of(dtype):
+    return str(dtype).removeprefix("torch.")
+
+
+def run(call, wanting=()):
+    """Gives the outputs, and the tensors that each argument held."""
+
+    def copy(name):
+        return lambda tensor: tensor.clone().requires_grad_(name in wanting and tensor.is_floating_point()).clone()
+
+    given = {name: tree_map_only(torch.Tensor, copy(name), value) for name, value in call.arguments.items()}
+    held = {name: leaves(value) for name, value in given.items() if leaves(value)}
+    if call.module is not None:
+        call.module.requires_grad_("weights" in wanting)
+        held["weights"] = list(call.module.parameters())
+    torch.manual_seed(0)
+    result = call.real(*(given[name] for name in call.positional), **{name: given[name] for name in call.keywords})
+    return leaves(result), held
+
+
+def abstract(value, wanted=False):
+    if isinstance(value, torch.Tensor):
+        tensor = values.Tensor(values.Kind.TENSOR, wanted and value.is_floating_point())
+        tensor.dtype, tensor.shape, tensor.contiguous = name_of(value.dtype), tuple(value.shape), value.is_contiguous()
+        return tensor
+    if isinstance(value, list | tuple):
+        return values.Sequence("tuple", tuple(abstract(item, wanted) for item in value))
+    if isinstance(value, torch.dtype):
+        return values.External(str(value))
+    return values.NONE if value is None else values.Const(value)
+
+
+def abstract_arguments(positional, keywords):
+    return values.Arguments(
+        [values.Argument(value) for value in positional],
+        {name: values.Argument(value) for name, value in keywords.items()},
+    )
+
+
+def predict(call, wanting=()):
+    """Gives the outputs, the operation, and the arguments that it saves."""
+    machine = Machine(None, Trace(None), None, 1000, 1)
+    given = {name: abstract(value, name in wanting) for name, value in call.arguments.items()}
+    arguments = abstract_arguments([given[n] for n in call.positional], {n: given[n] for n in call.keywords})
+    extra = ["weights" in wanting] if call.module is not None else []
+    outputs = [tensor for _, tensor in values.tensors_in(call.modelled(machine, arguments, *extra))]
+    op = next((op for op in reversed(machine.trace.ops) if op.row is not None), None)
+    assert op is not None, f"{call.label} does not reach its row"
+    owners = {tensor: name for name, value in given.items() for _, tensor in values.tensors_in(value)}
+    owners[outputs[0]] = "result"
+    return outputs, op, {owners.get(saved.tensor, "weights") for saved in op.saved if saved.certain}
+
+
+def spellings(row):
+    """Each is a label, the function of torch, and the way into the analysis."""
+    name = row.name.removesuffix(".dim")
+    if name in SYNTAX:
+        yield name, SYNTAX[name], lambda m, given: tensors.run(m, name, given, in_place=name in IN_PLACE_ONLY)
+        return
+    for spelled in (name, f"{name}_"):
+        # torch leaves its low-level twins of the functional interface undocumented.
+        for home in HOMES:
+            function = getattr(home, spelled, None)
+            if inspect.isroutine(function) and function.__doc__:
+                label = f"{home.__name__}.{spelled}"
+                yield label, function, lambda m, given, label=label: library.call(m, label, given)
+        if hasattr(torch.Tensor, spelled):
+
+            def method(m, given, spelled=spelled):
+                receiver, *rest = given.positional
+                return tensor_methods.call(m, values.Method(receiver.value, spelled), replace(given, positional=rest))
+
+            yield f"Tensor.{spelled}", getattr(torch.Tensor, spelled), method
+
+
+def calls_of_row(row):
+    for label, real, modelled in spellings(row):
+        for variant in BY_ROW.get(row.name, [{}]):
+            yield from calls_of_spelling(row, label, real, modelled, variant)
+
+
+def calls_of_spelling(row, label, real, modelled, variant):
+    """The sample by position, then by keyword."""
+    known = BY_PARAMETER | variant
+    assert known.keys() >= set(row.parameters), f"{row.name} needs a sample"
+    renamed = KEYWORDS.get(label, {})
+    names = [name for name in row.parameters if renamed.get(name, name) is not None]
+    if label.endswith("_") or label.startswith("Tensor.") or ".special." in label:
+        names = [name for name in names if name != "inplace"]
+    if label.startswith("Tensor.") and "input" in names:
+        names.sort(key=lambda name: name != "input")
+    given = {name: known[name] for name in names if known[name] is not OMIT}
+    extra = {name: value for name, value in variant.items() if name not in (*row.parameters, "size", "shape")}
+    if row.name in VARIADIC and "tensors" in given:
+        given = {f"tensor {at}": tensor for at, tensor in enumerate(given["tensors"])}
+    in_place = label.endswith("_") or row.name in IN_PLACE_ONLY
+    call = Call(label, real, modelled, given, extra, in_place)
+    if in_place and row.shape == "broadcast" and given["input"].shape != (3, 4):
+        return
+    yield call
+    if "inplace" in given:
+        yield replace(call.having(inplace=True), label=f"{label}(inplace=True)", in_place=True)
+    if row.name not in VARIADIC and row.name not in SYNTAX:
+        first, *rest = given
+        keywords = {renamed.get(name, name): given[name] for name in rest}
+        yield replace(call, label=f"{label} by keyword", positional={first: given[first]}, keywords=keywords | extra)
+
+
+def calls_of_layer(row):
+    for variant in BY_LAYER.get(row.name, [{}]):
+        known = BY_PARAMETER | BY_SETTING | variant
+        assert known.keys() >= set(row.parameters), f"{row.name} needs a sample"
+        settings = {name: known[name] for name in row.parameters}
+        given = variant.get("call") or [floats(3, 4) for _ in range(1 + OPERATIONS[row.runs].compares)]
+        given = dict(zip(("input", "target" if OPERATIONS[row.runs].compares else "hx", "value"), given, strict=False))
+        for changes in ({}, {"inplace": True}) if "inplace" in settings else ({},):
+            chosen = list((settings | changes).values())
+
+            def modelled(m, arguments, trained, chosen=chosen):
+                instance = layers.create(m, row.name, abstract_arguments(map(abstract, chosen), {}))
+                for weight in layers.parameters_of(m, instance):
+                    weight.has_graph = trained
+                return layers.call_instance(m, instance, arguments)
+
+            module = getattr(nn, row.name)(*chosen)
+            yield Call(repr(module), module, modelled, given, {}, bool(changes), module)
+
+
+def calls_of(name):
+    if name == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    found = list(calls_of_layer(LAYERS[name]) if name in LAYERS else calls_of_row(OPERATIONS[name]))
+    assert found, f"torch has no {name}"
+    return found
+
+
+def row_of(name):
+    return OPERATIONS[LAYERS[name].runs if name in LAYERS else name]
+
+
+def rows(condition=lambda row: True, *, with_layers=True):
+    names = [name for name in OPERATIONS if not name.startswith("nn.")] + list(LAYERS) * with_layers
+    return pytest.mark.parametrize("name", [name for name in names if condition(row_of(name))])
+
+
+def backward(outputs, **options):
+    outputs = [output for output in outputs if output.requires_grad]
+    torch.autograd.backward(outputs, [torch.ones_like(output) for output in outputs], **options)
+
+
+def raises(action, *arguments):
+    try:
+        action(*arguments)
+    except REFUSALS:
+        return True
+    return False
+
+
+def differentiable_choices(call):
+    """The sets of arguments for which torch gives a gradient."""
+    for wanting in call.gradient_choices():
+        if not raises(run, call, wanting):
+            outputs, _ = run(call, wanting)
+            if outputs[0].requires_grad and not raises(backward, outputs):
+                yield wanting
+
+
+def observe_saves(call, wanting):
+    """What backward needs unchanged, and "own" if a second backward raises."""
+    outputs, held = run(call, wanting)
+    backward(outputs)
+    found = {"own"} if raises(backward, outputs) else set()
+    for name in ["result", *list(held)[call.in_place :]] if found else []:
+        outputs, held = run(call, wanting)
+        torch.autograd.graph.increment_version(outputs[:1] if name == "result" else held[name])
+        if raises(backward, outputs):
+            found.add(name)
+    return found
+
+
+def test_the_rows_without_a_function_belong_to_layers():
+    assert {name for name in OPERATIONS if name.startswith("nn.")} <= {layer.runs for layer in LAYERS.values()}
+
+
+@rows(with_layers=False)
+def test_parameters_have_the_names_and_order_of_torch(name):
+    calls = calls_of(name)
+    for before, call in zip([None, *calls], calls, strict=False):
+        outputs, _ = run(call)
+        assert outputs, call.label
+        if call.label.endswith("by keyword") and "empty" not in name and name != "new":
+            torch.testing.assert_close(outputs, run(before.having(inplace=False))[0], equal_nan=True, msg=call.label)
+
+
+@rows(lambda row: row.differentiable)
+def test_saves(name):
+    """Nothing is claimed that one sample does not save, and all is claimed that every sample saves."""
+    wrong, missed = {}, {}
+    for call in calls_of(name):
+        for wanting in differentiable_choices(call):
+            _, op, claimed = predict(call, wanting)
+            claimed |= {"own"} if op.holds else set()
+            observed = observe_saves(call, wanting)
+            if claimed - observed:
+                wrong[call.label, *sorted(wanting)] = claimed - observed
+            key = (call.in_place, *sorted(wanting))
+            missed[key] = missed.get(key, observed) & (observed - claimed)
+    assert not wrong
+    assert not {key: names for key, names in missed.items() if names}
+
+
+@rows()
+def test_a_gradient_flows_where_predicted(name):
+    for call in calls_of(name):
+        for wanting in call.gradient_choices():
+            if not raises(run, call, wanting):
+                predicted = predict(call, wanting)[0][0].graph
+                assert predicted == run(call, wanting)[0][0].requires_grad, (call.label, wanting)
+
+
+@rows()
+def test_randomness(name):
+    untouched = torch.manual_seed(0).get_state()
+    for call in calls_of(name):
+        run(call)
+        assert row_of(name).random != torch.equal(torch.get_rng_state(), untouched), call.label
+
+
+def retyped(call):
+    """The call, then with each dtype that torch takes for the first float argument, and for all of them."""
+    yield call
+    names = call.float_arguments()
+    for dtype in DTYPES if call.module is None else ():
+        for chosen in {tuple(names[:1]), tuple(names)}:
+            cast = operator.methodcaller("to", dtype)
+            changed = call.having(**{name: tree_map_only(torch.Tensor, cast, call.arguments[name]) for name in chosen})
+            if not raises(run, changed):
+                yield changed
+
+
+@rows()
+def test_dtypes(name):
+    for call in (changed for call in calls_of(name) for changed in retyped(call)):
+        for predicted, output in zip(predict(call)[0], run(call)[0], strict=False):
+            allowed = (None, name_of(output.dtype), "float" if output.is_floating_point() else None)
+            assert predicted.dtype in allowed, (call.label, [t.dtype for t in leaves(call.arguments)], output.dtype)
+
+
+@rows()
+def test_shapes(name):
+    for call in calls_of(name):
+        predictions, outputs = predict(call)[0], run(call)[0]
+        if row_of(name).outputs == "many":
+            assert len(outputs) > 1, call.label
+        else:
+            assert len(predictions) == len(outputs), call.label
+        for predicted, output in zip(predictions, outputs, strict=False):
+            if predicted.shape is not None:
+                assert len(predicted.shape) == output.ndim, call.label
+                for size, real in zip(predicted.shape, output.shape, strict=True):
+                    assert isinstance(size, values.Symbol) or size == real, call.label
+
+
+def shares_memory(a, b):
+    return a.untyped_storage().data_ptr() == b.untyped_storage().data_ptr()
+
+
+def relation(call):
+    """How the output relates to the first argument, in this one call."""
+    outputs, held = run(call, [call.first])
+    output, source = outputs[0], next(iter(held.get(call.first, [])), None)
+    if output is source:
+        return Memory.SAME
+    if source is None or not shares_memory(output, source):
+        return Memory.FRESH
+    if not output.requires_grad and source.requires_grad:
+        before = source._version
+        output.zero_()
+        return Memory.DETACHED if source._version > before else Memory.UNTRACKED
+    if 0 in output.stride():
+        return Memory.EXPANDED
+    return Memory.PIECE if raises(output.zero_) else Memory.VIEW
+
+
+@rows()
+def test_memory(name):
+    memory, seen = row_of(name).memory, set()
+    for call in calls_of(name):
+        if call.in_place:
+            assert relation(call) is Memory.SAME, call.label
+            continue
+        seen.add(relation(call))
+        first = call.arguments[call.first]
+        if memory is not Memory.FRESH:
+            strided = call.having(**{call.first: first.transpose(0, -1).contiguous().transpose(0, -1)})
+            changes = [strided, *(retyped(call) if memory is Memory.CONVERTED else ())]
+            changes += [call.having(**{call.first: first.to(run(call)[0][0].dtype)})]
+            seen |= {relation(changed) for changed in changes if not raises(run, changed)}
+    expected = {Memory.RESHAPED: {Memory.VIEW, Memory.FRESH}, Memory.CONVERTED: {Memory.SAME, Memory.FRESH}}
+    if name in ("cpu", "cuda"):  # a copy needs a second device
+        seen.add(Memory.FRESH)
+    assert seen == (set() if name in IN_PLACE_ONLY else expected.get(memory, {memory}))
+
+
+@rows(lambda row: row.index is not None, with_layers=False)
+def test_index_dtypes(name):
+    row, accepted = OPERATIONS[name], set()
+    for call in calls_of(name):
+        for dtype in DTYPES:
+            changed = call.having(**{row.index: call.arguments[row.index].to(dtype)})
+            if not raises(run, changed):
+                accepted.add("float" if dtype.is_floating_point else name_of(dtype))
+    assert accepted == row.accepts
+
+
+@rows(lambda row: row.mask is not None, with_layers=False)
+def test_masks_are_not_numbers(name):
+    mask = OPERATIONS[name].mask
+    for call in calls_of(name):
+        assert call.arguments[mask].dtype is torch.bool
+        assert raises(run, call.having(**{mask: call.arguments[mask].long()})), call.label
+
+
+@rows(lambda row: row.linear, with_layers=False)
+def test_linear_rows_carry_an_offset_through(name):
+    call = calls_of(name)[0]
+
+    def at(change):
+        changed = tree_map_only(torch.Tensor, change, call.arguments[call.first])
+        return run(call.having(**{call.first: changed}))[0][0].float()
+
+    offsets = at(lambda x: x + 1) - at(lambda x: x), at(lambda x: 1 - x) - at(lambda x: -x)
+    torch.testing.assert_close(*offsets, atol=0.02, rtol=0)
+
+
+def test_in_place_only():
+    lacking = {name for name in OPERATIONS if hasattr(torch.Tensor, f"{name}_") and not hasattr(torch.Tensor, name)}
+    functions = {name for name in lacking if not all(label.endswith("_") for label, *_ in spellings(OPERATIONS[name]))}
+    assert lacking - functions | {"setitem"} == IN_PLACE_ONLY
+
+
+@pytest.mark.parametrize("name", sorted(SAVES_RESULT_IN_PLACE))
+def test_in_place_forms_that_save_their_result_instead(name):
+    saves = {call.in_place: "result" in observe_saves(call, {"input"}) for call in calls_of(name)}
+    assert saves == {False: False, True: True}
+
+
+def test_shared_methods_cover_arrays_and_builtins():
+    shared = {name for name in OPERATIONS if any(hasattr(kind, name) for kind in (np.ndarray, str, list, dict))}
+    assert shared <= SHARED_METHODS
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_layer_constructors(name):
+    row, kind = LAYERS[name], getattr(nn, name)
+    recurrent = issubclass(kind, nn.RNNBase)  # these take `*args`, and pass them on after the mode
+    real = list(inspect.signature(nn.RNNBase if recurrent else kind).parameters)[recurrent:]
+    assert list(row.parameters) == real[: len(row.parameters)]
+    assert ("inplace" in real) == ("inplace" in row.parameters)
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_layer_weights_buffers_and_outputs(name):
+    row, call = LAYERS[name], calls_of(name)[0]
+    weights = dict(call.module.named_parameters())
+    assert set(row.weights) <= weights.keys()
+    assert bool(row.weights) == bool(weights)
+    buffers = [buffer.clone() for buffer in call.module.buffers()]
+    outputs, _ = run(call)
+    assert row.stateful != all(map(torch.equal, buffers, call.module.buffers()))
+    assert len(outputs) == 1 + LAYER_OUTPUTS.get(name, 0)
