@@ -7,6 +7,7 @@ from collections.abc import Callable
 from codemods.analysis import attributes, calls, containers, dtypes, indexing, layers, loops, objects, tensors
 from codemods.analysis.machine import Machine
 from codemods.analysis.operators import binary
+from codemods.analysis.table import LAYERS
 from codemods.analysis.values import (
     FALSE,
     NONE,
@@ -224,7 +225,7 @@ def _is_a(m: Machine, value: Value, kind: Value) -> bool | None:
         if isinstance(kind, External) and kind.name in (f"torch.nn.{value.model}", "torch.nn.Module"):
             return layers.is_module(value) or None
         plain_kind = isinstance(kind, External) and (kind.name.startswith("builtins.") or kind.name == "torch.Tensor")
-        known_layer = isinstance(kind, External) and kind.name.removeprefix("torch.nn.") in layers.LAYERS
+        known_layer = isinstance(kind, External) and kind.name.removeprefix("torch.nn.") in LAYERS
         return False if (plain_kind or known_layer) and not value.open else None
     if not isinstance(kind, External):
         return False if isinstance(kind, Class) and isinstance(value, Sequence | Const) else None

@@ -9,8 +9,15 @@ _INTEGERS = ("bool", "uint8", "int8", "int16", "int32", "int64")
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
 _SPELLINGS = {
     **{name: name for name in (*_INTEGERS, *_FLOATS)},
-    **{"long": "int64", "int": "int32", "short": "int16", "char": "int8", "byte": "uint8", "bool_": "bool"},
-    **{"float": "float32", "double": "float64", "half": "float16"},
+    "long": "int64",
+    "int": "int32",
+    "short": "int16",
+    "char": "int8",
+    "byte": "uint8",
+    "bool_": "bool",
+    "float": "float32",
+    "double": "float64",
+    "half": "float16",
 }
 _PYTHON_TYPES = {"builtins.int": "int64", "builtins.float": "float64", "builtins.bool": "bool"}
 _OLD_NUMPY_NAMES = {"numpy.int": "int64", "numpy.float": "float64", "numpy.byte": "int8"}

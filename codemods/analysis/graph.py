@@ -123,7 +123,7 @@ def intended_passes(trace: Trace) -> dict[Backward, Walk]:
     return {event: walk(event.roots, event.guard, differentiable) for event in trace.backwards}
 
 
-def downstream(start: Iterable[Op], follows: Follows) -> set[Op]:
+def downstream(start: Iterable[Op], follows: Callable[[Op, Operand], bool]) -> set[Op]:
     """The operations that take their values from these, and these themselves."""
     found = set(start)
     pending = list(found)

@@ -32,7 +32,7 @@ from codemods.analysis.values import (
     unknown,
 )
 
-CONTAINERS = frozenset({"Sequential", "ModuleList", "ModuleDict", "ParameterList", "ParameterDict"})
+CONTAINERS: frozenset[str] = frozenset({"Sequential", "ModuleList", "ModuleDict", "ParameterList", "ParameterDict"})
 _RETURN_SELF = frozenset({"to", "cuda", "cpu", "float", "double", "half", "bfloat16", "type", "share_memory"})
 _LISTINGS = frozenset({"parameters", "named_parameters", "modules", "named_modules", "children", "named_children"})
 _CONTAINER_METHODS = frozenset({"append", "extend", "insert", "items", "values", "keys", "update"})

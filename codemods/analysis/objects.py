@@ -43,7 +43,7 @@ def define_function(m: Machine, node: Definition, frame: Frame, owner: Class | N
             function.recording = _RECORDING[name]
         elif name in _REPLACING:
             function.replaced = True
-        elif changes_recording(name) or name in frame.scope.bindings and _may_stop_recording(m, frame, name):
+        elif changes_recording(name) or (name in frame.scope.bindings and _may_stop_recording(m, frame, name)):
             function.recording = False
     return function
 

@@ -34,10 +34,25 @@ from codemods.analysis.values import (
 )
 
 NAMES: dict[type[ast.AST], str] = {
-    **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div", ast.FloorDiv: "floor_divide"},
-    **{ast.Mod: "remainder", ast.Pow: "pow", ast.MatMult: "matmul", ast.LShift: "mul", ast.RShift: "floor_divide"},
-    **{ast.BitAnd: "bitwise_and", ast.BitOr: "bitwise_or", ast.BitXor: "bitwise_xor"},
-    **{ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"},
+    ast.Add: "add",
+    ast.Sub: "sub",
+    ast.Mult: "mul",
+    ast.Div: "div",
+    ast.FloorDiv: "floor_divide",
+    ast.Mod: "remainder",
+    ast.Pow: "pow",
+    ast.MatMult: "matmul",
+    ast.LShift: "mul",
+    ast.RShift: "floor_divide",
+    ast.BitAnd: "bitwise_and",
+    ast.BitOr: "bitwise_or",
+    ast.BitXor: "bitwise_xor",
+    ast.Eq: "eq",
+    ast.NotEq: "ne",
+    ast.Lt: "lt",
+    ast.LtE: "le",
+    ast.Gt: "gt",
+    ast.GtE: "ge",
 }
 _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
     "add": operator.add,
@@ -186,7 +201,7 @@ def _decide(name: str, first: Value, second: Value) -> bool | None:
 
 
 def _has_items(values: tuple[Value, ...], exact: bool, name: str) -> bool | None:
-    if not values and not exact or any(isinstance(value, Either) for value in values[:1]):
+    if (not values and not exact) or any(isinstance(value, Either) for value in values[:1]):
         return None
     return {"eq": not values, "gt": bool(values), "lt": False}.get(name)
 

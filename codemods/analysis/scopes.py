@@ -45,9 +45,9 @@ def targets_of(statement: ast.stmt) -> Iterator[ast.expr]:
     pending: list[ast.expr]
     if isinstance(statement, ast.Assign):
         pending = list(statement.targets)
-    elif isinstance(statement, ast.AugAssign | ast.For | ast.AsyncFor):
-        pending = [statement.target]
-    elif isinstance(statement, ast.AnnAssign) and statement.value is not None:
+    elif isinstance(statement, ast.AugAssign | ast.For | ast.AsyncFor) or (
+        isinstance(statement, ast.AnnAssign) and statement.value is not None
+    ):
         pending = [statement.target]
     elif isinstance(statement, ast.With | ast.AsyncWith):
         pending = [item.optional_vars for item in statement.items if item.optional_vars]

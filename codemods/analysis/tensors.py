@@ -148,7 +148,7 @@ def bind(row: Operation, arguments: Arguments) -> dict[str, Argument]:
     if row.name == "randint" and len(given) == 3 - ("size" in arguments.keywords) - 1:
         names = names[1:]
     last = len(names) - 1
-    if len(given) > last and (names[last] in _SIZE_PARAMETERS or row.outputs == "many" and names == ("tensors",)):
+    if len(given) > last and (names[last] in _SIZE_PARAMETERS or (row.outputs == "many" and names == ("tensors",))):
         rest = given[last:]
         if len(rest) > 1 or isinstance(rest[0].value, Const):
             given = [*given[:last], Argument(Sequence("tuple", tuple(value for value, _ in rest), not arguments.open))]

@@ -62,9 +62,7 @@ def at_binding(source: Source, target: ast.AST, name: str) -> Rewrite | None:
         if whole is target and len(getattr(statement, "targets", "1")) == 1:
             return method(source, statement.value, name)
         return beside(source, statement, code, after=True)
-    if isinstance(statement, (*syntax.FUNCTIONS, ast.For)) and (
-        isinstance(target, ast.arg) or syntax.contains(statement.target, target)
-    ):  # type: ignore[union-attr]
+    if isinstance(statement, (*syntax.FUNCTIONS, ast.For)):
         first = _first_use(source, statement.body, text)
         return None if first is None else beside(source, first, code)
     return None

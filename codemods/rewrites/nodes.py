@@ -16,7 +16,7 @@ from codemods.rewrites.vocabulary import OutOfPlace, Range, Remove, Rename, Repl
 if TYPE_CHECKING:
     from codemods.source.text import Source
 
-Element = TypeVar("Element", cst.Arg, cst.ImportAlias)
+Element = TypeVar("Element", bound=cst.CSTNode)
 
 _NO_SPACE = cst.SimpleWhitespace("")
 _TAKES_ANYTHING = (ast.stmt, ast.keyword, ast.List, ast.Tuple, ast.Dict, ast.Set)
@@ -101,10 +101,8 @@ def _without(elements: Sequence[Element], at: int) -> list[Element]:
     """The last element's trailing comma and space pass to the one before it."""
     kept = [*elements[:at], *elements[at + 1 :]]
     if kept and at == len(kept):
-        gone = elements[at]
-        kept[-1] = kept[-1].with_changes(comma=gone.comma)
-        if isinstance(gone, cst.Arg):
-            kept[-1] = kept[-1].with_changes(whitespace_after_arg=gone.whitespace_after_arg)
+        endings = [name for name in ("comma", "whitespace_after_arg") if hasattr(elements[at], name)]
+        kept[-1] = kept[-1].with_changes(**{name: getattr(elements[at], name) for name in endings})
     return kept
 
 

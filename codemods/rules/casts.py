@@ -38,4 +38,4 @@ def cast(trace: Trace, op: Op, operand: Operand) -> Rewrite | None:
         only_here = all(any(syntax.contains(use, node) for use in uses) and node in seen for node in reads)
         if len(uses) > 1 and only_here and indices.serves_only_as_index(tensor):
             return choices.at_binding(site.source, binding.site.node, "long")
-    return operand.expression and at_use(site.source, operand.expression)
+    return at_use(site.source, operand.expression) if operand.expression else None

@@ -59,7 +59,7 @@ class GradOutputWrite(Rule):
                 Severity.WARNING,
                 write.op.site.span,
                 f"this writes to {what}, which other parts of the graph share",
-                related=[(binding and binding.site, "autograd still holds this tensor")],
+                related=[(binding.site if binding else None, "autograd still holds this tensor")],
                 fixes=[binding and self._clone(binding.site.source, binding.site.node)],
                 advice="Bind it to a name, and clone that before the write.",
             )

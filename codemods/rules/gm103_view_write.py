@@ -65,7 +65,7 @@ class ViewWrite(Rule):
                 Severity.ERROR if is_run_by_torch(trace) else Severity.HINT,
                 write.op.site.span,
                 message,
-                related=[(made and made.site, "the view is made here")],
+                related=[(made.site if made else None, "the view is made here")],
                 fixes=fixes,
                 advice=writes.LEAF_ADVICE if write.leaf else "Take the piece with a slice, or clone it.",
                 assuming=trace,

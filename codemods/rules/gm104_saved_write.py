@@ -165,7 +165,7 @@ def _spoils(write: Write, op: Op, saved: Saved) -> bool:
 def _own_copy(entry: Spoiled) -> Rewrite | None:
     op, operand, site = entry.op, entry.saved.operand, entry.op.site
     if operand is not None:
-        return operand.expression and choices.method(site.source, operand.expression, "clone")
+        return choices.method(site.source, operand.expression, "clone") if operand.expression else None
     tensor = entry.saved.tensor
     if op.hidden or not isinstance(site.node, ast.expr):
         return None

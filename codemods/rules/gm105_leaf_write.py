@@ -44,7 +44,7 @@ class LeafWrite(Rule):
                     Severity.ERROR if is_run_by_torch(trace) else Severity.HINT,
                     write.op.site.span,
                     f"{writes.written(write)} is a leaf, and cannot be written while gradients are on",
-                    related=[(leaf.node and leaf.node.site, "it asks for a gradient here")],
+                    related=[(leaf.node.site if leaf.node else None, "it asks for a gradient here")],
                     fixes=writes.leaf_fixes(trace, write),
                     advice=writes.LEAF_ADVICE,
                     assuming=trace,

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from codemods.analysis import forwards, graph, syntax
 from codemods.analysis.reuse import Cause, Crossing, Reuse, reuses
-from codemods.analysis.trace import Frame, Mention, Op, Site, Trace
+from codemods.analysis.trace import Event, Frame, Loop, Mention, Op, Site, Trace
 from codemods.analysis.values import Tensor
 from codemods.findings import Effect, Fix, Guess, Severity
 from codemods.rewrites import choices, moving
@@ -123,8 +123,8 @@ class SharedForward(Rule):
                 yield self.claim(
                     Severity.WARNING,
                     site.span,
-                    f"{syntax.quoted(site.source, site.node)} is computed once from a parameter, and goes stale in training",
-                    related=[(op and op.site, "`forward` uses it here")],
+                    f"{syntax.quoted(site.source, site.node)} is computed once from a parameter, and goes stale",
+                    related=[(op.site if op else None, "`forward` uses it here")],
                     fixes=[move],
                     advice=advice,
                     assuming=trace,
@@ -195,7 +195,7 @@ def _is_constant(trace: Trace, reuse: Reuse, crossing: Crossing) -> bool:
 def _detach(trace: Trace, reuse: Reuse, crossing: Crossing) -> Fix | None:
     assert reuse.loop is not None and reuse.fresh is not None
     loop, operand = reuse.loop, crossing.operand
-    outside = [run for event, run in trace.derived(graph.passes).items() if graph.pass_of(event, loop) is None]
+    outside = [run for event, run in trace.derived(graph.passes).items() if not _in_same_loop(event, loop)]
     in_loop = {op.site.frame.scope for op in reuse.fresh.reached if op.passes and op.site.frame is not loop.site.frame}
     stores = [
         m
@@ -222,6 +222,11 @@ def _detach(trace: Trace, reuse: Reuse, crossing: Crossing) -> Fix | None:
             _CONSTANT, effect, site.source, *choices.without_recording(site.source, site.statement), reading="constant"
         )
     return fix(_CONSTANT, effect, site.source, rewrite, reading="constant")
+
+
+def _in_same_loop(event: Event, loop: Loop) -> bool:
+    """In this run of the loop, or in another run of the same statement."""
+    return any(running.site.node is loop.site.node for running, _ in event.passes)
 
 
 def _use_in_loop(tensor: Tensor, reuse: Reuse, crossing: Crossing) -> Site | None:
@@ -288,7 +293,7 @@ def _move(
         needed_after=after,
     )
     by_rows = reuse.second.returns_gradients or all(
-        c.consumer is None or graph.is_view(c.consumer) and c.consumer in {r.node for r in reuse.second.roots}
+        c.consumer is None or (graph.is_view(c.consumer) and c.consumer in {r.node for r in reuse.second.roots})
         for c in crossings
     )
     move = fix(_MOVE, effect, frame.source, *rewrites, guess=guess, reading="replay", structural=True)

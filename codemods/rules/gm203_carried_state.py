@@ -57,7 +57,7 @@ class CarriedState(Rule):
                     site.span,
                     f"{name} carries its graph into the next step",
                     related=[(reuse.second.site, "the next pass of this runs into the old graph")],
-                    fixes=[holder and _cut(trace, reuse, crossing, holder, boundary)],
+                    fixes=[_cut(trace, reuse, crossing, holder, boundary)] if holder else [],
                     advice=_ADVICE,
                 )
 
@@ -147,10 +147,11 @@ def _cut(trace: Trace, reuse: Reuse, crossing: Crossing, holder: Holder, boundar
     passes = [event.guard for event in trace.backwards if store.time < event.time < boundary]
     if guess is None and not all(implies(guard, store.guard) for guard in passes):
         guess = Guess.FACT  # a step may end with something else there, such as None
+    rewrite: Rewrite | None
     if not isinstance(store.container, Sequence):
         value = state.detached(name, holder.value)
-        rewrite = value and choices.beside(source, after, f"{name} = {value}", after=True)
-        return fix(_CUT, Effect.REPAIRS, source, rewrite or None, guess=guess, reading="cut")
+        rewrite = choices.beside(source, after, f"{name} = {value}", after=True) if value else None
+        return fix(_CUT, Effect.REPAIRS, source, rewrite, guess=guess, reading="cut")
     queue = store.container
     if any(emptying.sequence in queue.partners and emptying.time < boundary for emptying in trace.emptyings):
         rewrite = choices.beside(source, after, f"{name}.clear()", after=True)
@@ -165,5 +166,5 @@ def _cut(trace: Trace, reuse: Reuse, crossing: Crossing, holder: Holder, boundar
     if crossing.operand.tensor.rank == 0:
         guess = Guess.INTENT  # old losses in a sum or mean were more likely meant to be dropped
     item = state.detached("item", holder.value, 1)
-    rewrite = item and choices.beside(source, after, f"{name}[:] = [{item} for item in {name}]", after=True)
-    return fix(_CUT, Effect.REPAIRS, source, rewrite or None, guess=guess, reading="cut")
+    rewrite = choices.beside(source, after, f"{name}[:] = [{item} for item in {name}]", after=True) if item else None
+    return fix(_CUT, Effect.REPAIRS, source, rewrite, guess=guess, reading="cut")

@@ -105,14 +105,16 @@ def _residual(trace: Trace, event: Backward, op: Op) -> Accident | None:
             for other in user.operands
             if other.graph
         ]
-        if joints and all(
-            user.name in ("add", "sub", "mul") and graph.walk([o]).leaves & weights for user, o in joints
-        ):
-            if any(user.name in ("add", "sub") for user in after if user.graph) and all(
-                user.name != "mul" or o.tensor.rank != 0 and user.result is not None and _is_added(user)
+        if (
+            joints
+            and all(user.name in ("add", "sub", "mul") and graph.walk([o]).leaves & weights for user, o in joints)
+            and any(user.name in ("add", "sub") for user in after if user.graph)
+            and all(
+                user.name != "mul" or (o.tensor.rank != 0 and user.result is not None and _is_added(user))
                 for user, o in joints
-            ):
-                return Accident(later, False, "this loss sets it against the network that it is a derivative of")
+            )
+        ):
+            return Accident(later, False, "this loss sets it against the network that it is a derivative of")
     return None
 
 

@@ -48,7 +48,7 @@ class IndexDtype(Rule):
                 site.span,
                 f"{name} is uint8, so it is read as a mask and not as positions" if misread
                 else f"{name} is {tensor.dtype}, and {what} needs int64",
-                related=[(origin and origin.site, f"it is {tensor.dtype} from here")],
+                related=[(origin.site if origin else None, f"it is {tensor.dtype} from here")],
                 fixes=[_mend(trace, op, operand, Effect.CORRECTS if misread else Effect.REPAIRS)],
                 advice="Cast it with `.long()`.",
             )  # fmt: skip

@@ -55,7 +55,7 @@ class MaskDtype(Rule):
             )
         elif operand.tensor.certain and all(o.tensor.certain for o in op.operands_for("input")):
             site, raises = op.site, op.name.startswith("masked")
-            rewrite = operand.expression and choices.method(site.source, operand.expression, "bool")
+            rewrite = choices.method(site.source, operand.expression, "bool") if operand.expression else None
             name = syntax.quoted(site.source, operand.expression, "the mask")
             yield self.claim(
                 Severity.ERROR if raises else Severity.HINT,
@@ -107,13 +107,17 @@ class MaskDtype(Rule):
         )
 
 
+def _rearranges(op: Op) -> bool:
+    return graph.is_reshaping(op) and op.row is not None and op.row.dtype == "same"
+
+
 def _stays_a_mask(op: Op) -> bool:
     """Whether bool will do for each use of the result, where arithmetic would need a number."""
-    for rearranged in graph.downstream([op], lambda user, _: graph.is_reshaping(user) and user.row.dtype == "same"):  # type: ignore[union-attr]
+    for rearranged in graph.downstream([op], lambda user, _: _rearranges(user)):
         for user in rearranged.consumers:
             row, own = user.row, [o for o in user.operands if o.node is rearranged]
             as_mask = row is not None and all(
-                o.parameter == row.mask or user.name.endswith("item") and o.parameter == "index" for o in own
+                o.parameter == row.mask or (user.name.endswith("item") and o.parameter == "index") for o in own
             )
             scales = user.name == "mul" and any(dtypes.is_float(dtypes.of(a.value)) for a in user.arguments.values())
             if not (as_mask or scales or graph.is_reshaping(user) or user.name.startswith(("bitwise", "logical"))):

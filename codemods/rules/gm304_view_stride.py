@@ -47,7 +47,7 @@ class ViewStride(Rule):
                 Severity.ERROR if proven else Severity.HINT,
                 op.site.span,
                 _MESSAGE if proven else f"{_MESSAGE}, unless one has size 1",
-                related=[(source.origin and source.origin.site, "the strides come from here")],
+                related=[(source.origin.site if source.origin else None, "the strides come from here")],
                 fixes=[_reshape(op.site.source, op.site.node, effect, Guess.INTENT if written else None)],
                 advice="Write to the original, then reshape it.",
             )

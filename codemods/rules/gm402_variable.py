@@ -20,7 +20,7 @@ class Variable(Rule):
     drops its graph. It becomes `x` where `x` is known to have no graph, and `x.detach()` otherwise, with
     `.requires_grad_()` where the flag was set. The cut is an accident, and is removed, only when backward raises
     because of it, or when it keeps every gradient from parameters that an optimizer steps. `type(x) == Variable` is
-    never true any more, and becomes an `isinstance` test. The import goes once nothing uses it, here or in another file.
+    never true any more, and becomes an `isinstance` test. The import goes once nothing uses it, in any file.
 
     Withheld: When `Variable` is called with `*args` or `**kwargs`, or the name is bound to a wrapper that does so.
     """

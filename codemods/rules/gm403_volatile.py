@@ -97,8 +97,7 @@ def _starts_graph(op: Op, tainted: set[Op]) -> bool:
     if (
         op.graph is False
         or not op.recording
-        or any(o.node in tainted and o.graph for o in op.operands)
-        and op.layer is None
+        or (any(o.node in tainted and o.graph for o in op.operands) and op.layer is None)
     ):
         return False
     weights = any(o.graph is not False and o.tensor.root.leaf and o.node not in tainted for o in op.operands)
@@ -125,15 +124,17 @@ def _obstacle(trace: Trace, op: Op, starts: list[Op], tainted: set[Op], needed: 
     statements = {site.statement for site in sites if site}
     for other in trace.ops:
         at = other.site.within(frame)
-        if at is not None and at.statement in statements and other in needed and other.name != "leaf":
-            if (
-                other not in tainted
-                and other.graph is not False
-                or _has_other_graph(other, tainted)
-                and other.layer is None
-                and other.site.frame is frame
-            ):
-                return "A statement that uses it also computes something that needs its graph."
+        if (
+            at is not None
+            and at.statement in statements
+            and other in needed
+            and other.name != "leaf"
+            and (
+                (other not in tainted and other.graph is not False)
+                or (_has_other_graph(other, tainted) and other.layer is None and other.site.frame is frame)
+            )
+        ):
+            return "A statement that uses it also computes something that needs its graph."
     if any(
         at.statement in statements
         for event in trace.backwards

@@ -54,7 +54,7 @@ class LostLeaf(Rule):
                 anonymous &= all(m.time < chain[0].time for m in leaf.mentions) and not any(
                     m.container for m in leaf.mentions
                 )
-                if not anonymous and use.name != "optimise" or (use.name == "member" and not leaf.parameter):
+                if (not anonymous and use.name != "optimise") or (use.name == "member" and not leaf.parameter):
                     continue
                 certain = any(_copies(op) for op in chain[:-1])
                 raises = use.name == "optimise"
@@ -80,7 +80,8 @@ class LostLeaf(Rule):
 
 def _chain(tensor: Tensor) -> list[Op] | None:
     """The operations from the tensor back to its one leaf, if each has no other input with a graph."""
-    chain, op = [], tensor.current_node()
+    chain: list[Op] = []
+    op = tensor.current_node()
     while op is not None and op.name != "leaf" and len(chain) < 8:
         inputs = [operand for operand in op.operands if operand.graph]
         if len(inputs) != 1 or op.row is None or op.layer is not None or op.row.shape == "reduce":

@@ -52,7 +52,7 @@ def _keeps_dtype(trace: Trace, write: Write) -> bool:
     floating = write.graph_before is True or (dtype or "").startswith("float")
     own = [o for o in write.sources if o.node is not None and _only_from(o.node, write.target)]
     return floating and all(
-        known and o.tensor.dtype == dtype or o in own and not trace.mixed_precision for o in write.sources
+        (known and o.tensor.dtype == dtype) or (o in own and not trace.mixed_precision) for o in write.sources
     )
 
 
@@ -124,7 +124,7 @@ def leaf_fixes(trace: Trace, write: Write) -> list[Fix | None]:
         clone = own_view(trace, write, _first_view(held, leaf))
         computes = has_graph or bool(write.op.passes) or site.frame.function is not None
         guess = unsure if computes else Guess.INTENT
-    elif not learned and (has_graph and not descends or used and _is_parameter_name(write, leaf) and not descends):
+    elif not learned and ((has_graph and not descends) or (used and _is_parameter_name(write, leaf) and not descends)):
         clone, computes, guess = _own_leaf(trace, write, leaf), True, unsure
     else:
         clone, computes, guess = None, False, unsure

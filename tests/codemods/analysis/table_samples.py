@@ -24,8 +24,8 @@ BY_PARAMETER = {
     **{name: floats(2, 2, 3, 8) for name in ("query", "key", "value")},
     **dict.fromkeys(("condition", "mask"), floats(3, 4) > 0.5),
     **dict.fromkeys(("index", "indices"), positions(3, 4)),
-    **dict.fromkeys(("dim", "dim1", "end_dim", "destination", "position", "shifts", "start"), 1),
-    **dict.fromkeys(("dim0", "start_dim"), 0),
+    **dict.fromkeys(("dim", "dim1", "axis1", "end_dim", "destination", "position", "shifts", "start"), 1),
+    **dict.fromkeys(("dim0", "axis0", "start_dim"), 0),
     **dict.fromkeys(("k", "n", "chunks", "sections", "split_size", "length", "num_samples", "kernel_size"), 2),
     **dict.fromkeys(("output_size", "repeats", "upscale_factor", "downscale_factor", "padding"), 2),
     **dict.fromkeys(("min", "min_val", "negative_slope", "alpha", "threshold", "lambd", "fill_value"), 0.3),
@@ -122,6 +122,7 @@ samples("masked_fill fill", {"value": 1.0}, {"value": floats()})
 samples("fill_diagonal", {"fill_value": 1.0})
 samples("getitem", {"index": positions(3)})
 samples("setitem", {"index": torch.ones(3).long(), "src": floats(4)})
+samples("tile", {"dims": (2, 1)})
 samples("unflatten", {"sizes": (2, 2)})
 samples("movedim moveaxis", {"source": 0})
 samples("squeeze", {"input": floats(3, 1, 4)}, {})

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from codemods.analysis import layers, library, tensor_methods, tensors, values
+from codemods.analysis import calls, layers, library, tensor_methods, tensors, values
 from codemods.analysis.machine import Machine
 from codemods.analysis.operation import Memory
 from codemods.analysis.table import (
@@ -39,8 +39,16 @@ SYNTAX = {
 }
 VARIADIC = {"einsum", "meshgrid", "broadcast_tensors"}
 
-# Where one spelling of a row names a parameter differently from the row. None: it has no such parameter.
-KEYWORDS = {}
+# Where one spelling of a row names a parameter differently from the row.
+KEYWORDS = {
+    **{f"torch.linalg.{name}": {"input": "x", "p": "ord"} for name in ("vector_norm",)},
+    "torch.linalg.norm": {"p": "ord"},
+    **{f"torch.linalg.{name}": {"input": "A"} for name in ("inv", "det")},
+    **{f"{home}.select": {"position": "index"} for home in ("torch", "Tensor")},
+    "torch.split": {"input": "tensor", "split_size": "split_size_or_sections"},
+    "Tensor.repeat": {"sizes": "repeats"},
+    "Tensor.copy_": {"src": "other"},
+}
 
 
 @dataclass(frozen=True)
@@ -120,7 +128,7 @@ def abstract_arguments(positional, keywords):
 
 def predict(call, wanting=()):
     """Gives the outputs, the operation, and the arguments that it saves."""
-    machine = Machine(None, Trace(None), None, 1000, 1)
+    machine = Machine(None, Trace(None, None), None, 1000, 1)
     given = {name: abstract(value, name in wanting) for name, value in call.arguments.items()}
     arguments = abstract_arguments([given[n] for n in call.positional], {n: given[n] for n in call.keywords})
     extra = ["weights" in wanting] if call.module is not None else []
@@ -165,7 +173,7 @@ def calls_of_spelling(row, label, real, modelled, variant):
     known = BY_PARAMETER | variant
     assert known.keys() >= set(row.parameters), f"{row.name} needs a sample"
     renamed = KEYWORDS.get(label, {})
-    names = [name for name in row.parameters if renamed.get(name, name) is not None]
+    names = list(row.parameters)
     if label.endswith("_") or label.startswith("Tensor.") or ".special." in label:
         names = [name for name in names if name != "inplace"]
     if label.startswith("Tensor.") and "input" in names:
@@ -182,9 +190,9 @@ def calls_of_spelling(row, label, real, modelled, variant):
     if "inplace" in given:
         yield replace(call.having(inplace=True), label=f"{label}(inplace=True)", in_place=True)
     if row.name not in VARIADIC and row.name not in SYNTAX:
-        first, *rest = given
-        keywords = {renamed.get(name, name): given[name] for name in rest}
-        yield replace(call, label=f"{label} by keyword", positional={first: given[first]}, keywords=keywords | extra)
+        receiver = {call.first: given[call.first]} if label.startswith("Tensor.") else {}
+        keywords = {renamed.get(name, name): value for name, value in given.items() if name not in receiver}
+        yield replace(call, label=f"{label} by keyword", positional=receiver, keywords=keywords | extra)
 
 
 def calls_of_layer(row):
@@ -201,7 +209,7 @@ def calls_of_layer(row):
                 instance = layers.create(m, row.name, abstract_arguments(map(abstract, chosen), {}))
                 for weight in layers.parameters_of(m, instance):
                     weight.has_graph = trained
-                return layers.call_instance(m, instance, arguments)
+                return calls.call(m, instance, arguments)
 
             module = getattr(nn, row.name)(*chosen)
             yield Call(repr(module), module, modelled, given, {}, bool(changes), module)
@@ -265,8 +273,8 @@ def test_the_rows_without_a_function_belong_to_layers():
 
 @rows(with_layers=False)
 def test_parameters_have_the_names_and_order_of_torch(name):
-    calls = calls_of(name)
-    for before, call in zip([None, *calls], calls, strict=False):
+    spelled = calls_of(name)
+    for before, call in zip([None, *spelled], spelled, strict=False):
         outputs, _ = run(call)
         assert outputs, call.label
         if call.label.endswith("by keyword") and "empty" not in name and name != "new":
