@@ -2,7 +2,8 @@
 
 A row serves the tensor method, the functions of that name in torch, torch.nn.functional, torch.linalg and
 torch.special, and the in-place form with a trailing underscore. `saves="input:other"` reads "backward needs
-`input` when `other` wants a gradient".
+`input` when `other` wants a gradient". Where the saves depend on an option, a row claims the least. It does assume
+dense operands: a product that has to rearrange an operand saves the copy.
 """
 
 from __future__ import annotations
@@ -29,10 +30,11 @@ LONG = frozenset({"int64"})
 INT = LONG | {"int32"}
 CLASSES = LONG | {"uint8"}
 PRODUCT = "input:other other:input"
+TRIPLE = "input:hx input:weight hx:input hx:weight weight:input weight:hx"
 EACH: dict[str, Any] = {"dtype": "float", "shape": "same"}
 BOTH: dict[str, Any] = {"dtype": "promote", "shape": "broadcast"}
 FLAT: dict[str, Any] = {"differentiable": False}
-LOSS: dict[str, Any] = {"dtype": "float", "shape": "loss", "compares": True}
+LOSS: dict[str, Any] = {"dtype": "divide", "shape": "loss", "compares": True}
 NEW: dict[str, Any] = {"differentiable": False, "template": True}
 
 # fmt: off
@@ -40,26 +42,27 @@ NEW: dict[str, Any] = {"differentiable": False, "template": True}
 op("sigmoid tanh exp exp2 expm1 sqrt rsqrt reciprocal tan expit", saves="result", **EACH)
 op("log log2 log10 log1p sin cos sinh cosh asin acos atan atanh erf erfc lgamma logit", saves="input", **EACH)
 op("asinh acosh erfinv digamma sinc", saves="input", **EACH)
-op("gelu softplus logsigmoid softsign tanhshrink", saves="input", **EACH)
+op("gelu softplus logsigmoid softsign", saves="input", **EACH)
+op("tanhshrink", saves="own", **EACH)
 op("hardshrink softshrink", "input lambd", "input", **EACH)
 op("threshold", "input threshold value inplace", "input", shape="same")
 op("glu", "input dim", "input", dtype="float", shape="rank")
 op("abs square", saves="input", shape="same")
 op("relu", "input inplace", "result", shape="same")
-op("relu6 silu mish hardswish hardsigmoid selu", "input inplace", "input", **EACH)
+op("relu6", "input inplace", "input", shape="same")
+op("silu mish hardswish hardsigmoid selu", "input inplace", "input", **EACH)
 op("leaky_relu", "input negative_slope inplace", "input", **EACH)
 op("elu celu", "input alpha inplace", "input", **EACH)
-op("hardtanh", "input min_val max_val inplace", "input", **EACH)
+op("hardtanh", "input min_val max_val inplace", "input", shape="same")
 op("prelu", "input weight", "input weight", **EACH)
-op("clamp clip", "input min max", "input", dtype="promote", shape="same")
-op("clamp_min", "input min", "input", dtype="promote", shape="same")
-op("clamp_max", "input max", "input", dtype="promote", shape="same")
+op("clamp clip", "input min max", "input min max", dtype="promote", shape="same")
+op("clamp_min", "input min", "input min", dtype="promote", shape="same")
+op("clamp_max", "input max", "input max", dtype="promote", shape="same")
 op("nan_to_num", saves="input", shape="same")
 op("neg", shape="same", linear=True)
 op("clone", shape="same", linear=True)
 op("round floor ceil trunc sign", shape="same")
 op("softmax log_softmax softmin", "input dim", "result", **EACH)
-op("gumbel_softmax", "input tau hard", "own", random=True, **EACH)
 op("normalize", "input p dim", "input", **EACH)
 op("dropout dropout1d dropout2d dropout3d", "input p training inplace", "own", random=True, **EACH)
 
@@ -75,10 +78,11 @@ op("hypot", "input other", "input:input other:other result", **BOTH)
 op("remainder fmod", "input other", "input:other other:other", **BOTH)
 op("floor_divide", "input other", **BOTH, **FLAT)
 op("addcmul", "input tensor1 tensor2", "tensor1:tensor2 tensor2:tensor1", **BOTH)
-op("addcdiv", "input tensor1 tensor2", "tensor1:tensor2 tensor2:tensor1 tensor2:tensor2", **BOTH)
+op("addcdiv", "input tensor1 tensor2", "tensor1:tensor2 tensor2", **BOTH)
 op("lerp", "input end weight", "input:weight end:weight weight", **BOTH)
 op("where", "condition input other", "condition", mask="condition", dtype="choice", shape="broadcast")
-op("eq ne lt le gt ge logical_and logical_or logical_xor isclose", "input other", dtype="bool", shape="broadcast", **FLAT)
+op("eq ne lt le gt ge isclose", "input other", dtype="bool", shape="broadcast", **FLAT)
+op("logical_and logical_or logical_xor", "input other", dtype="bool", shape="broadcast", **FLAT)
 op("isnan isinf isfinite logical_not", dtype="bool", shape="same", **FLAT)
 op("bitwise_and bitwise_or bitwise_xor", "input other", **BOTH, **FLAT)
 op("bitwise_not", shape="same", **FLAT)
@@ -89,7 +93,8 @@ op("mean", "input dim keepdim", shape="reduce", linear=True)
 op("nansum", "input dim keepdim", "input", dtype="sum", shape="reduce")
 op("nanmean", "input dim keepdim", "input", shape="reduce")
 op("prod", "input dim keepdim", "input result", dtype="sum", shape="reduce")
-op("logsumexp amax amin", "input dim keepdim", "input result", shape="reduce")
+op("amax amin", "input dim keepdim", "input result", shape="reduce")
+op("logsumexp", "input dim keepdim", "input result", dtype="float", shape="reduce")
 op("norm vector_norm", "input p dim keepdim", "input result", shape="reduce")
 op("var", "input dim", "input", shape="reduce")
 op("std", "input dim", "input result", shape="reduce")
@@ -118,30 +123,31 @@ op("mm bmm", "input mat2", "input:mat2 mat2:input", shape="matmul")
 op("mv", "input vec", "input:vec vec:input", shape="matmul")
 op("dot", "input tensor", "input:tensor tensor:input", shape="scalar")
 op("cross", "input other", PRODUCT, shape="broadcast")
-op("kron", "input other", PRODUCT, dtype="promote")
+op("kron", "input other", "own", dtype="promote")
 op("outer ger", "input vec2", "input:vec2 vec2:input", dtype="promote")
-op("einsum", "equation input other", PRODUCT)
+op("einsum", "equation input other", PRODUCT, dtype="promote")
 op("inverse inv cholesky", saves="result", shape="same")
 op("det", saves="input result")
-op("logdet", saves="own")
+op("logdet", saves="input")
 op("matrix_exp", saves="input", shape="same")
 op("pinv pinverse", saves="input result", shape="rank")
-op("pairwise_distance", "x1 x2", "result", dtype="float", compares=True)
+op("pairwise_distance", "x1 x2", "result", dtype="divide", compares=True)
 op("cdist", "x1 x2", "x1 x2 result", compares=True)
-op("cosine_similarity", "x1 x2 dim", "x1:x1 x2:x2 own", compares=True)
+op("cosine_similarity", "x1 x2 dim", "x1:x1 x2:x2 own", dtype="divide", compares=True)
 
 # Layers
-op("linear", "input weight bias", "input:weight weight:input", dtype="float", shape="linear")
-op("conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d", "input weight bias", "input weight", dtype="float", shape="rank")
+op("linear", "input weight bias", "input:weight weight:input", dtype="promote", shape="linear")
+for n in "123":
+    op(f"conv{n}d conv_transpose{n}d", "input weight bias", "input weight", dtype="promote", shape="rank")
+    op(f"max_pool{n}d avg_pool{n}d", "input kernel_size", "input", shape="rank")
+    op(f"adaptive_avg_pool{n}d", "input output_size", dtype="float", shape="rank")
+    op(f"adaptive_max_pool{n}d", "input output_size", "input", dtype="float", shape="rank")
 op("batch_norm", "input running_mean running_var weight bias training", "input weight", **EACH)
-op("layer_norm", "input normalized_shape weight bias", "input weight", **EACH)
+op("layer_norm", "input normalized_shape weight bias", "input weight bias", **EACH)
 op("group_norm", "input num_groups weight bias", "input weight", **EACH)
 op("rms_norm", "input normalized_shape weight", "input:input weight:input own", **EACH)
 op("local_response_norm", "input size", "input", **EACH)
-op("embedding", "input weight", "input", index="input", accepts=INT, dtype="float", shape="embedding")
-op("max_pool1d max_pool2d max_pool3d avg_pool1d avg_pool2d avg_pool3d", "input kernel_size", "input", dtype="float", shape="rank")
-op("adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d", "input output_size", dtype="float", shape="rank")
-op("adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d", "input output_size", "input", dtype="float", shape="rank")
+op("embedding", "input weight", "input", index="input", accepts=INT, dtype="choice", shape="embedding")
 op("interpolate", "input size", shape="rank")
 op("pixel_shuffle", "input upscale_factor", shape="rank")
 op("pixel_unshuffle", "input downscale_factor", shape="rank")
@@ -150,18 +156,21 @@ op("scaled_dot_product_attention", "query key value", "query key value result", 
 op("pad", "input pad", shape="rank")
 
 # Modules that have no function of their own
-op("nn.cell", "input hx", "input hx", dtype="float", shape="rank")
-op("nn.tanh_cell", "input hx", "input hx result", dtype="float", shape="rank")
-op("nn.recurrent", "input hx", "own", dtype="float", shape="rank")
-op("nn.lstm", "input hx", "input result", dtype="float", shape="rank")
-op("nn.transformer", "input", "own", random=True, **EACH)
-op("nn.opaque", "input", "own", dtype="float")
+op("nn.cell", "input hx", "input:weight hx:weight weight:input own", dtype="float", shape="rank")
+op("nn.tanh_cell", "input hx", "input:weight hx:weight weight:input result", dtype="float", shape="rank")
+op("nn.recurrent", "input hx", "weight:input hx:weight own", dtype="float", shape="rank")
+op("nn.lstm", "input hx", "weight bias hx result", dtype="float", shape="rank")
+op("nn.edge_pad", saves="input", shape="rank")
+op("nn.bilinear", "input hx", TRIPLE, dtype="float", shape="rank")
+op("nn.transformer", "input", "weight:input weight:hx weight:weight own", random=True, **EACH)
+op("nn.attention", "input", "weight:input weight:hx weight:value own", dtype="float")
 
 # Losses
-op("mse_loss smooth_l1_loss huber_loss binary_cross_entropy binary_cross_entropy_with_logits", "input target", "input target", **LOSS)
-op("soft_margin_loss", "input target", "input target", **LOSS)
-op("l1_loss kl_div", "input target", "own", **LOSS)
-op("cross_entropy", "input target", "target", index="target", accepts=CLASSES | {"float"}, **LOSS)
+op("mse_loss smooth_l1_loss huber_loss soft_margin_loss", "input target", "input target", **LOSS)
+op("binary_cross_entropy binary_cross_entropy_with_logits", "input target", "input target", **LOSS)
+op("kl_div", "input target", "own", **LOSS)
+op("l1_loss", "input target", "own", dtype="promote", shape="loss", compares=True)
+op("cross_entropy", "input target", "target:input own", index="target", accepts=CLASSES | {"float"}, **LOSS)
 op("nll_loss", "input target", "input target", index="target", accepts=CLASSES, **LOSS)
 op("multi_margin_loss multilabel_margin_loss", "input target", "input target", index="target", accepts=LONG, **LOSS)
 
@@ -170,13 +179,14 @@ op("gather", "input dim index", "input index", index="index", accepts=INT, shape
 op("index_select", "input dim index", "index", index="index", accepts=INT, shape="rank")
 op("take", "input index", "input index", index="index", accepts=LONG, shape="index")
 op("take_along_dim", "input indices dim", "input own", index="indices", accepts=LONG, shape="rank")
-op("scatter scatter_add", "input dim index src", "index", index="index", accepts=INT, shape="same")
+op("scatter", "input dim index src", "index", index="index", accepts=INT, shape="same")
+op("scatter_add", "input dim index src", "index:src", index="index", accepts=INT, shape="same")
 op("scatter_reduce", "input dim index src reduce", "input index src result", index="index", accepts=INT, shape="same")
 op("index_add", "input dim index source", "index:source source:source", index="index", accepts=INT, shape="same")
 op("index_copy", "input dim index source", "index source:source", index="index", accepts=LONG, shape="same")
 op("index_fill", "input dim index value", "index", index="index", accepts=LONG, shape="same")
 op("put", "input index source", "index source:source", index="index", accepts=LONG, shape="same")
-op("one_hot", "tensor num_classes", index="tensor", accepts=LONG, dtype="int64", **FLAT)
+op("one_hot", "input num_classes", index="input", accepts=LONG, dtype="int64", **FLAT)
 op("bincount", index="input", accepts=INT | {"int16", "int8", "uint8"}, dtype="unknown", **FLAT)
 op("masked_fill", "input mask value", "mask", mask="mask", shape="same")
 op("masked_scatter", "input mask source", "mask", mask="mask", shape="same")
@@ -207,8 +217,7 @@ op("flatten", "input start_dim end_dim", memory=Memory.RESHAPED, shape="flatten"
 op("ravel", memory=Memory.RESHAPED, shape="flatten", linear=True)
 op("unflatten", "input dim sizes", memory=Memory.VIEW)
 op("t", memory=Memory.VIEW, shape="transpose")
-op("transpose swapdims", "input dim0 dim1", memory=Memory.VIEW, shape="transpose")
-op("swapaxes", "input axis0 axis1", memory=Memory.VIEW, shape="transpose")
+op("transpose swapaxes", "input dim0 dim1", memory=Memory.VIEW, shape="transpose")
 op("permute", "input dims", memory=Memory.VIEW, shape="permute")
 op("movedim moveaxis", "input source destination", memory=Memory.VIEW, shape="rank")
 op("squeeze", "input dim", memory=Memory.VIEW, shape="squeeze", linear=True)
@@ -237,7 +246,7 @@ op("long int short char byte bool", memory=Memory.CONVERTED, dtype="named", shap
 # Only in place
 op("copy", "input src", shape="same")
 op("fill", "input value", shape="same")
-op("fill_diagonal", "input fill_value", shape="same")
+op("fill_diagonal", "input fill_value", "own", shape="same")
 op("zero", shape="same")
 op("uniform exponential", shape="same", random=True)
 
@@ -257,7 +266,8 @@ op("new_zeros new_ones new_empty", "input size", shape="sized", **NEW)
 op("new_full", "input size fill_value", shape="sized", **NEW)
 op("new", "input size", **NEW)
 op("new_tensor", "input data", **NEW)
-op("bernoulli normal", shape="same", random=True)
+op("bernoulli", shape="same", random=True)
+op("normal", "input other", dtype="float", random=True)
 op("multinomial", "input num_samples", dtype="int64", shape="rank", random=True, **FLAT)
 
 WEIGHTS = "weight bias"
@@ -288,7 +298,8 @@ for n in "123":
     layer(f"AvgPool{n}d", "kernel_size", f"avg_pool{n}d")
     layer(f"AdaptiveAvgPool{n}d", "output_size", f"adaptive_avg_pool{n}d")
     layer(f"AdaptiveMaxPool{n}d", "output_size", f"adaptive_max_pool{n}d")
-    layer(f"ZeroPad{n}d ReflectionPad{n}d ReplicationPad{n}d", "padding", "pad")
+    layer(f"ReflectionPad{n}d ReplicationPad{n}d", "padding", "nn.edge_pad")
+    layer(f"ZeroPad{n}d", "padding", "pad")
     layer(f"ConstantPad{n}d", "padding value", "pad")
 layer("PixelShuffle", "upscale_factor", "pixel_shuffle")
 layer("PixelUnshuffle", "downscale_factor", "pixel_unshuffle")
@@ -299,9 +310,9 @@ layer("GRUCell LSTMCell", "input_size hidden_size", "nn.cell", CELL)
 layer("RNNCell", "input_size hidden_size", "nn.tanh_cell", CELL)
 layer("RNN GRU", "input_size hidden_size", "nn.recurrent", STACKED)
 layer("LSTM", "input_size hidden_size", "nn.lstm", STACKED)
-layer("MultiheadAttention", "embed_dim num_heads", "nn.opaque", "in_proj_weight")
+layer("MultiheadAttention", "embed_dim num_heads", "nn.attention", "in_proj_weight")
 layer("TransformerEncoderLayer TransformerDecoderLayer", "d_model nhead", "nn.transformer", "linear1.weight")
-layer("Bilinear", "in1_features in2_features out_features", "nn.opaque", WEIGHTS)
+layer("Bilinear", "in1_features in2_features out_features", "nn.bilinear", WEIGHTS)
 layer("MSELoss", "size_average reduce reduction", "mse_loss")
 layer("L1Loss", "size_average reduce reduction", "l1_loss")
 layer("SmoothL1Loss", "size_average reduce reduction", "smooth_l1_loss")
@@ -331,5 +342,6 @@ SHARED_METHODS = frozenset(
     le linear log lt max mean median min mul multiply ne new nonzero norm normal normalize pad pow prod put ravel repeat
     reshape roll round scatter searchsorted select sign sin slice sort split sqrt squeeze stack std sub subtract sum
     swapaxes take tile to trace transpose type unbind uniform var view where zero zeros ones empty full rand randn
-    randint eye arange linspace exponential multinomial bernoulli interpolate embedding dropout int""".split()
+    randint eye arange linspace exponential multinomial bernoulli interpolate embedding dropout int
+    cross cummax cummin det kron mode pinv threshold""".split()
 )

@@ -24,14 +24,14 @@ BY_PARAMETER = {
     **{name: floats(2, 2, 3, 8) for name in ("query", "key", "value")},
     **dict.fromkeys(("condition", "mask"), floats(3, 4) > 0.5),
     **dict.fromkeys(("index", "indices"), positions(3, 4)),
-    **dict.fromkeys(("dim", "dim1", "axis1", "end_dim", "destination", "position", "shifts", "start"), 1),
-    **dict.fromkeys(("dim0", "axis0", "start_dim"), 0),
+    **dict.fromkeys(("dim", "dim1", "end_dim", "destination", "position", "shifts", "start"), 1),
+    **dict.fromkeys(("dim0", "start_dim"), 0),
     **dict.fromkeys(("k", "n", "chunks", "sections", "split_size", "length", "num_samples", "kernel_size"), 2),
     **dict.fromkeys(("output_size", "repeats", "upscale_factor", "downscale_factor", "padding"), 2),
     **dict.fromkeys(("min", "min_val", "negative_slope", "alpha", "threshold", "lambd", "fill_value"), 0.3),
-    **dict.fromkeys(("max", "max_val", "p", "tau"), 0.6),
+    **dict.fromkeys(("max", "max_val", "p"), 0.6),
     **dict.fromkeys(("size", "shape", "sizes"), (4, 3)),
-    **dict.fromkeys(("keepdim", "inplace", "hard"), False),
+    **dict.fromkeys(("keepdim", "inplace"), False),
     "training": True,
     "dims": (1, 0),
     "dtype": torch.float64,
@@ -44,7 +44,10 @@ BY_ROW = {}
 
 
 def samples(names, *variants, to=BY_ROW):
-    """Each variant replaces some arguments. One that is no parameter of the row is passed by keyword."""
+    """Each variant replaces some arguments. One that is no parameter of the row is passed by keyword.
+
+    "only" limits a variant to one spelling.
+    """
     for name in names.split():
         to[name] = variants
 
@@ -56,9 +59,10 @@ def spatial(rank, channels=4):
 REDUCED = ({}, {"keepdim": True}, {"dim": OMIT, "keepdim": OMIT})
 samples("sum mean nansum nanmean prod amax amin argmax argmin all any", *REDUCED)
 samples("logsumexp max.dim min.dim median.dim kthvalue mode", *REDUCED[:2])
-samples("norm vector_norm", *({"p": 2, **variant} for variant in REDUCED))
+samples("norm vector_norm", {"p": 2}, {"p": 1, "keepdim": True}, {"p": OMIT, **REDUCED[-1]})
 samples("var std count_nonzero", {}, {"dim": OMIT})
-samples("add sub mul div pow remainder fmod", {}, {"input": floats(2, 1, 4)})
+samples("add sub mul div remainder fmod", {}, {"input": floats(2, 1, 4)}, {"other": 2})
+samples("pow", {}, {"exponent": 2})
 samples("clamp clip", {}, {"min": floats(3, 4) / 2, "max": floats(3, 4) + 1})
 samples("clamp_min", {}, {"min": floats(3, 4)})
 samples("clamp_max", {}, {"max": floats(3, 4)})
@@ -109,14 +113,13 @@ samples(
 )
 samples("nll_loss multi_margin_loss", {"target": positions(3)})
 samples("multilabel_margin_loss", {"target": positions(3, 4)})
-samples("kl_div", {"reduction": "batchmean"})
+samples("kl_div", {"reduction": "batchmean"}, {"log_target": True})
 samples("mse_loss l1_loss", {}, {"reduction": "none"})
 samples("index_select", {"index": positions(5)})
 samples("index_add index_copy", {"index": torch.arange(4)})
 samples("index_fill", {"index": positions(2), "value": 1.0})
-samples("index_put", {"indices": (positions(3),), "values": floats(3, 4)})
 samples("scatter_reduce", *({"reduce": how} for how in ("sum", "prod", "mean", "amax")))
-samples("one_hot", {"tensor": positions(5)})
+samples("one_hot", {"input": positions(5)})
 samples("bincount", {"input": positions(5)})
 samples("masked_fill fill", {"value": 1.0}, {"value": floats()})
 samples("fill_diagonal", {"fill_value": 1.0})
@@ -126,7 +129,8 @@ samples("tile", {"dims": (2, 1)})
 samples("unflatten", {"sizes": (2, 2)})
 samples("movedim moveaxis", {"source": 0})
 samples("squeeze", {"input": floats(3, 1, 4)}, {})
-samples("view reshape", {"size": (3, 2, 2), "shape": (3, 2, 2)}, {"size": (-1,), "shape": (-1,)})
+samples("view", {"size": (3, 2, 2)}, {"size": (-1,)})
+samples("reshape", {"shape": (3, 2, 2)}, {"shape": (-1,)})
 samples("view_as", {"other": floats(3, 2, 2)})
 samples("reshape_as", {"other": floats(12)})
 samples("expand broadcast_to", {"size": (2, 3, 4)}, {"input": floats(3, 1), "size": (-1, 5)})
@@ -134,11 +138,16 @@ samples("expand_as", {"other": floats(2, 3, 4)})
 samples("meshgrid", {"tensors": [floats(3), floats(4)], "indexing": "ij"})
 samples("broadcast_tensors", {"tensors": [floats(3, 1), floats(4)]})
 samples("type_as", {"other": floats(3).double()})
-samples("arange", {"end": 7, "step": 2}, {"start": 5, "end": OMIT, "step": OMIT}, {"end": 3, "step": 0.5})
+samples("arange", {"end": 7, "step": 2}, {"start": OMIT, "end": 5, "step": OMIT}, {"end": 3, "step": 0.5})
 samples("linspace logspace", {"end": 2, "steps": 5})
 samples("randint", {"low": 0, "high": 5}, {"low": OMIT, "high": 5})
 samples("new_tensor", {"data": [1.0, 2.0]})
-samples("normal", {"mean": floats(3, 4), "std": floats(3, 4)})
+samples(
+    "normal",
+    {"only": "torch.normal"},
+    {"only": "torch.normal", "input": 0, "other": 1, "size": (2, 3)},
+    {"only": "Tensor.normal_", "other": 0.5},
+)
 
 BY_SETTING = {
     **dict.fromkeys("in_features in1_features in2_features in_channels num_features num_channels".split(), 4),
@@ -147,10 +156,16 @@ BY_SETTING = {
     **dict.fromkeys("num_groups num_heads nhead size".split(), 2),
     **dict.fromkeys("bias affine elementwise_affine".split(), True),
     **dict.fromkeys("weight size_average reduce padding_idx max_norm".split(), None),
-    **{"eps": 1e-3, "momentum": 0.2, "ignore_index": -7, "reduction": "sum", "margin": 0.5, "value": 0.0},
+    "eps": 1e-3,
+    "momentum": 0.2,
+    "ignore_index": -7,
+    "reduction": "sum",
+    "margin": 0.5,
+    "value": 0.0,
 }
 
 BY_LAYER = {}
+STEPS = floats(2, 3, 4)
 
 
 def layers(names, *variants):
@@ -168,17 +183,29 @@ for rank in (1, 2, 3):
     for kind in "ZeroPad ConstantPad ReflectionPad ReplicationPad".split():
         layers(f"{kind}{rank}d", call(spatial(rank)))
     BY_LAYER[f"AdaptiveAvgPool{rank}d"] += (call(spatial(rank), output_size=1),)
-layers("Upsample PixelShuffle PixelUnshuffle LocalResponseNorm Flatten", call(spatial(2), end_dim=2))
+layers("Upsample PixelShuffle PixelUnshuffle LocalResponseNorm", call(spatial(2)))
+layers("Flatten", call(spatial(2), end_dim=2))
 layers("Linear", call(floats(3, 4)), call(floats(2, 3, 4), bias=False))
 layers("Embedding", call(positions(2, 3)))
 layers("RNNCell GRUCell", call(floats(3, 4), floats(3, 5)))
 layers("LSTMCell", call(floats(3, 4), (floats(3, 5), floats(3, 5))))
-layers("RNN GRU", call(floats(2, 3, 4)), call(floats(2, 3, 4), floats(1, 3, 5)))
-layers("LSTM", call(floats(2, 3, 4)), call(floats(2, 3, 4), (floats(1, 3, 5), floats(1, 3, 5))))
-layers("MultiheadAttention", call(floats(2, 3, 4), floats(2, 3, 4), floats(2, 3, 4)))
-layers("TransformerEncoderLayer", call(floats(2, 3, 4)))
-layers("TransformerDecoderLayer", call(floats(2, 3, 4), floats(2, 3, 4)))
-layers("Bilinear CosineSimilarity PairwiseDistance", call(floats(3, 4), floats(3, 4)))
+layers(
+    "RNN GRU",
+    call(STEPS, batch_first=True),
+    call(STEPS, floats(1, 3, 5)),
+    call(STEPS, floats(1, 2, 5), batch_first=True),
+)
+layers(
+    "LSTM",
+    call(STEPS),
+    call(STEPS, batch_first=True),
+    call(STEPS, (floats(1, 2, 5), floats(1, 2, 5)), batch_first=True),
+)
+layers("KLDivLoss", call(STEPS, STEPS), call(STEPS, STEPS, log_target=True))
+layers("MultiheadAttention", call(STEPS, STEPS, STEPS), call(STEPS, STEPS, STEPS, batch_first=True))
+layers("TransformerEncoderLayer", call(STEPS), call(STEPS, batch_first=True))
+layers("TransformerDecoderLayer", call(STEPS, STEPS), call(STEPS, STEPS, batch_first=True))
+layers("Bilinear", call(floats(3, 4), floats(3, 4)))
 layers("CrossEntropyLoss NLLLoss", call(floats(3, 4), positions(3)), call(floats(3, 4), positions(3), reduction="none"))
 layers("MultiMarginLoss", call(floats(3, 4), positions(3), p=1))
 layers("MultiLabelMarginLoss", call(floats(3, 4), positions(3, 4)))
