@@ -102,7 +102,7 @@ def weigh_large_model(step_counts: list[int]) -> None:
             plain, verified = measure(before, RIGHT, (*LARGE, str(steps)), "--steps", str(steps))
             print(
                 f"  {name:14} {steps:3} steps  plain {plain.megabytes:5.0f} MB  verify {verified.megabytes:5.0f} MB  "
-                f"ratio {verified.megabytes / plain.megabytes:.2f}  ({plain.seconds:.0f} s and {verified.seconds:.0f} s)"
+                f"ratio {verified.megabytes / plain.megabytes:.2f}  ({plain.seconds:.0f} s, {verified.seconds:.0f} s)"
             )
 
 

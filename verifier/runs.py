@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import signal
+import textwrap
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -79,8 +80,8 @@ class Run:
 
 
 def _headline(error: dict[str, Any]) -> str:
-    first_line = error["message"].strip().partition("\n")[0]
-    return f"{error['type']}: {first_line}" if first_line else str(error["type"])
+    sentence = textwrap.shorten(re.split(r"\n|(?<=\.) ", error["message"].strip())[0], 200, placeholder="...")
+    return f"{error['type']}: {sentence}" if sentence else str(error["type"])
 
 
 def _tail(output: Path) -> str:

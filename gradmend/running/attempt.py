@@ -8,32 +8,35 @@ from dataclasses import dataclass, field
 
 from codemods.findings import Edit, Effect, Finding, Fix, Guess, Span
 from codemods.fixing import MAX_PASSES, Fixer, FixError, Proposal, apply_checked, conflict, merged_edits, propose
-from codemods.source.text import Source
 from gradmend.engine import Engine
 from gradmend.files import WriteError
 from gradmend.running.trials import Trials
 from gradmend.running.workspace import Workspace
-from verifier import READINGS, Assumption, Version
+from verifier import READINGS, Assumption, Lines, Version
 
 MOST_FIXES_OF_ONE_FINDING = 3  # several faults can share a place, but one that keeps coming back was not fixed
 
 FindingKey = tuple[str, Span]  # its code, and its place in the original
-FixKey = tuple[FindingKey, str]
+FixKey = tuple[FindingKey, tuple[tuple[Span, str], ...]]  # with its edits, at their places in the original
 
 
 @dataclass(frozen=True)
 class Candidate:
     proposal: Proposal
     finding: Finding  # at its place in the original
-    assumption: Assumption | None
+    lines: tuple[Lines, ...]  # of that finding and its related places
+    key: FixKey
 
     @property
     def fix(self) -> Fix:
         return self.proposal.fix
 
     @property
-    def key(self) -> FixKey:
-        return (self.finding.code, self.finding.span), self.fix.title
+    def assumption(self) -> Assumption | None:
+        if self.fix.reading is None or self.fix.reading not in READINGS:
+            return None
+        # Only the user can vouch for an intent, which they did by asking for unsafe fixes.
+        return Assumption(self.fix.reading, self.lines, tentative=self.fix.guess is not Guess.INTENT)
 
 
 @dataclass(frozen=True)
@@ -140,7 +143,7 @@ class Attempt:
         key, checker = self.key_of(finding), self._engine.checker
         for fix in finding.fixes:
             source = checker.project.source(fix.path)
-            if not self._is_allowed(finding, fix) or (key, fix.title) in self._verdicts.refused:
+            if not self._is_allowed(finding, fix):
                 continue
             if fix.path not in checker.selected or fix.path in checker.failures or source is None:
                 self.unmade[key] = "the change belongs in a file that is not being fixed"
@@ -151,9 +154,15 @@ class Attempt:
             except (FixError, WriteError) as error:
                 self.unmade[key] = str(error)
                 continue
-            if self._verdicts.approved.get(key, True):
+            history = self.outcome.histories.get(fix.path)
+            spans = [Span(fix.path, edit.start, edit.end) for edit in proposal.edits]
+            edits = zip(
+                map(history.back, spans) if history else spans, (edit.text for edit in proposal.edits), strict=True
+            )
+            fix_key = (key, tuple(edits))
+            if self._verdicts.approved.get(key, True) and fix_key not in self._verdicts.refused:
                 original = self.outcome.in_original(finding)
-                yield Candidate(proposal, original, self._assumption(original, fix))
+                yield Candidate(proposal, original, self._lines_of(original), fix_key)
 
     def _is_allowed(self, finding: Finding, fix: Fix) -> bool:
         settings = self._engine.settings.for_file(finding.span.path)
@@ -167,17 +176,14 @@ class Attempt:
             self._verdicts.approved[key] = self._approve(candidate.proposal)
         return self._verdicts.approved.get(key, True)
 
-    def _assumption(self, finding: Finding, fix: Fix) -> Assumption | None:
-        if fix.reading is None or fix.reading not in READINGS:
-            return None
-        spans = (finding.span, *(related.span for related in finding.related))
-        where = tuple(self._workspace.lines(span, self.original_source(span.path)) for span in spans)
-        # Only the user can vouch for an intent, which they did by asking for unsafe fixes.
-        return Assumption(fix.reading, where, tentative=fix.guess is not Guess.INTENT)
-
-    def original_source(self, path: str) -> Source:
-        history = self.outcome.histories.get(path)
-        return history.original if history else self._engine.source(path)
+    def _lines_of(self, original: Finding) -> tuple[Lines, ...]:
+        histories = self.outcome.histories
+        return tuple(
+            self._workspace.lines(
+                span, histories[span.path].original if span.path in histories else self._engine.source(span.path)
+            )
+            for span in (original.span, *(related.span for related in original.related))
+        )
 
     def _sift(self, kept: list[Candidate], batch: list[Candidate]) -> list[Candidate]:
         """`kept`, and those of `batch` that can join them. A set that fails is halved, to find the fix at fault."""

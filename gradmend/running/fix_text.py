@@ -41,17 +41,18 @@ def result_text(result: Result, originals: Sources, unreported: Sequence[Observa
         yield from inspection_text(result.inspection, unreported)
     else:
         yield from fault_lines("Also seen in the run", unreported)
+        agrees = any(entry.status is Status.VERIFIED for entry in result.fixes)
         if report.compared_with == "reference":
             yield from fault_lines(
-                "Readings confirmed" if report.agreement else "Readings taken",
+                "Readings confirmed" if agrees else "Readings taken",
                 [f for f in report.faults if f.reading],
                 readings=True,
             )
         yield verdict_line(report)
-        if report.agreement and report.after:
+        if agrees and report.after:
             yield [f"This covers {scope_of(report.after)}."]
         if report.verdict is Verdict.FAILED and report.crash_unrelated:
-            yield ["That crash is no autograd fault. The fixes are verified up to it, and nothing after it ran."]
+            yield ["That crash is no autograd fault. The evidence goes up to it, and nothing after it ran."]
         yield from closing_lines(report)
     counts = Counter(entry.status for entry in result.fixes)
     if counts:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from codemods.findings import Effect, Finding
+from codemods.findings import Effect, Finding, Guess
 from codemods.fixing import Outcome, Proposal
 from gradmend.engine import Engine
 from gradmend.running.attempt import Accepted, Attempt, Candidate, Refusal, Verdicts
@@ -52,15 +52,18 @@ def fix_and_verify(
             assume = [*attempt.assumptions, *([Assumption("as-written")] if preserve else [])]
             report = session.verify(original, attempt.version, assume) if trials and attempt.accepted else None
             judged = [_judge(accepted, engine, workspace, report, first.problem) for accepted in attempt.accepted]
-            refusals = list(_second_thoughts(judged, attempt, workspace, None if preserve else report))
+            refusals = list(_second_thoughts(judged, None if preserve else report))
             if not refusals:
                 break
             verdicts.refused.update({refusal.candidate.key: refusal for refusal in refusals})
         attempt.undo()
     attempt.outcome.remaining = [_explained(finding, attempt, verdicts) for finding in attempt.findings]
+    # One line for each finding that is left: a candidate that lost to another is of no interest.
+    left = set(map(attempt.key_of, attempt.findings))
+    lost = {key: refusal for (key, _), refusal in reversed(verdicts.refused.items()) if key in left}
     judged += [
         Judged(refusal.candidate, Status.REJECTED if refusal.disproved else Status.UNCONFIRMED, False, refusal.reason)
-        for refusal in verdicts.refused.values()
+        for refusal in lost.values()
     ]
     return Result(attempt.outcome, judged, report, session.inspect(attempt.version) if trials else first)
 
@@ -89,7 +92,12 @@ def _doubt(accepted: Accepted, engine: Engine, workspace: Workspace, report: Rep
     ]
     if not changed or not all(lines.ran for lines in changed):
         return "its lines never ran"
-    if (crashed or fix.effect is Effect.CORRECTS) and not all(lines.before_gradient for lines in changed):
+    # Running without an error is evidence enough only for a safe fix, or where the original raised.
+    raised = any(
+        touches(accepted.candidate.lines, fault) and not fault.details.get("silent") for fault in report.faults
+    )
+    needs_gradient = crashed or fix.effect is Effect.CORRECTS or not (fix.safe or raised)
+    if needs_gradient and not all(lines.before_gradient for lines in changed):
         return "no gradient was computed after its lines ran"
     return None
 
@@ -101,9 +109,7 @@ def _changed_at(span: Lines, report: Report) -> list[ChangedLines]:
     return [lines for lines, gap in zip(in_file, gaps, strict=True) if gap == min(gaps)]
 
 
-def _second_thoughts(
-    judged: list[Judged], attempt: Attempt, workspace: Workspace, report: Report | None
-) -> Iterator[Refusal]:
+def _second_thoughts(judged: list[Judged], report: Report | None) -> Iterator[Refusal]:
     """The fixes that passed their trials, and still must not be written."""
     guesses = [entry for entry in judged if entry.status is Status.UNCONFIRMED and not entry.candidate.fix.safe]
     for entry in guesses:
@@ -113,19 +119,17 @@ def _second_thoughts(
     # Half a repair would turn a crash into numbers that are wrong.
     left = {fault.kind for fault in report.remaining}
     for entry in judged:
-        finding = entry.candidate.finding
-        spans = (finding.span, *(related.span for related in finding.related))
-        lines = [workspace.lines(span, attempt.original_source(span.path)) for span in spans]
-        is_part = any(fault.kind in left and touches(lines, fault) for fault in report.faults)
+        is_part = any(fault.kind in left and touches(entry.candidate.lines, fault) for fault in report.faults)
         if entry.candidate.fix.effect is not Effect.KEEPS and (is_part or not left):
             yield Refusal(entry.candidate, f"it mends only part of the fault: {report.reason}", True)
 
 
 def _explained(finding: Finding, attempt: Attempt, verdicts: Verdicts) -> Finding:
     key = attempt.key_of(finding)
-    refusals = [verdicts.refused.get((key, fix.title)) for fix in finding.fixes]
-    reason = next((refusal.reason for refusal in refusals if refusal), None) or attempt.unmade.get(key)
+    refusals = [refusal for (refused, _), refusal in verdicts.refused.items() if refused == key]
+    reason = refusals[0].reason if refusals else attempt.unmade.get(key)
     if reason is None:
         return finding
-    others = tuple(fix for fix, refusal in zip(finding.fixes, refusals, strict=True) if not refusal and not fix.safe)
-    return replace(finding, fixes=others, advice=f"not fixed: {reason}")
+    tried = {refusal.candidate.fix.title for refusal in refusals}
+    untried = tuple(fix for fix in finding.fixes if fix.guess is Guess.INTENT and fix.title not in tried)
+    return replace(finding, fixes=untried, advice=f"not fixed: {reason}")

@@ -37,11 +37,10 @@ class Trials:
             return report.reason
         # Faults that are still to be fixed may explain the verdict, so both versions are excused theirs.
         same = self.session.means_the_same(self.original, candidate, assume)
-        if same is False and report.verdict is not Verdict.MISMATCH:
+        earlier = self.session.outcome(current)
+        if same is False and not report.after.ran and report.after.error == earlier.error:
             return "it changes what the program computes, even with the remaining faults excused"
-        if same is False or (not report.after.ran and self.session.outcome(current).ran):
-            return report.reason
-        return None
+        return report.reason if same is False or (earlier.ran and not report.after.ran) else None
 
 
 def _is_conclusive(report: Report) -> bool:

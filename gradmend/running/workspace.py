@@ -38,6 +38,7 @@ class Workspace:
                 seen.kind, {role: tuple(map(self._place, stack)) for role, stack in seen.places.items()}, seen.details
             )
             for seen in observations
+            if not (seen.harmless and seen.kind == "mask-dtype")  # a byte mask that works is nothing to report
         ]
 
     def _place(self, place: verifier.Place) -> Place:
