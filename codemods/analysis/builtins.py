@@ -93,9 +93,6 @@ def _enumerate(m: Machine, arguments: Arguments) -> Value:
 def _zip(m: Machine, arguments: Arguments) -> Value:
     if arguments.open:
         return calls.unfollowed(m, arguments)
-    lists = [value for value, _ in arguments.positional if isinstance(value, Sequence)]
-    for one in lists:
-        one.partners += [other for other in lists if other is not one]
     return loops.Zipped(tuple(arguments.positional))
 
 

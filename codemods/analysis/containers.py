@@ -191,6 +191,7 @@ def extend(m: Machine, sequence: Sequence, more: Items) -> None:
         m.trace.complete = False
         values = values[-MOST_ITEMS:]
     m.heap.store(sequence.cells, "items", Items(values, exact))
+    sequence.filled_in.add(m.passes)
     m.effect()
 
 

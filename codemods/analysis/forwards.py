@@ -55,9 +55,9 @@ def examine(trace: Trace, frame: Frame, statements: list[ast.stmt], before: int)
             found.once.append(_widened(frame, node, constant, computing))
     for effect in trace.effects:
         site = effect.site.within(frame)
-        if site and effect.site.frame is not frame and effect.time < before and site.node not in computing:
-            if isinstance(site.node, ast.expr) and any(syntax.contains(s, site.node) for s in statements):
-                found.repeatable = False
+        if site is None or effect.site.frame is frame or effect.time >= before or site.node in computing:
+            continue
+        found.repeatable &= not any(syntax.contains(statement, site.node) for statement in statements)
     return found
 
 

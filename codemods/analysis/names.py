@@ -86,9 +86,7 @@ def on_demand(m: Machine, frame: Frame, name: str) -> Value | None:
     if not statements:
         return frame.cells.setdefault(name, unknown()) if name in frame.scope.parameters else None
     frame.cells[name] = unknown()  # also ends a cycle
-    imports: list[ast.stmt] = [
-        statement for statement in statements if isinstance(statement, ast.Import | ast.ImportFrom)
-    ]
+    imports: list[ast.stmt] = [found for found in statements if isinstance(found, ast.Import | ast.ImportFrom)]
     last = statements[-1]
     if isinstance(last, ast.FunctionDef | ast.ClassDef) or isinstance(getattr(last, "value", None), ast.Lambda):
         statements = imports[:1] if imports and last not in getattr(frame.scope.node, "body", ()) else [last]

@@ -130,9 +130,10 @@ def _writes_matter(scope: Scope, name: str) -> bool:
         untracked = ".data" in syntax.text_of(scope.source, target) and name != "forward"
         computed = isinstance(base, ast.Attribute) or any(_may_compute(source) for source in sources)
         computed &= not any(_called(source) in _NEW_BUFFERS for source in sources) or _reads_itself(scope, base)
-        if recording and not untracked and not (is_plain_attribute and isinstance(value, ast.Constant)):
-            if computed or (not sources and (syntax.dotted(base) in scope.bindings or name == "forward")):
-                return True
+        if not recording or untracked or (is_plain_attribute and isinstance(value, ast.Constant)):
+            continue
+        if computed or (not sources and (syntax.dotted(base) in scope.bindings or name == "forward")):
+            return True
     return False
 
 

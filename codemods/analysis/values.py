@@ -161,7 +161,7 @@ class Sequence(Value):
     def __init__(self, kind: str, values: tuple[Value, ...], exact: bool = True) -> None:
         self.kind = kind
         self.cells: Cells = {"items": Items(values, exact)}
-        self.partners: list[Sequence] = []  # the sequences that it was zipped with
+        self.filled_in: set[object] = set()  # the loop passes that added to it
 
     @property
     def items(self) -> Items:

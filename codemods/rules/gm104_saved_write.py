@@ -83,9 +83,9 @@ class SavedWrite(Rule):
         nearby = sources == {site.source} and len(copies) == 1 and all(rewrite for _, rewrite in copies)
         in_loop = any(write.op.passes != entry.op.passes for entry in found)
         by_result = all(entry.saved.operand is None and entry.op.site.frame is site.frame for entry in found)
-        if private and name and earlier and not (nearby and (in_loop or by_result)):
-            if rewrite := writes.clone_first(write, name):
-                return fix("write to a clone", effect, site.source, rewrite)
+        at_write = private and earlier and not (nearby and (in_loop or by_result))
+        if at_write and name and (rewrite := writes.clone_first(write, name)):
+            return fix("write to a clone", effect, site.source, rewrite)
         source = found[0].op.site.source
         return fix(_OWN_COPY, effect, source, *(r for s, r in copies if s is source), guess=guess)
 

@@ -24,7 +24,7 @@ class CarriedState(Rule):
     """A recurrent state, a running total, a queue or a moving average that is kept for the next step takes its graph
     along. The next backward pass then runs into the previous step, whose graph is freed and whose weights have been
     stepped. The fix detaches it at the boundary between steps, and not where it is computed, so that gradients still
-    flow through time within a step. A list that is zipped with one that is emptied after each step is emptied too.
+    flow through time within a step. A list that is filled beside one that each step empties is emptied too.
 
     Withheld: When the loop has no expression that reaches the state. It is unsafe when the value is a cache that is
     never recomputed, or the only route to some parameters, since detaching would stop them from learning.
@@ -153,9 +153,9 @@ def _cut(trace: Trace, reuse: Reuse, crossing: Crossing, holder: Holder, boundar
         rewrite = choices.beside(source, after, f"{name} = {value}", after=True) if value else None
         return fix(_CUT, Effect.REPAIRS, source, rewrite, guess=guess, reading="cut")
     queue = store.container
-    if any(emptying.sequence in queue.partners and emptying.time < boundary for emptying in trace.emptyings):
+    if any(e.sequence.filled_in & queue.filled_in and store.time < e.time < boundary for e in trace.emptyings):
         rewrite = choices.beside(source, after, f"{name}.clear()", after=True)
-        return fix("empty it with the list that it is zipped with", Effect.REPAIRS, source, rewrite, reading="cut")
+        return fix("empty it with the list that is filled beside it", Effect.REPAIRS, source, rewrite, reading="cut")
     read_in_step = any(
         not m.stored and m.held is queue and store.time < m.time < boundary for m in crossing.operand.tensor.mentions
     )

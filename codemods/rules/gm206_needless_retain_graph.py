@@ -3,7 +3,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from codemods.analysis import graph
+from codemods.analysis import cuts, graph
 from codemods.analysis.guards import possible
 from codemods.analysis.trace import Backward, Trace
 from codemods.findings import Effect, Severity
@@ -36,7 +36,13 @@ class NeedlessRetainGraph(Rule):
             site = event.site
             if trace.entry is not None:
                 continue
-            if event.creates_graph is not False or not _is_closed(trace) or _may_be_needed(trace, event):
+            wanted_again = event.op is not None and bool(cuts.passes_through(trace, event.op))
+            if (
+                event.creates_graph is not False
+                or wanted_again
+                or not trace.derived(_sees_every_pass)
+                or _may_be_needed(trace, event)
+            ):
                 yield self.withdraw(site.span)
                 continue
             rewrite = retaining.set_flag(site.source, site.node, "retain_graph", None)
@@ -48,19 +54,14 @@ class NeedlessRetainGraph(Rule):
             )
 
 
-def _is_closed(trace: Trace) -> bool:
-    return trace.derived(_sees_every_pass)
-
-
 def _sees_every_pass(trace: Trace) -> bool:
     """No limit was hit, no library holds the program's objects, and no backward call went unvisited."""
     if not trace.complete or trace.speculative or trace.source.is_notebook or trace.handed_over:
         return False
     for source in {trace.source, *(op.site.source for op in trace.ops)}:
-        for node in ast.walk(source.tree):
-            if isinstance(node, ast.Call) and node not in trace.visited:
-                if getattr(node.func, "attr", getattr(node.func, "id", "")) in ("backward", "grad"):
-                    return False
+        unvisited = (node for node in ast.walk(source.tree) if isinstance(node, ast.Call) and node not in trace.visited)
+        if any(getattr(call.func, "attr", getattr(call.func, "id", "")) in ("backward", "grad") for call in unvisited):
+            return False
     return True
 
 

@@ -6,7 +6,7 @@ from codemods.rules import all_rules
 
 _HEAD = """# Rules
 
-Generated from the rules by `make docs`. `gradmend explain CODE` prints one page.
+Generated from the rules by `make rules`. `gradmend explain CODE` prints one page.
 
 An `error` will raise, a `warning` runs and is wrong or wasteful, and a `hint` is not proven or only outdated.
 A fix `keeps` the numbers, `repairs` a program that raised, or `corrects` one that ran, so that its numbers change.

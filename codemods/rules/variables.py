@@ -140,7 +140,7 @@ def _is_exported(scopes: Scopes, scope: Scope, name: str, seen: tuple[str, ...] 
         )
         if name in taken or by_attribute:
             return True
-        if "*" in taken and name not in other.bindings:
-            if _is_mentioned(other, name) or _is_exported(scopes, other, name, (*seen, path)):
-                return True
+        inherits = "*" in taken and name not in other.bindings
+        if inherits and (_is_mentioned(other, name) or _is_exported(scopes, other, name, (*seen, path))):
+            return True
     return False

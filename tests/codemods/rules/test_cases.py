@@ -1,0 +1,44 @@
+"""A default fix of each runnable case, judged by running what it wrote."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from codemods.checking import Checker
+from codemods.fixing import Fixer
+from codemods.project import Project
+from codemods.selection import default_codes
+from tests.codemods.rules.running import run, same
+
+CASES = sorted(path.parent for path in (Path(__file__).parents[3] / "fixtures" / "cases").glob("*/case.json"))
+
+
+def fix_folder(folder):
+    """The findings before the fix, and whether it changed anything."""
+    texts = {str(path): path.read_text() for path in folder.rglob("*.py")}
+    checker = Checker(Project.of_texts(texts), dict.fromkeys(texts, default_codes()))
+    findings = checker.findings()
+    outcome = Fixer(checker, lambda finding: finding.choose_fix()).run()
+    assert not checker.failures
+    for path, history in outcome.histories.items():
+        Path(path).write_text(history.current.text)
+    return findings, bool(outcome.histories)
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_case(case, tmp_path):
+    about = json.loads((case / "case.json").read_text())
+    tree = shutil.copytree(case / "before", tmp_path / "tree")
+    findings, changed = fix_folder(tree)
+    loud = {finding.code for finding in findings if finding.severity != "hint"} - {"GM206"}
+    if about["before"] == "fine":
+        assert not loud
+    elif about["reach"] == "static":
+        assert loud
+        assert changed
+    if changed:
+        right = case / ("before" if about["before"] == "fine" else "right")
+        assert same(run(tree / "main.py"), run(right / "main.py"))
+        assert not fix_folder(tree)[1]
