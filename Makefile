@@ -6,6 +6,7 @@ BIN := $(abspath $(VENV))/bin
 .PHONY: test lint demo rules benchmark vsix clean
 
 test: lint
+	"$(BIN)/python" -m compileall -q codemods gradmend  # many tests start a process, and CI may write no bytecode
 	"$(BIN)/python" -m pytest -q -n auto
 
 lint: $(VENV)/.installed

@@ -6,6 +6,7 @@ CORPUS is a folder that holds the timm and transformers packages. `make benchmar
 from __future__ import annotations
 
 import argparse
+import compileall
 import os
 import statistics
 import subprocess
@@ -117,7 +118,6 @@ def start_up(rounds: int) -> None:
         file.write_text(SMALL_FILE)
         check = [GRADMEND, "check", str(file)]
         commands = [sys.executable, "-c", "import typer, rich.console"], check, [*check, "--format", "concise"]
-        in_turn(1, *commands)  # writes the bytecode
         imports, plain, with_option = in_turn(rounds * 7, *commands)
     print(f"importing typer and rich.console: {imports.seconds:.3f} s")
     for label, measured in (("one small file", plain), ("one small file, with an option", with_option)):
@@ -130,6 +130,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", choices=["start-up", "libraries", "long-function"])
     options = parser.parse_args()
+    for package in ("codemods", "gradmend"):  # as pip does when it installs them
+        compileall.compile_dir(Path(__file__).parents[1] / package, quiet=1)
     if options.only in (None, "start-up"):
         start_up(options.rounds)
     if options.only in (None, "libraries"):

@@ -99,12 +99,16 @@ async def measure(workspace: Path, edits: int) -> None:
 
     typist, file = Typist(), ranked[len(ranked) // 2]
     await typist.start(workspace)
+    await typist.edit(file, 2 * len(TYPED))
+    before = sum(typist.server.cpu_times()[:2])
     delays, megabytes = await typist.edit(file, edits)
+    cpu = (sum(typist.server.cpu_times()[:2]) - before) * 1000 / edits
     await typist.stop()
     slowest = statistics.quantiles(delays, n=20)[-1]
     print(
         f"{edits:,} edits of {file.name}: median {statistics.median(delays):.0f} ms, 95th percentile {slowest:.0f} ms"
     )
+    print(f"the server's mean CPU time an edit: {cpu:.0f} ms")
     tenth = edits // 10
     print("peak MB in each tenth:", *(f"{max(megabytes[at : at + tenth]):.0f}" for at in range(0, edits, tenth)))
 

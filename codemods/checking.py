@@ -56,7 +56,7 @@ def survey_file(project: Project, path: str, options: Options, observations: Seq
 
 
 def survey_in_turn(
-    project: Project, paths: Sequence[str], options: Options, observations: Sequence[Observation]
+    project: Project, paths: Iterable[str], options: Options, observations: Sequence[Observation]
 ) -> Iterable[tuple[str, Result]]:
     return ((path, survey_file(project, path, options, observations)) for path in paths)
 

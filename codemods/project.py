@@ -37,6 +37,7 @@ class Project:
         real_path: Callable[[str], str] = str,
     ) -> None:
         self.root = root
+        self.dropped_characters = 0  # of the sources that have left the cache; their trees may await the collector
         self._read = read
         self._list_folder = list_folder
         self._list_files = list_files
@@ -203,6 +204,7 @@ class Project:
     def _evict(self, path: str) -> None:
         if source := self._cache.pop(path, None):
             self._cached_characters -= len(source.text)
+            self.dropped_characters += len(source.text)
 
 
 def _import_statements(text: str) -> Iterator[tuple[int, str, str]]:

@@ -47,10 +47,10 @@ def _dispatch(arguments: list[str]) -> int:
         from gradmend.engine import Engine
 
         return check(Engine(arguments[1:]))
-    from gradmend.cli.app import app
+    from gradmend.cli.app import application
 
     try:
-        app(arguments, prog_name="gradmend")
+        application(next(iter(arguments), None))(arguments, prog_name="gradmend")
     except SystemExit as done:
         return done.code if isinstance(done.code, int) else 0
     return 0

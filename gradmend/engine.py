@@ -17,6 +17,7 @@ from codemods.survey import Options
 from gradmend.discovery import discover, is_excluded, nearby_files, project_root
 from gradmend.errors import UsageError
 from gradmend.files import Change, Disk, WriteError, project_on_disk
+from gradmend.interpreter import Collector
 from gradmend.reports.places import shown_path
 from gradmend.reports.progress import with_progress
 from gradmend.reports.terminal import printable
@@ -102,9 +103,11 @@ class Engine:
     def _survey(
         self, project: Project, paths: Sequence[str], options: Options, observations: Sequence[Observation]
     ) -> Iterator[tuple[str, Result]]:
-        processes = min(self._jobs, len(paths), sum(map(_code_size, paths)) // BYTES_A_PROCESS)
+        shares = sum(map(_code_size, paths)) // BYTES_A_PROCESS
+        processes = min(self._jobs, len(paths), shares)
         if processes < 2:
-            results = survey_in_turn(project, paths, options, observations)
+            prepared = Collector(project).preparing(paths) if shares else paths
+            results = survey_in_turn(project, prepared, options, observations)
         else:
             from gradmend.pool import Job, survey_in_pool
 

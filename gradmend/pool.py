@@ -21,7 +21,7 @@ from codemods.observations import Observation
 from codemods.source.text import Source
 from codemods.survey import Options
 from gradmend.files import Disk, project_on_disk
-from gradmend.interpreter import tune_interpreter
+from gradmend.interpreter import Collector, tune_interpreter
 
 START_METHOD = "fork" if sys.platform == "linux" else "spawn"  # a forked worker has nothing to import
 
@@ -108,11 +108,13 @@ def _serve(job: Job, connection: Connection, parent: int) -> None:
     project = project_on_disk(job.root, job.disk.source, tuple)
     for source in job.overlays:
         project.overlay(source)
+    collector = Collector(project)
     try:
         while os.getppid() == parent:  # a forked worker holds both ends of its pipe, and would not see it close
             if connection.poll(1):
                 known = len(job.disk.checksums)
-                result = survey_file(project, connection.recv(), job.options, job.observations)
+                collector.prepare(path := connection.recv())
+                result = survey_file(project, path, job.options, job.observations)
                 connection.send((result, dict(islice(job.disk.checksums.items(), known, None))))
     except (EOFError, BrokenPipeError):
         pass

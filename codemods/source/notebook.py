@@ -47,7 +47,7 @@ def read_notebook(path: str, text: str) -> Source:
         cells = enumerate(document["cells"], 1)
         return Source.of_cells(path, [(number, "".join(cell["source"])) for number, cell in cells if _is_code(cell)])
     except (AttributeError, KeyError, TypeError):
-        raise UnreadableError("the JSON is not a notebook: it needs `cells`, each with a `source`") from None
+        raise UnreadableError("the JSON is not a notebook: it needs `cells`, each with its type and source") from None
 
 
 def write_notebook(text: str, fixed: Source) -> str:
@@ -84,6 +84,8 @@ def _is_python(metadata: dict[str, Any]) -> bool:
 
 
 def _is_code(cell: dict[str, Any]) -> bool:
+    if cell["cell_type"] not in ("code", "markdown", "raw"):
+        raise UnreadableError(f"the notebook has a cell of the unknown type {cell['cell_type']!r}")
     editor = (cell.get("metadata") or {}).get("vscode") or {}
     return bool(cell["cell_type"] == "code" and editor.get("languageId", "python") == "python")
 

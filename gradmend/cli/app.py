@@ -12,13 +12,6 @@ from gradmend.cli.file_options import FileOptions
 from gradmend.cli.groups import command_with_groups
 from gradmend.cli.run_options import RunOptions
 
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-
 
 def _print_version(wanted: bool) -> None:
     if wanted:
@@ -26,7 +19,6 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def gradmend(
     version: Annotated[
         bool, typer.Option("--version", "-V", help="Print the version.", callback=_print_version, is_eager=True)
@@ -80,5 +72,16 @@ def lsp(stdio: Annotated[bool, typer.Option("--stdio", hidden=True)] = True) -> 
     return serve()
 
 
-for _command in (check, fix, run_options.verify, explain, lsp):
-    app.command()(command_with_groups(_command))
+def application(first_argument: str | None) -> typer.Typer:
+    """Typer builds a validator for each option of each command, so only the one that is called is added."""
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(gradmend)
+    commands = (check, fix, run_options.verify, explain, lsp)
+    for command in [command for command in commands if command.__name__ == first_argument] or commands:
+        app.command()(command_with_groups(command))
+    return app

@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from gradmend.engine import Engine
 
 
-def _option(*names: str, panel: str, help: str, **details: Any) -> Any:
-    return typer.Option(*names, help=help, rich_help_panel=panel, show_default=False, **details)
+def _option(*names: str, panel: str, help: str, metavar: str = "", **details: Any) -> Any:
+    return typer.Option(*names, help=help, metavar=metavar, rich_help_panel=panel, show_default=False, **details)
 
 
 @dataclass(frozen=True)

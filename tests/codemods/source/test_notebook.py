@@ -53,6 +53,7 @@ def test_another_language_is_not_read():
         ("", "not valid JSON"),
         ("[]", "not a notebook"),
         ('{"cells": [{"cell_type": "code", "source": [1]}]}', "not a notebook"),
+        ('{"cells": [{"cell_type": "Code", "source": []}]}', "unknown type 'Code'"),
         ('{"worksheets": []}', "format 3"),
         pytest.param("[" * 100_000, "nested too deeply", id="deep"),
     ],

@@ -9,7 +9,7 @@ from lsprotocol import types
 from pytest_lsp import ClientServerConfig, client_capabilities
 
 CODECS = {"utf-8": ("utf-8", 1), "utf-16": ("utf-16-le", 2), "utf-32": ("utf-32-le", 4)}
-PATIENCE = 30  # seconds, so that a server that hangs fails a test
+PATIENCE = 20  # seconds, so that a server that hangs fails a test
 EVERYWHERE = types.Range(types.Position(0, 0), types.Position(10**6, 0))
 
 
