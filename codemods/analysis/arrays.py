@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from codemods.analysis import dtypes
-from codemods.analysis.values import Arguments, Kind, Sequence, Tensor, Value, plain, whole_number
+from codemods.analysis import dtypes, shapes
+from codemods.analysis.values import Arguments, Kind, Sequence, Symbol, Tensor, Value, plain, whole_number
 
+_ANY_SIZE = 9_973
 _KEEP_DTYPE = frozenset(
     "array asarray ascontiguousarray copy reshape ravel flatten transpose squeeze repeat tile concatenate stack hstack "
     "vstack expand_dims flip roll round around floor ceil rint T".split()
@@ -35,7 +36,7 @@ def call_method(source: Tensor, name: str, arguments: Arguments) -> Value:
     if name != "astype":
         return call_function(name, Arguments([*Arguments.of(source).positional], arguments.keywords))
     result = array(dtypes.named_by(arguments.value(0, "dtype")))
-    result.beyond_binary = source.beyond_binary
+    result.beyond_binary, result.shape = source.beyond_binary, source.shape
     return result
 
 
@@ -50,4 +51,19 @@ def call_function(name: str, arguments: Arguments) -> Value:
     else:
         result = array("float64" if name in _FLOAT_RESULTS else "int64" if name in _INTEGER_RESULTS else None)
     result.beyond_binary = name in _KEEP_DTYPE and beyond_binary(first)
+    rank = _rank(name, first)
+    result.shape = None if rank is None else tuple(Symbol(_ANY_SIZE) for _ in range(rank))
     return result
+
+
+def _rank(name: str, first: Value) -> int | None:
+    if name in ("zeros", "ones", "empty", "full"):
+        return len(first.items.values) if isinstance(first, Sequence) else 1 if dtypes.is_number(first) else None
+    if name in ("arange", "linspace", "ravel", "flatten"):
+        return 1
+    if name in ("concatenate", "hstack") and isinstance(first, Sequence) and first.items.values:
+        first = first.items.values[0]
+    elif name not in ("array", "asarray", "copy", "round", "floor", "ceil", "rint"):
+        return None
+    shape = shapes.of_literal(first, lambda: Symbol(_ANY_SIZE))
+    return None if shape is None else len(shape)

@@ -179,7 +179,7 @@ def apply_function(m: Machine, cls: Class, arguments: Arguments) -> Value:
     op = tensors.record(m, "apply", [o for given in arguments.all() for o in tensors.operands_of(m, "input", given)])
     op.graph = tensors.recorded_graph(m, op.operands)
     kept = [tensor for _, tensor in tensors_in(context.cells.get("saved_tensors", NONE))]
-    op.holds = bool(kept) and op.graph is True
+    op.holds, op.custom = bool(kept) and op.graph is True, cls
     by_tensor: dict[Tensor, Operand] = {operand.tensor: operand for operand in op.operands}
     saved = [Saved(tensor, by_tensor[tensor], op.holds) for tensor in kept if tensor in by_tensor]
 
@@ -196,3 +196,13 @@ def apply_function(m: Machine, cls: Class, arguments: Arguments) -> Value:
     result = Sequence("tuple", tuple(map(output, several.values)), several.exact) if several else output(outputs)
     op.saved = tuple(saved) if op.graph is not False else ()
     return result
+
+
+def run_hook(m: Machine, hook: Value) -> Value:
+    """A tensor's hook gets the same shared gradient as a custom backward."""
+    gradient = unknown()
+    gradient.kind, gradient.role, gradient.has_graph = Kind.TENSOR, "gradient", False
+    recording, m.recording = m.recording, False
+    calls.call(m, hook, Arguments.of(gradient))
+    m.recording = recording
+    return unknown()

@@ -16,15 +16,16 @@ from codemods.analysis.values import (
     Arguments,
     Class,
     Const,
+    Either,
     External,
     Instance,
     Kind,
     Mapping,
     Native,
     Sequence,
+    Steady,
     Tensor,
     Value,
-    options,
     plain,
     unknown,
     whole_number,
@@ -65,8 +66,8 @@ def _print(m: Machine, _: Arguments) -> Value:
 @models("len")
 def _len(m: Machine, arguments: Arguments) -> Value:
     value = containers.members_of(arguments.value(0))
-    if isinstance(value, Sequence) and value.items.exact and not m.sampling:
-        return Const(len(value.items.values))
+    if isinstance(value, Sequence) and value.items.exact:
+        return Steady(len(value.items.values))
     if isinstance(value, Sequence):
         length = plain("int64")
         length.measures = value.items
@@ -253,9 +254,13 @@ def _getattr(m: Machine, arguments: Arguments) -> Value:
 @models("hasattr")
 def _hasattr(m: Machine, arguments: Arguments) -> Value:
     holder, name = arguments.value(0), arguments.value(1)
-    if isinstance(holder, Instance) and isinstance(name, Const) and holder.pending is None:
-        found = holder.cells.get(str(name.value))
-        if found is not None and not isinstance(found, Tensor | type(NONE)) and len(options(found)) == 1:
+    if isinstance(holder, Instance) and isinstance(name, Const) and isinstance(name.value, str):
+        found = holder.cells.get(name.value)
+        if holder.cls is not None and objects.class_member(m, holder.cls, name.value) is not None:
+            return TRUE
+        if found is None and holder.cls is not None and not holder.open and not layers.has_method(holder, name.value):
+            return FALSE
+        if found is not None and not isinstance(found, Either) and getattr(found, "certain", True):
             return TRUE
     return plain("bool")
 
@@ -296,3 +301,13 @@ def _partial(m: Machine, fixed: Arguments) -> Value:
 @models("contextlib.nullcontext")
 def _null_context(m: Machine, arguments: Arguments) -> Value:
     return External("contextlib.nullcontext()")
+
+
+@models("collections.namedtuple")
+def _named_tuple(m: Machine, declared: Arguments) -> Value:
+    fields = declared.value(1, "field_names")
+    if isinstance(fields, Const):
+        names = tuple(str(fields.value).replace(",", " ").split())
+    else:
+        names = tuple(str(getattr(item, "value", "")) for item in containers.contents(m, fields).values)
+    return Native(lambda _, given: containers.named_tuple(names, given))

@@ -4,11 +4,22 @@ from __future__ import annotations
 
 import ast
 
-from codemods.analysis import attributes, containers, expressions, layers, library, names, objects, statements, tensors
+from codemods.analysis import (
+    attributes,
+    containers,
+    expressions,
+    layers,
+    library,
+    names,
+    objects,
+    optimizers,
+    statements,
+    tensors,
+)
 from codemods.analysis import tensor_methods as methods
 from codemods.analysis.machine import Exits, Machine
 from codemods.analysis.scopes import parameters_of
-from codemods.analysis.trace import Frame, Site
+from codemods.analysis.trace import Frame, Optimizer, Site
 from codemods.analysis.values import (
     NONE,
     Argument,
@@ -79,6 +90,10 @@ def call(m: Machine, callee: Value, arguments: Arguments) -> Value:
             return library.call(m, callee.name, arguments)
         case Function():
             return _follow(m, callee, arguments)
+        case Bound(Instance(optimizer=Optimizer()) as own, Function(ast.FunctionDef("step"))):
+            result = _follow(m, callee.function, arguments.after(Argument(own)))
+            optimizers.call_method(m, own, "step", None, Arguments())
+            return result
         case Bound():
             return _follow(m, callee.function, arguments.after(Argument(callee.receiver)))
         case Method(receiver=Sequence() | Mapping()):
@@ -88,6 +103,8 @@ def call(m: Machine, callee: Value, arguments: Arguments) -> Value:
         case Instance():
             return layers.call_instance(m, callee, arguments)
         case Class():
+            if any(getattr(base, "name", "") == "typing.NamedTuple" for base in objects.ancestry(m, callee)):
+                return containers.named_tuple(objects.fields_of(callee), arguments)
             return objects.instantiate(m, callee, arguments)
         case Native():
             return callee.run(m, arguments)

@@ -274,3 +274,12 @@ def _call_mapping_method(m: Machine, holder: Mapping, name: str, arguments: Argu
         case "copy":
             return mapping_from(m, holder)
     return calls.unfollowed(m, arguments, None if name == "get" else holder)
+
+
+def named_tuple(names: tuple[str, ...], arguments: Arguments) -> Value:
+    if arguments.open:
+        return unknown()
+    given = arguments.bind(names)
+    result = Sequence("tuple", tuple(given[name].value if name in given else unknown() for name in names))
+    result.names = names
+    return result

@@ -84,16 +84,14 @@ def reliance(trace: Trace, cut: Op) -> str | None:
         if op.row is not None and op.row.compares and not op.in_place:
             if any(o.parameter == "target" and o.node in after for o in op.operands):
                 return "it serves as a target"
-            if any(o.node in attached for o in op.operands) and _only_squared(op):
+            if any(o.node in sources or (o.node in attached and _is_distance(op)) for o in op.operands):
                 return "it is compared with its own source"
     return _second_pass(trace, cut)
 
 
-def _only_squared(op: Op) -> bool:
+def _is_distance(op: Op) -> bool:
     """A difference measures a distance when it is squared or made absolute. A loss function always does."""
-    if op.name not in ("sub", "subtract"):
-        return True
-    return any(user.name in ("pow", "square", "abs", "norm", "mul", "add") for user in op.consumers)
+    return op.name not in ("sub", "subtract") or any(u.name in ("pow", "square", "abs", "norm") for u in op.consumers)
 
 
 def _second_pass(trace: Trace, cut: Op) -> str | None:

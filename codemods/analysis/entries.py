@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from codemods.analysis import autograd, calls, expressions, names, objects, statements, tensors
+from codemods.analysis import autograd, calls, expressions, graph, names, objects, statements, tensors
 from codemods.analysis.guards import TRAINING
 from codemods.analysis.machine import Machine
 from codemods.analysis.relevance import OLD_IDIOMS, function_matters, top_level_matters
@@ -42,6 +42,7 @@ def traces_of(scopes: Scopes, scope: Scope) -> Iterator[Trace]:
         trace = _run_program(scopes, scope)
         visited |= trace.visited
         yield trace
+        yield from _repeated_custom_backwards(scopes, trace)
     for nesting in _definitions(scope.statements, ()):
         if function_matters(scopes, scope.source, nesting):
             trace = _run_function(scopes, scope, nesting)
@@ -49,6 +50,17 @@ def traces_of(scopes: Scopes, scope: Scope) -> Iterator[Trace]:
             yield trace
     if any(word in scope.text for word in OLD_IDIOMS):
         yield from _stray_calls(scopes, scope, visited)
+
+
+def _repeated_custom_backwards(scopes: Scopes, program: Trace) -> Iterator[Trace]:
+    """A custom backward that runs twice on one graph shares even its private buffers, with itself."""
+    applied = program.named("apply")
+    runs = list(program.derived(graph.passes).values()) if applied else []
+    for cls in {op.custom for op in applied if op.custom and sum(op in run.reached for run in runs) > 1}:
+        for node in cls.scope.bindings.get("backward", ()):
+            if isinstance(node, ast.FunctionDef):
+                source = cls.frame.source
+                yield _run_function(scopes, scopes.of(source, source.tree), (cls.node, node), repeated=True)
 
 
 def _definitions(found: list[ast.stmt], outer: Nesting) -> Iterator[Nesting]:
@@ -90,7 +102,7 @@ def _surroundings(m: Machine, nesting: Nesting) -> tuple[Frame, Class | None]:
     return frame, owner
 
 
-def _run_function(scopes: Scopes, scope: Scope, nesting: Nesting) -> Trace:
+def _run_function(scopes: Scopes, scope: Scope, nesting: Nesting, *, repeated: bool = False) -> Trace:
     m = _machine(scopes, scope, FUNCTION_LIMITS, lazy=True)
     node = nesting[-1]
     assert not isinstance(node, ast.ClassDef)
@@ -104,7 +116,7 @@ def _run_function(scopes: Scopes, scope: Scope, nesting: Nesting) -> Trace:
         values[node.args.kwarg.arg] = Mapping({}, True)
     first = node.args.args[0].arg if node.args.args else None
     if first is not None and _is_custom_backward(m, function, first):
-        _prepare_backward(m, owner, values, first)
+        _prepare_backward(m, None if repeated else owner, values, first)
     elif first is not None and owner is not None and function.binding != "staticmethod":
         values[first] = owner if function.binding == "classmethod" else objects.instantiate(m, owner, None)
     if owner is not None and objects.torch_base(m, owner) == "Function":
@@ -196,13 +208,14 @@ def _assume_backward(m: Machine) -> None:
 def _stray_calls(scopes: Scopes, scope: Scope, visited: set[ast.AST]) -> Iterator[Trace]:
     """Old idioms in code that no run reached, such as a lambda or an arm that a constant rules out."""
     pending: list[tuple[ast.AST, ast.stmt | None, Nesting]] = [(scope.node, None, ())]
-    aliases = [name for name, found in scope.bindings.items() if _imports_variable(found[0], name)]
     while pending:
         node, statement, nesting = pending.pop()
         statement = node if isinstance(node, ast.stmt) else statement
         if isinstance(node, ast.Call) and node not in visited and statement is not None:
             callee = node.func.id if isinstance(node.func, ast.Name) else getattr(node.func, "attr", "")
-            if callee in (*aliases, "Variable") or any(word.arg == "retain_variables" for word in node.keywords):
+            if callee in (*scope.variable_aliases, "Variable") or any(
+                word.arg == "retain_variables" for word in node.keywords
+            ):
                 m = _machine(scopes, scope, FUNCTION_LIMITS, lazy=True)
                 m.frame, _ = _surroundings(m, nesting)
                 _hide_variables(m, node)
@@ -213,12 +226,6 @@ def _stray_calls(scopes: Scopes, scope: Scope, visited: set[ast.AST]) -> Iterato
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             nesting = (*nesting, node)
         pending += [(child, statement, nesting) for child in ast.iter_child_nodes(node)]
-
-
-def _imports_variable(statement: ast.stmt, name: str) -> bool:
-    return isinstance(statement, ast.ImportFrom) and any(
-        alias.name == "Variable" and alias.asname == name for alias in statement.names
-    )
 
 
 def _hide_variables(m: Machine, call: ast.Call) -> None:

@@ -58,7 +58,7 @@ def _are_class_numbers(op: Op, target: Tensor) -> bool:
     if target.rank is not None and None not in ranks:
         return target.rank + 1 in ranks
     source = list(carriers(target))[-1]
-    return (target.rank == 1 and source.beyond_binary) or _is_position(source)
+    return target.rank == 1 or _is_position(source)
 
 
 def _is_position(tensor: Tensor, depth: int = 4) -> bool:

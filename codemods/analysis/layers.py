@@ -81,7 +81,9 @@ def new_weight(m: Machine, wanted: bool | None = True) -> Tensor:
 
 def set_up(m: Machine, instance: Instance, arguments: Arguments) -> None:
     first = arguments.value(0)
-    if instance.model in ("ModuleDict", "ParameterDict"):
+    if instance.model == "optimizer":
+        optimizers.set_up(m, instance, arguments)
+    elif instance.model in ("ModuleDict", "ParameterDict"):
         instance.cells["<members>"] = containers.mapping_from(m, first)
     elif instance.model in CONTAINERS:
         if isinstance(first, Mapping):

@@ -16,6 +16,7 @@ from codemods.analysis.values import (
     Const,
     External,
     Instance,
+    Method,
     Native,
     Sequence,
     Value,
@@ -141,9 +142,12 @@ def _call_torch(m: Machine, package: str, name: str, arguments: Arguments) -> Va
             m.trace.mixed_precision = True
             return External("torch.context()")
         case (_, "device"):
-            return External("torch.device()")
+            named = len(arguments.all()) == 1 and dtypes.is_device(first)
+            return first if named else External("torch.device()")
         case ("torch", "is_grad_enabled"):
             return plain("bool") if m.recording is None or m.trace.entry else TRUE if m.recording else FALSE
+        case ("torch", "is_floating_point"):
+            return calls.call(m, Method(first, name), Arguments())
         case ("torch", "is_tensor"):
             return builtins.is_instance(m, Arguments.of(first, External("torch.Tensor")))
         case ("torch", "manual_seed" | "save" | "equal" | "allclose" | "numel") | ("torch.cuda", _):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
-from codemods.analysis import containers, indexing, tensors
+from codemods.analysis import containers, indexing, loading, tensors
 from codemods.analysis.guards import ALWAYS
 from codemods.analysis.machine import Exits, Machine
 from codemods.analysis.trace import Loop
@@ -17,6 +17,7 @@ from codemods.analysis.values import (
     Kind,
     Mapping,
     Sequence,
+    Steady,
     Tensor,
     Value,
     options,
@@ -64,8 +65,8 @@ def elements(m: Machine, given: Argument) -> Elements:
             exact = value.items.exact and len(values) <= most
             count = len(values) if len(values) <= most else 2
             return Elements(lambda at: m.narrow(values[at]), count, exact, False, value.items.exact and bool(values))
-        case Counting(numbers=range() as numbers) if not numbers[2:]:
-            return Elements(lambda at: Const(numbers[at]), len(numbers), True, False, bool(numbers))
+        case Counting(numbers=range() as numbers) if not numbers[_most_counted(m) :]:
+            return Elements(lambda at: Steady(numbers[at]), len(numbers), True, False, bool(numbers))
         case Counting():
             return Elements(lambda at: _counter(at, value.start), certain=value.numbers is not None)
         case Zipped():
@@ -79,10 +80,17 @@ def elements(m: Machine, given: Argument) -> Elements:
         case Tensor():
             return Elements(lambda _: indexing.member(value, ("element", object())))
         case Instance(model="loader"):
-            return Elements(lambda _: _batch(m, value))
+            return Elements(lambda _: loading.batch(m, value))
         case Either() if len({id(option) for _, option in options(value)}) > 1:
             return Elements(lambda _: tensors.opaque(m, [given]))
     return Elements(lambda _: unknown())
+
+
+def _most_counted(m: Machine) -> int:
+    """A few layers or scales are worth running one by one. A training loop is sampled whatever its length."""
+    start, end = m.frame.source.range_of(m.statement)
+    trains = any(word in m.frame.source.text[start:end] for word in ("backward(", "step("))
+    return 2 if trains or sum(not loop.sampled for loop, _ in m.passes) > 1 or m.trace.entry else 4
 
 
 def _counter(position: int, start: int | None) -> Value:
@@ -96,25 +104,6 @@ def _zipped(parts: list[Elements]) -> Elements:
     count = min((part.count for part in bounded), default=2)
     exact = any(part.exact and part.count == count for part in bounded)
     return Elements(lambda at: Sequence("tuple", tuple(part.get(at) for part in parts)), count, exact, not bounded)
-
-
-def _batch(m: Machine, loader: Instance) -> Value:
-    dataset = loader.cells["<data>"]
-    columns = dataset.cells["<data>"] if isinstance(dataset, Instance) and dataset.model == "dataset" else None
-    if not isinstance(columns, Sequence) or not columns.items.exact:
-        batch = unknown()
-        batch.role, batch.has_graph = "loaded", False
-        return batch
-
-    def rows(column: Value) -> Value:
-        result = tensors.derive(m, "batch", [Argument(column)], holds=False)
-        result.role, result.contiguous = "loaded", True
-        if isinstance(column, Tensor):
-            result.dtype, result.beyond_binary = column.dtype, column.beyond_binary
-            result.shape = (m.symbol(), *column.shape[1:]) if column.shape else None
-        return result
-
-    return Sequence("list", tuple(map(rows, columns.items.values)))
 
 
 def over(m: Machine, given: Argument, body: Callable[[Value], None]) -> bool:

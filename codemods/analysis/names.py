@@ -15,6 +15,7 @@ from codemods.analysis.trace import Frame
 from codemods.analysis.values import Const, External, Kind, Mapping, Module, Sequence, Tensor, Value, options, unknown
 
 _BUILTINS = frozenset(dir(builtins))
+_MOST_STAR_IMPORTS = 16  # files searched for one name
 _MODELLED_PACKAGES = ("torch", "numpy", "mindspore")
 
 # What a name means in pasted code that lacks its imports, or in a name that Python 2 had.
@@ -64,19 +65,23 @@ def look_up(m: Machine, name: str, start: Frame) -> Value:
     return frame.cells.setdefault(name, External(_CUSTOMARY[name]) if name in _CUSTOMARY else unknown())
 
 
-def global_name(m: Machine, frame: Frame, name: str, seen: tuple[Frame, ...] = ()) -> Value | None:
+def global_name(m: Machine, frame: Frame, name: str, seen: set[str] | None = None) -> Value | None:
     found = frame.cells.get(name) or on_demand(m, frame, name)
-    if found is not None or frame in seen:
+    if found is not None:
         return found
+    seen = {frame.source.path} if seen is None else seen
     for statement in reversed(frame.scope.bindings.get("*", ())):
         assert isinstance(statement, ast.ImportFrom)
         origin = imported_module(m, frame, statement.module, statement.level)
-        if isinstance(origin, Module) and (other := module_frame(m, origin.path)):
-            found = global_name(m, other, name, (*seen, frame))
-        elif isinstance(origin, External) and library.knows(f"{origin.name}.{name}"):
-            found = External(library.canonical(f"{origin.name}.{name}"))
-        if found is not None:
-            return found
+        if isinstance(origin, External) and library.knows(f"{origin.name}.{name}"):
+            return External(library.canonical(f"{origin.name}.{name}"))
+        if isinstance(origin, Module) and origin.path not in seen and len(seen) < _MOST_STAR_IMPORTS:
+            seen.add(origin.path)
+            source = m.scopes.project.source(origin.path)
+            may_give = source is not None and (name in source.text or "import *" in source.text)
+            other = module_frame(m, origin.path) if may_give else None
+            if other is not None and (found := global_name(m, other, name, seen)):
+                return found
     return None
 
 

@@ -23,8 +23,8 @@ from codemods.analysis.values import (
 )
 
 _RECORDING = {"no_grad": False, "inference_mode": False, "once_differentiable": False, "enable_grad": True}
-_BINDINGS = ("staticmethod", "classmethod", "property")
-_REPLACING = ("lru_cache", "cache", "cached_property", "setter", "overload", "jit")  # its body is not what a call runs
+_BINDINGS = ("staticmethod", "classmethod", "property", "cached_property")
+_REPLACING = ("lru_cache", "cache", "setter", "overload", "jit")  # its body is not what a call runs
 _TRANSPARENT_BASES = ("builtins.object", "abc.ABC", "typing.Generic")
 
 
@@ -77,6 +77,8 @@ def torch_base(m: Machine, cls: Class) -> str | None:
             package, _, name = base.name.rpartition(".")
             if base.name in ("torch.autograd.Function", "torch.autograd.InplaceFunction"):
                 return "Function"
+            if package == "torch.optim":
+                return "optimizer"
             if package == "torch.nn":
                 return name if name in LAYERS or name in layers.CONTAINERS else "Module"
             if name in ("LightningModule", "PreTrainedModel", "ScriptModule"):
@@ -110,7 +112,12 @@ def bind_member(m: Machine, found: Value, receiver: Instance | Class) -> Value:
     if isinstance(receiver, Class):
         return found
     bound = Bound(receiver, found)
-    return calls.call(m, bound, Arguments()) if found.binding == "property" else bound
+    if not found.binding.endswith("property"):
+        return bound
+    value = calls.call(m, bound, Arguments())
+    if found.binding == "cached_property" and not isinstance(found.node, ast.Lambda):
+        m.heap.store(receiver.cells, found.node.name, value)
+    return value
 
 
 def instantiate(m: Machine, cls: Class, arguments: Arguments | None) -> Instance:
@@ -127,10 +134,15 @@ def instantiate(m: Machine, cls: Class, arguments: Arguments | None) -> Instance
         calls.call(m, Bound(instance, constructor), arguments)
     elif instance.model is not None:
         layers.set_up(m, instance, arguments)
-    else:  # a dataclass or named tuple, if it takes arguments
-        fields = [s.target.id for s in cls.node.body if isinstance(s, ast.AnnAssign) and isinstance(s.target, ast.Name)]
-        instance.cells.update({name: value for name, (value, _) in arguments.bind(tuple(fields)).items()})
+    else:  # a dataclass, if it takes arguments
+        instance.cells.update({name: value for name, (value, _) in arguments.bind(fields_of(cls)).items()})
+        if isinstance(finish := class_member(m, cls, "__post_init__"), Function):
+            calls.call(m, Bound(instance, finish), Arguments())
     return instance
+
+
+def fields_of(cls: Class) -> tuple[str, ...]:
+    return tuple(s.target.id for s in cls.node.body if isinstance(s, ast.AnnAssign) and isinstance(s.target, ast.Name))
 
 
 def _defer(m: Machine, instance: Instance, cls: Class, first: Value | None, arguments: Arguments | None) -> None:
@@ -180,7 +192,7 @@ def _assigned_value(m: Machine, statement: ast.stmt) -> Value:
     match statement:
         case ast.Assign([ast.Attribute() as target], value) | ast.AnnAssign(target, _, ast.expr() as value):
             found = names.settled(expressions.evaluate(m, value))
-            m.mention(found, target, stored=True)
+            m.mention(found, target, stored=True, container=m.frame.receiver)
             return found
         case ast.Expr(ast.Call(ast.Attribute(ast.Name()), [ast.Constant(), value, *_])):
             return names.settled(expressions.evaluate(m, value))

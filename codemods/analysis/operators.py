@@ -24,6 +24,7 @@ from codemods.analysis.values import (
     Kind,
     Mapping,
     Sequence,
+    Steady,
     Symbol,
     Tensor,
     Value,
@@ -86,7 +87,8 @@ def binary(m: Machine, name: str, left: Argument, right: Argument) -> Value:
     if not dtypes.is_number(first) or not dtypes.is_number(second):
         kinds = {one.kind for value in (first, second) for _, one in options(value) if isinstance(one, Tensor)}
         return arrays.array("float" if name == "div" else None) if Kind.ARRAY in kinds else unknown()
-    return _of_numbers(m, name, first, second)
+    steady = all(isinstance(value, Steady) or isinstance(node, ast.Constant) for value, node in (left, right))
+    return _of_numbers(m, name, first, second, steady)
 
 
 def _of_sequences(m: Machine, name: str, first: Value, second: Value) -> Value:
@@ -103,7 +105,7 @@ def _of_sequences(m: Machine, name: str, first: Value, second: Value) -> Value:
     return Sequence(repeated.kind, repeated.items.values * (count if exact and count is not None else 1), exact)
 
 
-def _of_numbers(m: Machine, name: str, first: Value, second: Value) -> Value:
+def _of_numbers(m: Machine, name: str, first: Value, second: Value, steady: bool) -> Value:
     if isinstance(first, Const) and isinstance(second, Const) and name in _ARITHMETIC:
         a, b = first.value, second.value
         if isinstance(a, int) and isinstance(b, int) and (b or name in ("add", "sub", "mul")) and abs(a * b) < 1 << 200:
@@ -111,6 +113,8 @@ def _of_numbers(m: Machine, name: str, first: Value, second: Value) -> Value:
                 exact = name in ("add", "sub", "mul") or (name == "floor_divide" and a % b == 0)
                 if exact and _ARITHMETIC[name](a, b) > 5_000:
                     return Const(Symbol(_ARITHMETIC[name](a, b)))
+            elif steady and not isinstance(m.node, ast.AugAssign):
+                return Steady(_ARITHMETIC[name](a, b))
             elif not m.sampling:  # in a sampled loop a number stands for those of every pass
                 return Const(_ARITHMETIC[name](a, b))
     kinds = dtypes.of(first), dtypes.of(second)

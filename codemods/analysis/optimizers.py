@@ -21,16 +21,23 @@ from codemods.analysis.values import (
     unknown,
 )
 
-METHODS = frozenset({"step", "zero_grad", "add_param_group", "scale"})
+METHODS = frozenset({"__init__", "step", "zero_grad", "add_param_group", "scale"})
 
 
 def create(m: Machine, name: str, arguments: Arguments) -> Value:
-    given = arguments.get(0, "params") or Argument(unknown())
     instance = Instance(None, "LBFGS" if name == "LBFGS" else "optimizer", m.site)
-    instance.optimizer = Optimizer([], True, m.site, given.expression)
-    m.trace.optimizers.append(instance.optimizer)
-    _own(m, instance.optimizer, given.value)
+    set_up(m, instance, arguments)
     return instance
+
+
+def set_up(m: Machine, instance: Instance, arguments: Arguments) -> None:
+    given = arguments.get(0, "params") or Argument(unknown())
+    optimizer = instance.optimizer = Optimizer([], True, m.site, given.expression)
+    m.trace.optimizers.append(optimizer)
+    _own(m, optimizer, given.value)
+    leaves = Sequence("list", tuple(optimizer.leaves), False)
+    leaves.every = True
+    instance.cells["param_groups"] = Sequence("list", (Mapping({"params": leaves}, True),), False)
 
 
 def _own(m: Machine, optimizer: Optimizer, value: Value, depth: int = 0) -> None:
@@ -68,8 +75,11 @@ def _update(m: Machine, optimizer: Optimizer, expression: ast.expr | None) -> Up
 
 def call_method(m: Machine, instance: Instance, name: str, expression: ast.expr | None, arguments: Arguments) -> Value:
     optimizer = instance.optimizer
+    if name == "__init__":
+        set_up(m, instance, arguments)
+        return NONE
     if optimizer is None:
-        return _call_scaler(m, name, arguments)
+        return _call_scaler(m, name, arguments) if instance.model == "scaler" else unknown()
     if name == "zero_grad":
         m.trace.clearings.append(_update(m, optimizer, expression))
     elif name == "add_param_group":

@@ -79,7 +79,7 @@ def top_level_matters(scopes: Scopes, scope: Scope) -> bool:
 def function_matters(scopes: Scopes, source: Source, nesting: tuple[Definition | ast.ClassDef, ...]) -> bool:
     scope, name = scopes.of(source, nesting[-1]), nesting[-1].name
     text = scope.text
-    if _has(text, (*_AUTOGRAD, *_GRADIENTS, *_BYTES, "scatter")):
+    if _has(text, (*_AUTOGRAD, *_GRADIENTS, *_BYTES, "scatter", *scopes.of(source, source.tree).variable_aliases)):
         return True
     if _has(text, _INDEXING) and (_has(text, _OTHER_DTYPES) or _has(text, (" > ", " < ", " >= ", " <= "))):
         return True

@@ -124,9 +124,7 @@ def _explain(trace: Trace, second: Backward, clashes: list[Clash]) -> list[Reuse
     found = []
     for cause, crossings in groups.items():
         own = [clash for clash in clashes if any(clash.op in crossing.below.reached for crossing in crossings)]
-        # State that goes stale without raising is plain accumulation, as in a loss summed over steps.
-        if cause is Cause.SHARED_FORWARD or any(clash.raises for clash in own):
-            found.append(Reuse(cause, second, own, loop, tuple(crossings), fresh))
+        found.append(Reuse(cause, second, own, loop, tuple(crossings), fresh))
     return found
 
 

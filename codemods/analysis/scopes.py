@@ -121,6 +121,12 @@ class Scope:
         return any(isinstance(value, ast.Yield | ast.YieldFrom) for value in values)
 
     @cached_property
+    def variable_aliases(self) -> tuple[str, ...]:
+        """The other names under which a file imports `Variable`."""
+        imports = [s for s in self.statements if isinstance(s, ast.ImportFrom)] if "Variable as" in self.text else []
+        return tuple(alias.asname for s in imports for alias in s.names if alias.name == "Variable" and alias.asname)
+
+    @cached_property
     def reassigned_globals(self) -> frozenset[str]:
         if "global " not in self.text:
             return frozenset()

@@ -21,6 +21,7 @@ from codemods.analysis.values import (
     Mapping,
     Sequence,
     Slice,
+    Steady,
     Tensor,
     Value,
     options,
@@ -94,6 +95,8 @@ def _assign_each(m: Machine, targets: list[ast.expr], given: Argument) -> None:
 def _assignment(m: Machine, node: ast.Assign | ast.AnnAssign) -> None:
     if node.value is not None:
         given = expressions.argument(m, node.value)
+        if isinstance(given.value, Steady):  # once it is stored, a loop can add to it
+            given = Argument(Const(given.value.value), node.value)
         for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
             assign(m, target, given)
 

@@ -28,7 +28,7 @@ from codemods.analysis.values import (
 
 _PLAIN_RESULTS = frozenset({"item", "tolist", "dim", "ndimension", "numel", "nelement", "stride", "is_floating_point"})
 _RESHAPING = frozenset({"resize_", "resize_as_", "squeeze_", "unsqueeze_", "transpose_", "t_", "set_"})
-_HARMLESS = frozenset({"pin_memory", "share_memory_", "retain_grad", "register_hook"})
+_HARMLESS = frozenset({"pin_memory", "share_memory_", "retain_grad"})
 
 
 def attribute(m: Machine, tensor: Tensor, name: str, expression: ast.expr | None) -> Value:
@@ -142,11 +142,16 @@ def _call_one(m: Machine, tensor: Value, name: str, expression: ast.expr | None,
             return Const(tensor.rank)
         case "numel" if tensor.shape is not None:
             return Const(shapes.count(tensor.shape))
+        case "is_floating_point" if tensor.dtype is not None:
+            return TRUE if dtypes.is_float(tensor.dtype) else FALSE
+        case "register_hook" if tensor.certain:
+            return autograd.run_hook(m, arguments.value(0, "hook"))
         case "is_contiguous":
             tensor.contiguous = tensor.strides = None
             return plain("bool")
         case _ if name in _PLAIN_RESULTS:
             tensors.record(m, "item", tensors.operands_of(m, "input", receiver))
+            tensor.dtype_tested |= name == "is_floating_point"
             if name != "item":
                 return plain(None if name == "tolist" else "int64")
             return plain("float32" if dtypes.is_float(tensor.dtype) else "int64" if tensor.dtype else None)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from codemods.analysis.guards import Guard
 from codemods.analysis.operation import Memory, Operation
-from codemods.analysis.values import Argument, Cells, Either, Function, Instance, Sequence, Tensor, Value
+from codemods.analysis.values import Argument, Cells, Class, Either, Function, Instance, Sequence, Tensor, Value
 from codemods.findings import Span
 
 if TYPE_CHECKING:
@@ -139,6 +139,7 @@ class Op(Event):
     constructs = False  # a library's call that took no tensor, so it may have made a module
     in_place = False
     layer: Instance | None = None
+    custom: Class | None = None  # the autograd function that it applies
     hidden = False  # it ran inside a container, and no expression stands for its result
     saved: tuple[Saved, ...] = ()
     previous: Op | None = None  # of a write that may not happen: what the tensor held before

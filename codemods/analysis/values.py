@@ -34,6 +34,10 @@ class Const(Value):
         self.value = value
 
 
+class Steady(Const):
+    """A number that is the same in every pass of the sampled loops around it."""
+
+
 NONE, TRUE, FALSE = Const(None), Const(True), Const(False)
 
 

@@ -192,8 +192,14 @@ def move(rewrite: Move, source: Source) -> list[Edit]:
     return [*edits, _place(source, beside, text, after=rewrite.after)]
 
 
+def _with_own_parentheses(source: Source, at: Range) -> Range:
+    *_, parent, _ = fragments.path_to(source, at)
+    around = source.text[at[0] - 1] + source.text[at[1] : at[1] + 1]
+    return (at[0] - 1, at[1] + 1) if isinstance(parent, ast.BinOp | ast.Attribute) and around == "()" else at
+
+
 def _with_names(source: Source, carried: Carried, at: Range, more: tuple[Edit, ...] = ()) -> str:
-    edits = [Edit(start, end, name) for (start, end), name in carried.taken_out]
+    edits = [Edit(*_with_own_parentheses(source, part), name) for part, name in carried.taken_out]
     local = [Edit(edit.start - at[0], edit.end - at[0], edit.text) for edit in (*edits, *more)]
     return apply_edits(source.text[at[0] : at[1]], sorted(local))
 

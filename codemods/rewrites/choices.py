@@ -48,24 +48,24 @@ def without_recording(source: Source, first: ast.stmt, last: ast.stmt | None = N
 
 def at_binding(source: Source, target: ast.AST, name: str) -> Rewrite | None:
     """Applies a method to a value where `target`, a name, attribute or parameter, is bound to it."""
-    text = syntax.dotted(target)
-    if text is None:
+    match syntax.statement_of(source, target):
+        case ast.Assign([whole], value) | ast.AnnAssign(whole, _, ast.expr() as value) if whole is target:
+            return method(source, value, name)
+    return rebinding(source, target, f"{{}}.{name}()")
+
+
+def rebinding(source: Source, target: ast.AST, pattern: str) -> Rewrite | None:
+    """A statement that binds `target` again, to `pattern` with its old value for the braces, before any use."""
+    text, statement = syntax.dotted(target), syntax.statement_of(source, target)
+    if text is None or isinstance(syntax.scope_of(source, target), ast.Lambda):
         return None
-    code = f"{text} = {text}.{name}()"
-    statement = syntax.statement_of(source, target)
-    if isinstance(syntax.scope_of(source, target), ast.Lambda) or not isinstance(
-        target, ast.arg | ast.Name | ast.Attribute
-    ):
+    if any(isinstance(outer, syntax.COMPREHENSIONS) for outer in syntax.ancestors(source, target)):
         return None
-    if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value is not None:
-        whole = statement.targets[0] if isinstance(statement, ast.Assign) else statement.target
-        if whole is target and len(getattr(statement, "targets", "1")) == 1:
-            return method(source, statement.value, name)
+    code = f"{text} = {pattern.format(text)}"
+    if isinstance(statement, ast.Assign | ast.AnnAssign):
         return beside(source, statement, code, after=True)
-    if isinstance(statement, (*syntax.FUNCTIONS, ast.For)):
-        first = _first_use(source, statement.body, text)
-        return None if first is None else beside(source, first, code)
-    return None
+    first = _first_use(source, statement.body, text) if isinstance(statement, (*syntax.FUNCTIONS, ast.For)) else None
+    return None if first is None else beside(source, first, code)
 
 
 def _first_use(source: Source, block: list[ast.stmt], name: str) -> ast.stmt | None:

@@ -216,7 +216,7 @@ def _carry(source: Source, statement: ast.stmt, taken: Taken, *, stays: bool) ->
 
 
 def into_property(source: Source, statements: list[ast.stmt], once: list[ast.expr]) -> tuple[Rewrite, ...]:
-    """The last statement sets an attribute in a constructor. It becomes a property, computed on each read."""
+    """The last statement sets an attribute in a method. It becomes a property, computed on each read."""
     _check_kind(statements)
     last = statements[-1]
     constructor, cls, *_ = (*syntax.ancestors(source, last), None)
@@ -224,7 +224,7 @@ def into_property(source: Source, statements: list[ast.stmt], once: list[ast.exp
         case ast.Assign([ast.Attribute(ast.Name(receiver), attribute)]), ast.FunctionDef(), ast.ClassDef():
             pass
         case _:
-            raise Unmovable("it is not a plain assignment in the constructor")
+            raise Unmovable("it is not a plain assignment in a method")
     assert isinstance(constructor, ast.FunctionDef)
     stores = [
         node

@@ -96,7 +96,7 @@ class Move(Rewrite):
 
 @dataclass(frozen=True)
 class Respell(Rewrite):
-    """Replaces one token that no parser accepts."""
+    """Replaces a name as text, where it is no expression of its own."""
 
     at: Range
     text: str

@@ -6,14 +6,15 @@ from collections.abc import Iterator
 from codemods.analysis import aliases, indexing, shapes, syntax
 from codemods.analysis.operation import Memory
 from codemods.analysis.trace import Trace, Write
-from codemods.analysis.values import NONE, Slice, Tensor
+from codemods.analysis.values import NONE, Const, Slice, Tensor, options
 from codemods.findings import Effect, Fix, Guess, Severity
 from codemods.rewrites import choices
 from codemods.rules import writes
 from codemods.rules.base import Claim, Rule, fix
 from codemods.rules.seen import Seen
 
-_ALIASES_SILENTLY = frozenset({"setitem", "masked_fill", "index_fill", "fill", "zero"})
+_FILLS = frozenset({"fill", "zero"})
+_ALIASES_SILENTLY = _FILLS | {"setitem", "masked_fill", "index_fill"}
 
 
 class ExpandedWrite(Rule):
@@ -46,11 +47,14 @@ class ExpandedWrite(Rule):
     def check(self, trace: Trace) -> Iterator[Claim]:
         for write in trace.writes:
             expanded = aliases.linked_by(write.target, Memory.EXPANDED)
-            if expanded is None or expanded.origin is None or not _is_torch(expanded, write):
+            if expanded is None:
+                yield from self._after_conversion(write)
+                continue
+            if expanded.origin is None or not _is_torch(expanded, write):
                 continue
             uneven = _is_uneven(write, expanded)
             raises = write.target is expanded and write.op.name not in _ALIASES_SILENTLY
-            raises |= write.leaf and write.op.recording
+            raises |= (write.leaf and write.op.recording) or (uneven is False and write.op.name not in _FILLS)
             if uneven is False and not raises:
                 continue
             name = writes.written(write)
@@ -63,6 +67,25 @@ class ExpandedWrite(Rule):
                 fixes=[self._clone(write, expanded, raises, proven=raises or uneven is True)],
                 advice="Clone after expanding, and write to the original too if it should change.",
             )  # fmt: skip
+
+    def _after_conversion(self, write: Write) -> Iterator[Claim]:
+        """`.to()` copies only when something changes, so what is right on a GPU can be wrong on the CPU."""
+        converted, op = write.target.owner, write.target.owner.origin
+        if converted.twin is None or op is None or op.name not in ("to", "cpu", "type_as", "type", "float"):
+            return
+        expanded = aliases.linked_by(converted.twin, Memory.EXPANDED)
+        if expanded is None or expanded.origin is None or not expanded.certain or write.op.name in _FILLS:
+            return
+        devices = (option for argument in op.arguments.values() for _, option in options(argument.value))
+        proven = op.name == "cpu" or any(isinstance(device, Const) and device.value == "cpu" for device in devices)
+        rewrite = choices.method(op.site.source, op.site.node, "clone")
+        yield self.claim(
+            Severity.WARNING if proven else Severity.HINT,
+            write.op.site.span,
+            f"{writes.written(write)} is still expanded where `{op.name}` has nothing to convert",
+            related=[(expanded.origin.site, "the copies made here share their memory")],
+            fixes=[fix("clone after expanding", Effect.CORRECTS, op.site.source, rewrite)],
+        )
 
     def _clone(self, write: Write, expanded: Tensor, raises: bool, *, proven: bool) -> Fix | None:
         op = expanded.origin

@@ -3,14 +3,15 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from codemods.analysis import aliases, syntax
-from codemods.analysis.trace import Trace
-from codemods.findings import Effect, Fix, Severity
+from codemods.analysis import aliases
+from codemods.analysis.trace import Trace, Write
+from codemods.analysis.values import Tensor
+from codemods.findings import Effect, Severity
 from codemods.rewrites import choices
+from codemods.rewrites.vocabulary import Rewrite
 from codemods.rules import writes
 from codemods.rules.base import Claim, Rule, fix
 from codemods.rules.seen import Seen
-from codemods.source.text import Source
 
 _RARELY_COPY = ("contiguous", "reshape", "flatten")
 
@@ -60,16 +61,29 @@ class GradOutputWrite(Rule):
                 write.op.site.span,
                 f"this writes to {what}, which other parts of the graph share",
                 related=[(binding.site if binding else None, "autograd still holds this tensor")],
-                fixes=[binding and self._clone(binding.site.source, binding.site.node)],
+                fixes=[fix("clone it first", Effect.CORRECTS, write.op.site.source, _clone(write, shared))],
                 advice="Bind it to a name, and clone that before the write.",
             )
-
-    def _clone(self, source: Source, target: ast.AST) -> Fix | None:
-        rewrite = choices.at_binding(source, target, "clone")
-        return fix(f"clone `{syntax.dotted(target)}` first", Effect.CORRECTS, source, rewrite)
 
     def observed(self, seen: Seen) -> Iterator[Claim]:
         if (write := seen.at("write")) is not None:
             message = "this writes to a tensor that other parts of the graph share"
             fixes = writes.clones_to_try(write, Effect.CORRECTS)[::-1]
             yield self.claim(Severity.WARNING, write.span, message, fixes=fixes, observed=True)
+
+
+def _clone(write: Write, shared: Tensor) -> Rewrite | None:
+    site = write.op.site
+    binding = aliases.binding_of(shared)
+    if binding is not None and binding.site.source is site.source:
+        found = choices.at_binding(site.source, binding.site.node, "clone")
+        if found is not None:
+            return found
+    several = aliases.binding_of(shared.holder) if shared.holder is not None else None
+    if several is not None and several.site.source is site.source:
+        each = "tuple(each if each is None else each.clone() for each in {})"
+        return choices.rebinding(site.source, several.site.node, each)
+    first = min((other for view in aliases.views_of(shared) for other in view.writes), key=lambda other: other.time)
+    if first.expression is not None and isinstance(site.statement, ast.Return):
+        return choices.method(site.source, first.expression, "clone")
+    return None

@@ -3,9 +3,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from codemods.analysis import regions, syntax
+from codemods.analysis import aliases, regions, syntax
 from codemods.analysis.regions import Overlap
-from codemods.analysis.trace import Operand, Trace, Write
+from codemods.analysis.trace import Mention, Operand, Trace, Write
 from codemods.findings import Effect, Guess, Severity
 from codemods.rewrites import choices
 from codemods.rules.base import Claim, Rule, fix
@@ -17,7 +17,8 @@ _MESSAGE = "this write reads memory that it has already overwritten"
 class OverlappingWrite(Rule):
     """Unlike NumPy, torch does not copy a source that overlaps the target of a write. Depending on the shapes it
     raises, gives the right result, or reads elements that it has already overwritten. A swap of two rows in one
-    assignment goes wrong in the same way, because the right-hand side holds views and not values.
+    assignment goes wrong in the same way, because the right-hand side holds views and not values,
+    and so does a rotation of two named slices.
 
     Withheld: Never. A clone of the source is always right.
     """
@@ -50,6 +51,16 @@ class OverlappingWrite(Rule):
                     related=[(site._replace(node=operand.expression), "this is a view of the same tensor")],
                     fixes=[fix("clone the source", Effect.CORRECTS if harmful else Effect.KEEPS, site.source, rewrite)],
                 )
+            if previous is not None and (stale := _half_updated(previous, write)) is not None:
+                site = stale.site
+                copy = choices.at_binding(site.source, site.node, "clone")
+                yield self.claim(
+                    Severity.WARNING,
+                    write.op.site.span,
+                    _MESSAGE,
+                    related=[(site, "this is a view, and not a copy"), (previous.op.site, "it is overwritten here")],
+                    fixes=[fix("clone the view", Effect.CORRECTS, site.source, copy)],
+                )
             previous = write
 
     def observed(self, seen: Seen) -> Iterator[Claim]:
@@ -74,3 +85,21 @@ def _overlap(write: Write, operand: Operand, previous: Write | None) -> Overlap 
         if in_statement and source.origin.time < previous.time and regions.identical(previous.target, source):
             return Overlap.HARMFUL
     return None if "index" in write.op.arguments else regions.overlap(write.target, source)
+
+
+def _half_updated(first: Write, second: Write) -> Mention | None:
+    """Two named parts are each assigned a function of both, so the second sees the first's new value."""
+    both = {first.op.site.statement, second.op.site.statement}
+    if first.target.owner is not second.target.owner or {first.op.name, second.op.name} != {"setitem"}:
+        return None
+    if len(both) == 1 or not first.target.certain:
+        return None
+    bindings = []
+    for write in (first, second):
+        parts = (one for one in write.target.owner.aliases if one.mentions and regions.identical(one, write.target))
+        for part in parts:
+            readers = {m.site.statement for m in part.mentions if not m.stored}
+            binding = aliases.binding_of(part, second.op.site.frame)
+            if binding is not None and binding.time < first.time and readers == both and not part.writes:
+                bindings.append(binding)
+    return bindings[0] if len({binding.site.node for binding in bindings}) == 2 else None

@@ -61,7 +61,7 @@ class SharedForward(Rule):
                     moved.setdefault(_home(reuse, crossing), []).append(crossing)
             for frame, group in moved.items():
                 yield from self._recompute(trace, reuse, frame, group)
-        yield from self._derived_in_constructor(trace)
+        yield from self._derived_in_method(trace)
 
     def _claim(self, reuse: Reuse, crossing: Crossing, fixes: list[Fix | None], advice: str) -> Claim:
         assert reuse.loop is not None
@@ -85,24 +85,26 @@ class SharedForward(Rule):
         site = reuse.second.site
         keeps = retaining.set_flag(site.source, site.node, "retain_graph", "True")
         retain = None if steps else fix("keep the graph for the next pass", effect, site.source, keeps)
-        in_constructor = frame is not None and _is_constructor(frame) and site.within(frame) is None
-        for crossings in ([one] for one in group) if in_constructor else [group]:
+        in_method = frame is not None and site.within(frame) is None
+        for crossings in ([one] for one in group) if in_method else [group]:
             fixes, advice = [retain], _ADVICE
             try:
-                move, exact = _move(trace, reuse, frame, crossings, effect, in_constructor)
+                move, exact = _move(trace, reuse, frame, crossings, effect, in_method)
                 fixes = [move, retain] if exact or retain is None else [retain]
             except Unmovable as obstacle:
                 advice = f"It cannot be moved: {obstacle}. {_ADVICE}"
             yield self._claim(reuse, crossings[0], fixes, advice)
 
-    def _derived_in_constructor(self, trace: Trace) -> Iterator[Claim]:
+    def _derived_in_method(self, trace: Trace) -> Iterator[Claim]:
         """With no training loop in view, `forward` is taken to run once for each step."""
         if trace.entry is None or getattr(trace.entry.node, "name", "") != "forward":
             return
         for event, run in trace.derived(graph.passes).items():
             for op, operand in run.edges if event.assumed else ():
-                stored = _stored_in_constructor(operand.tensor)
-                if stored is None or operand.tensor.root.leaf or (op and op.site.within(stored.site.frame)):
+                stored = _stored_on_self(operand.tensor)
+                if stored is None or not _is_constructor(stored.site.frame):
+                    continue
+                if operand.tensor.root.leaf or (op and op.site.within(stored.site.frame)):
                     continue
                 below = graph.walk([operand])
                 if len(below.leaves) == 1 and not any(leaf.mentions for leaf in below.leaves):
@@ -169,16 +171,16 @@ def _is_constructor(frame: Frame) -> bool:
     return frame.receiver is not None and getattr(frame.scope.node, "name", "") == "__init__"
 
 
-def _stored_in_constructor(tensor: Tensor) -> Mention | None:
+def _stored_on_self(tensor: Tensor) -> Mention | None:
     stores = (m for m in tensor.mentions if m.stored and m.direct and isinstance(m.site.node, ast.Attribute))
-    return next((mention for mention in stores if _is_constructor(mention.site.frame)), None)
+    return next((mention for mention in stores if mention.container is mention.site.frame.receiver), None)
 
 
 def _home(reuse: Reuse, crossing: Crossing) -> Frame | None:
     """The frame whose statements have to run again."""
     node = crossing.operand.node
     assert node is not None
-    stored = _stored_in_constructor(crossing.operand.tensor)
+    stored = _stored_on_self(crossing.operand.tensor)
     if stored is not None and node.site.within(stored.site.frame):
         return stored.site.frame
     return node.site.common_frame(reuse.second.site)
@@ -255,14 +257,14 @@ def _as_property(trace: Trace, frame: Frame, ops: set[Op], before: int, last: as
 
 
 def _move(
-    trace: Trace, reuse: Reuse, frame: Frame | None, crossings: list[Crossing], effect: Effect, in_constructor: bool
+    trace: Trace, reuse: Reuse, frame: Frame | None, crossings: list[Crossing], effect: Effect, in_method: bool
 ) -> tuple[Fix | None, bool]:
     """The move, and whether it is the better fix for a loop that could also just keep its graph."""
     assert reuse.loop is not None
     ops = {op for crossing in crossings for op in crossing.below.reached}
     guess = None if graph.knows_all_training(trace) else Guess.FACT
-    if frame is not None and in_constructor:
-        stored = _stored_in_constructor(crossings[0].operand.tensor)
+    if frame is not None and in_method:
+        stored = _stored_on_self(crossings[0].operand.tensor)
         assert stored is not None
         rewrites = _as_property(trace, frame, ops, stored.time + 1, stored.site.statement)
         return fix("compute it on each use", effect, frame.source, *rewrites, reading="replay", structural=True), True

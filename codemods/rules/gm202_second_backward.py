@@ -4,8 +4,9 @@ import ast
 from collections.abc import Iterator
 
 from codemods.analysis import graph
+from codemods.analysis.graph import Walk
 from codemods.analysis.reuse import Cause, Reuse, reuses
-from codemods.analysis.trace import Backward, Trace
+from codemods.analysis.trace import Backward, Op, Trace
 from codemods.findings import Effect, Fix, Guess, Severity
 from codemods.rewrites import choices
 from codemods.rules import retaining
@@ -21,7 +22,7 @@ class SecondBackward(Rule):
     need `retain_graph=True` on the earlier pass. When the earlier loss is not meant to train the shared part, as with
     a discriminator's loss and the generator, its input is detached instead, so that no gradient leaks.
 
-    Withheld: When the shared part's own weights are stepped between the two passes. That is GM204.
+    Withheld: It is unsafe when the shared part is stepped between the two passes, and both are meant to train it.
     """
 
     code = "GM202"
@@ -67,20 +68,28 @@ class SecondBackward(Rule):
 
 
 def _detach(trace: Trace, reuse: Reuse, first: Backward) -> Fix | None:
+    """Of two losses with an optimizer each, the one whose optimizer owns nothing of the shared part stays out of it."""
     runs = trace.derived(graph.passes)
     early, late = runs[first], runs[reuse.second]
     shared = {op for op in early.reached if op in late.reached and op.name != "leaf" and not graph.is_view(op)}
     shared = graph.downstream(shared, lambda op, _: op in early.reached and op in late.reached)
-    edges = [(op, operand) for op, operand in early.edges if operand.node in shared and op not in shared]
-    below = graph.walk([operand for _, operand in edges]).leaves
+    below = graph.walk([operand for op in shared for operand in op.operands]).leaves
     stepped = set().union(*(c.leaves for c in graph.changes_between(trace, first.time, reuse.second)))
+    after = [c for c in trace.derived(graph.changes) if c.event.time > reuse.second.time and c.leaves & late.leaves]
     cleared = any(
         first.time < clearing.time < reuse.second.time and below <= set(clearing.optimizer.leaves)
         for clearing in trace.clearings
     )
-    adversarial = bool(stepped & late.leaves)
-    if first.returns_gradients or not stepped or below & stepped or not (cleared or adversarial):
+    if first.returns_gradients or not stepped:
         return None
+    if below <= stepped and after and not below & after[0].leaves:
+        return _keep_out(late, early, shared)
+    adversarial = bool(stepped & late.leaves)
+    return _keep_out(early, late, shared) if not below & stepped and (cleared or adversarial) else None
+
+
+def _keep_out(own: Walk, other: Walk, shared: set[Op]) -> Fix | None:
+    edges = [(op, operand) for op, operand in own.edges if operand.node in shared and op not in shared]
     places = set()
     for op, operand in edges:
         if op is None or operand.node is None:
@@ -94,7 +103,7 @@ def _detach(trace: Trace, reuse: Reuse, first: Backward) -> Fix | None:
         ]
         leading = [s for s in reads if (at := op.site.within(s.frame)) and at.statement is s.statement]
         outer = [site for site in leading if site.frame is frame] or leading[:1]
-        if not outer or any(o.site.within(outer[-1].frame) == op.site.within(outer[-1].frame) for o in late.reached):
+        if not outer or any(o.site.within(outer[-1].frame) == op.site.within(outer[-1].frame) for o in other.reached):
             return None
         places.add(outer[-1])
     sources = {site.source for site in places}

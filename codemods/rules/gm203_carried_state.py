@@ -7,11 +7,11 @@ from codemods.analysis import graph, state, syntax
 from codemods.analysis.guards import implies
 from codemods.analysis.reuse import Cause, Crossing, Reuse, reuses
 from codemods.analysis.state import Holder
-from codemods.analysis.trace import Site, Trace
+from codemods.analysis.trace import Op, Site, Trace
 from codemods.analysis.values import Sequence
 from codemods.findings import Effect, Fix, Guess, Severity
 from codemods.rewrites import choices
-from codemods.rewrites.vocabulary import Rewrite
+from codemods.rewrites.vocabulary import Respell, Rewrite
 from codemods.rules.base import Claim, Rule, fix, span_of
 from codemods.rules.seen import Seen
 from codemods.source.text import Source
@@ -53,11 +53,11 @@ class CarriedState(Rule):
                 site = holder.mention.site if holder else node.site
                 name = f"`{holder.expression}`" if holder else "this value"
                 yield self.claim(
-                    Severity.ERROR,
+                    Severity.ERROR if reuse.raises else Severity.WARNING,
                     site.span,
                     f"{name} carries its graph into the next step",
                     related=[(reuse.second.site, "the next pass of this runs into the old graph")],
-                    fixes=[_cut(trace, reuse, crossing, holder, boundary)] if holder else [],
+                    fixes=[_uncache(node), _cut(trace, reuse, crossing, holder, boundary) if holder else None],
                     advice=_ADVICE,
                 )
 
@@ -135,6 +135,7 @@ def _boundary(trace: Trace, reuse: Reuse, holder: Holder, boundary: int) -> ast.
 def _cut(trace: Trace, reuse: Reuse, crossing: Crossing, holder: Holder, boundary: int) -> Fix | None:
     assert reuse.loop is not None and reuse.fresh is not None
     source, name, store = reuse.loop.site.source, holder.expression, holder.mention
+    effect = Effect.REPAIRS if reuse.raises else Effect.CORRECTS
     after = _boundary(trace, reuse, holder, boundary)
     node = crossing.operand.node
     assert node is not None
@@ -151,20 +152,29 @@ def _cut(trace: Trace, reuse: Reuse, crossing: Crossing, holder: Holder, boundar
     if not isinstance(store.container, Sequence):
         value = state.detached(name, holder.value)
         rewrite = choices.beside(source, after, f"{name} = {value}", after=True) if value else None
-        return fix(_CUT, Effect.REPAIRS, source, rewrite, guess=guess, reading="cut")
+        return fix(_CUT, effect, source, rewrite, guess=guess, reading="cut")
     queue = store.container
     if any(e.sequence.filled_in & queue.filled_in and store.time < e.time < boundary for e in trace.emptyings):
         rewrite = choices.beside(source, after, f"{name}.clear()", after=True)
-        return fix("empty it with the list that is filled beside it", Effect.REPAIRS, source, rewrite, reading="cut")
+        return fix("empty it with the list that is filled beside it", effect, source, rewrite, reading="cut")
     read_in_step = any(
         not m.stored and m.held is queue and store.time < m.time < boundary for m in crossing.operand.tensor.mentions
     )
     call = store.site.node
     if not read_in_step and store.direct and isinstance(call, ast.Call):
         rewrite = choices.method(store.site.source, call.args[-1], "detach")
-        return fix("store it detached", Effect.REPAIRS, store.site.source, rewrite, guess=guess, reading="cut")
+        return fix("store it detached", effect, store.site.source, rewrite, guess=guess, reading="cut")
     if crossing.operand.tensor.rank == 0:
         guess = Guess.INTENT  # old losses in a sum or mean were more likely meant to be dropped
     item = state.detached("item", holder.value, 1)
     rewrite = choices.beside(source, after, f"{name}[:] = [{item} for item in {name}]", after=True) if item else None
-    return fix(_CUT, Effect.REPAIRS, source, rewrite, guess=guess, reading="cut")
+    return fix(_CUT, effect, source, rewrite, guess=guess, reading="cut")
+
+
+def _uncache(op: Op) -> Fix | None:
+    for site in op.site.stack():
+        function = site.frame.function
+        if function and function.binding == "cached_property" and isinstance(function.node, ast.FunctionDef):
+            rewrite = Respell(site.source.range_of(function.node.decorator_list[0]), "property")
+            return fix("compute it on each use", Effect.REPAIRS, site.source, rewrite, reading="replay")
+    return None

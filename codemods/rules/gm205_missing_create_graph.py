@@ -35,13 +35,7 @@ class MissingCreateGraph(Rule):
     after = before.replace(", x)", ", x, create_graph=True)")
 
     def check(self, trace: Trace) -> Iterator[Claim]:
-        for event in trace.backwards:
-            op = event.op
-            if op is None or not op.severs or not op.recording or all(root.graph is False for root in event.roots):
-                continue
-            accident = cuts.crash(trace, op) or cuts.constant_term(trace, op) or _residual(trace, event, op)
-            if accident is None or not _could_learn(trace, event, accident):
-                continue
+        for event, accident in _accidents(trace):
             site = event.site
             rewrite = retaining.set_flag(site.source, site.node, "create_graph", "True")
             effect = Effect.REPAIRS if accident.raises else Effect.CORRECTS
@@ -72,10 +66,24 @@ class MissingCreateGraph(Rule):
         )
 
 
+def _accidents(trace: Trace) -> Iterator[tuple[Backward, Accident]]:
+    for event in trace.backwards:
+        op = event.op
+        if op is not None and op.severs and op.recording and not all(root.graph is False for root in event.roots):
+            accident = cuts.crash(trace, op) or cuts.constant_term(trace, op) or _residual(trace, event, op)
+            if accident is not None and _could_learn(trace, event, accident):
+                yield event, accident
+    for read in trace.named("read grad"):
+        filled = [e for e in trace.backwards if e.time < read.time and not e.returns_gradients]
+        if filled and read.graph is False and (accident := cuts.crash(trace, read)):
+            yield filled[-1], accident
+
+
 def _could_learn(trace: Trace, event: Backward, accident: Accident) -> bool:
     """A gradient that is only a fixed target has leaves that nothing trains, or was taken outside the loop."""
     later = accident.backward
-    if later.passes and not event.passes and any(other.op and other.passes for other in trace.backwards):
+    reached = trace.derived(graph.intended_passes)[later].reached
+    if not event.passes and any(other.op in reached and other.passes for other in trace.backwards):
         return False
     trained = trace.derived(graph.trained)
     known = trained and graph.knows_all_training(trace) and not later.returns_gradients

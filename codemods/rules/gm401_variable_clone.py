@@ -70,6 +70,9 @@ class VariableClone(Rule):
             return self.claim(Severity.HINT, site.span, message, fixes=fixes, rank=_RELIED_ON, settled=True)
         accident = cuts.crash(trace, op) or cuts.starvation(trace, op)
         writes = [write for view in aliases.views_of(clone.result) for write in view.writes if write.op.recording]
+        writes.sort(key=lambda write: write.time)
+        if writes and writes[0].target is clone.result and writes[0].op.name in ("zero", "fill", "copy", "uniform"):
+            writes = []  # it only lends its shape
         unused = trace.entry is None and has_graph and not cuts.passes_through(trace, op)
         if accident is None and (not writes or unused):
             message = f"this detaches {name}, which its spelling does not show"

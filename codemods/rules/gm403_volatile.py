@@ -55,7 +55,12 @@ class Volatile(Rule):
         plain, _ = variables.equivalent(op)
         tainted = graph.downstream([op], _spreads)
         starts = [user for user in tainted if _starts_graph(user, tainted)]
-        needed = set().union(*(run.reached for e, run in trace.derived(graph.possible_passes).items() if not e.assumed))
+        runs = [run.reached for event, run in trace.derived(graph.possible_passes).items() if not event.assumed]
+        own = [reached for reached in runs if tainted & reached.keys()]
+        needed = set().union(*runs)
+        if own and all(user in tainted for reached in own for user in reached if user.graph):
+            # The loss has no other graph, so only the first model can have been meant to be frozen.
+            starts = [user for user in starts if not any(o.node in tainted and o.graph for o in user.operands)]
         trains = any(user in needed for user in starts)
         obstacle = _obstacle(trace, op, starts, tainted, needed)
         effect = Effect.CORRECTS if trains else Effect.KEEPS
@@ -122,7 +127,7 @@ def _obstacle(trace: Trace, op: Op, starts: list[Op], tainted: set[Op], needed: 
     if (kept and not starts) or None in sites:
         return "It is used outside this function."
     statements = {site.statement for site in sites if site}
-    for other in trace.ops:
+    for other in (other for other in trace.ops if other.time > op.time and other.passes[: len(op.passes)] == op.passes):
         at = other.site.within(frame)
         if (
             at is not None

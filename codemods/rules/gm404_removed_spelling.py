@@ -71,7 +71,7 @@ class RemovedSpelling(Rule):
     def _first_item(self, trace: Trace, op: Op) -> Iterator[Claim]:
         site = op.site
         tensors = [operand.tensor.parent for operand in op.operands if operand.tensor.parent is not None]
-        if any(tensor.rank for tensor in tensors):
+        if any(tensor.rank or _is_unreduced_loss(tensor) for tensor in tensors):
             yield self.withdraw(site.span, _KNOWN_ROW)
         elif tensors and all(_is_scalar(trace, tensor) for tensor in tensors):
             yield self.claim(
@@ -118,3 +118,8 @@ def _item(source: Source, node: ast.AST, guess: Guess | None) -> Fix | None:
             rewrite = choices.template(source, node, "__0.item()", tensor)
             return fix("use `.item()`", Effect.REPAIRS, source, rewrite, guess=guess)
     return None
+
+
+def _is_unreduced_loss(tensor: Tensor) -> bool:
+    reduction = tensor.origin.arguments.get("reduction") if tensor.origin else None
+    return reduction is not None and getattr(reduction.value, "value", None) == "none"

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from codemods.analysis import syntax
 from codemods.analysis.trace import Op, Trace
+from codemods.analysis.values import NONE, Const, whole_number
 from codemods.findings import Effect, Fix, Guess, Severity
 from codemods.rewrites import choices
 from codemods.rules.base import Claim, Rule, fix
@@ -17,6 +18,9 @@ _PARTS = {
     "cross_entropy": ("log_softmax", "nll"),
     "CrossEntropyLoss": ("log_softmax", "nll"),
 }
+_WEIGHTS = frozenset({"weight", "#2", "module weight", "module #0"})
+_AXES = ("axis", "dim")
+_REDUCTIONS: dict[object, str] = {"mean": ".mean()", "sum": ".sum()", "none": ""}
 _HELPERS = {
     "log_softmax": (
         "def plain_log_softmax(logits, axis=-1):\n"
@@ -25,8 +29,10 @@ _HELPERS = {
     ),
     "nll": (
         "def plain_nll_loss(log_probs, labels):\n"
-        "\tchosen = mindspore.ops.one_hot(labels, log_probs.shape[-1]).astype(log_probs.dtype)\n"
-        "\treturn -(log_probs * chosen).sum(axis=-1).mean()\n\n"
+        "\tif labels.ndim < log_probs.ndim:\n"
+        "\t\tlabels = mindspore.ops.one_hot(labels, log_probs.shape[1], axis=1)\n"
+        "\t# Without keepdims, MindSpore's second derivative of this sum is wrong.\n"
+        "\treturn -(log_probs * labels.astype(log_probs.dtype)).sum(axis=1, keepdims=True).squeeze(1)\n\n"
     ),
 }
 
@@ -34,10 +40,11 @@ _HELPERS = {
 class MindsporeSecondOrder(Rule):
     """MindSpore has no derivative for the gradient of its log-softmax or of its negative log-likelihood, so a function
     of a gradient cannot be differentiated when either is in the loss. The same loss runs when it is spelled out with
-    `exp`, `log`, `sum` and a one-hot product.
+    `exp`, `log`, `sum` and a one-hot product. A loss with class weights takes another route, and is not reported.
+    So does one with soft targets or scores of three dimensions, which is reported because shapes are not followed.
 
-    Withheld: When the loss has class weights or any other option. Otherwise it is unsafe, because the plain form takes
-    two-dimensional scores and class numbers, and ignores no label.
+    Withheld: When the call has any option but a known axis or reduction. Otherwise it is unsafe, because the plain
+    form counts the labels that MindSpore ignores (-100) in its mean.
     """
 
     code = "GM501"
@@ -64,6 +71,10 @@ class MindsporeSecondOrder(Rule):
     def check(self, trace: Trace) -> Iterator[Claim]:
         for name, parts in _PARTS.items():
             for op in trace.named(f"mindspore.{name}"):
+                if "nll" in parts and any(
+                    op.arguments[key].value is not NONE for key in _WEIGHTS & op.arguments.keys()
+                ):
+                    continue
                 yield self.claim(
                     Severity.ERROR,
                     op.site.span,
@@ -73,16 +84,38 @@ class MindsporeSecondOrder(Rule):
                 )
 
 
+def _template(op: Op, parts: tuple[str, ...]) -> tuple[str, list[ast.expr]] | None:
+    """The plain form of the call, and the expressions that fill it."""
+    call = op.site.node
+    if not isinstance(call, ast.Call) or any(isinstance(argument, ast.Starred) for argument in call.args):
+        return None
+    given, keywords = list(call.args), {keyword.arg: keyword.value for keyword in call.keywords}
+    options = {name.removeprefix("module "): one.value for name, one in op.arguments.items() if name[0] != "#"}
+    if None in keywords:
+        return None
+    if "nll" in parts:
+        reduction = options.pop("reduction", Const("mean"))
+        suffix = _REDUCTIONS.get(reduction.value) if isinstance(reduction, Const) else None
+        if options or suffix is None or len(given) != 2:
+            return None
+        return f"plain_nll_loss({'plain_log_softmax(__0, 1)' if 'log_softmax' in parts else '__0'}, __1){suffix}", given
+    if not options.keys() <= {"#0", *_AXES} or not given or len(given) + len(options) > 2:
+        return None
+    given += keywords.values()
+    filling = [f"__{position}" for position in range(len(given))]
+    if options and not keywords:  # the axis was given to the module
+        axis = whole_number(next(iter(options.values())))
+        if axis is None:
+            return None
+        filling.append(str(axis))
+    return f"plain_log_softmax({', '.join(filling)})", given
+
+
 def _spelled_out(op: Op, parts: tuple[str, ...]) -> Fix | None:
     source, call = op.site.source, op.site.node
-    given = [argument.expression for argument in op.arguments.values() if argument.expression is not None]
-    options = [name for name in op.arguments if not name.startswith("#") and name not in ("axis", "dim")]
-    if not isinstance(call, ast.Call) or options or not 1 <= len(given) <= 2 or ("nll" in parts and len(given) != 2):
+    plain = _template(op, parts)
+    if plain is None:
         return None
-    if "nll" not in parts:
-        text = f"plain_log_softmax({', '.join(f'__{n}' for n in range(len(given)))})"
-    else:
-        text = f"plain_nll_loss({'plain_log_softmax(__0)' if 'log_softmax' in parts else '__0'}, __1)"
     top = syntax.in_block(source.tree.body, call)
     assert top is not None
     first = next(s for s in source.tree.body if s is top or not isinstance(s, ast.Import | ast.ImportFrom | ast.Expr))
@@ -93,5 +126,5 @@ def _spelled_out(op: Op, parts: tuple[str, ...]) -> Fix | None:
     missing = [_HELPERS[part] for part in parts if _HELPERS[part].partition("(")[0] not in source.text]
     code = "\n".join([*([] if imported else ["import mindspore\n\n"]), *missing])
     helpers = [choices.beside(source, first, code)] if code else []
-    rewrite = choices.template(source, call, text, *given)
+    rewrite = choices.template(source, call, plain[0], *plain[1])
     return fix("spell the loss out", Effect.REPAIRS, source, *helpers, rewrite, guess=Guess.FACT)
