@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import ast
+import re
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
 from codemods.checking import Checker, Failure
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from codemods.observations import Observation
 
 MAX_PASSES = 50
+
+_BARE_WORD = re.compile(r"(?<![.\w])[^\W\d]\w*")
 
 Choose = Callable[[Finding], Fix | None]
 
@@ -37,6 +40,19 @@ class Proposal:
     fix: Fix
     source: Source
     edits: tuple[Edit, ...]
+
+    @cached_property
+    def new_names(self) -> frozenset[str]:
+        """The variables that it introduces."""
+        words = {word for edit in self.edits for word in _BARE_WORD.findall(edit.text)} - _names(self.source)
+        if not words:  # as for most fixes, which then cost no parse
+            return frozenset()
+        try:
+            nodes = ast.walk(self.source.edited(self.edits).tree)
+        except EditError:
+            return frozenset()
+        bound = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+        return frozenset(bound - _names(self.source))
 
 
 def propose(finding: Finding, fix: Fix, source: Source) -> Proposal:
@@ -62,8 +78,11 @@ def merged_edits(proposals: Iterable[Proposal]) -> list[Edit]:
 
 
 def conflict(first: Proposal, second: Proposal) -> bool:
+    """Whether they touch the same text, or each took the same unused name for a variable of its own."""
     ours, theirs = set(first.edits), set(second.edits)
-    return any(overlap(one, other) for one in ours - theirs for other in theirs - ours)
+    if any(overlap(one, other) for one in ours - theirs for other in theirs - ours):
+        return True
+    return ours != theirs and not first.new_names.isdisjoint(second.new_names)
 
 
 def apply_checked(source: Source, edits: Sequence[Edit]) -> Source:
@@ -148,6 +167,8 @@ class Fixer:
 
     def apply(self, findings: Iterable[Finding]) -> bool:
         """One pass over findings of the present texts; a fix that overlaps another waits. True if any changed."""
+        if self._restore_failed():
+            return True
         by_path: dict[str, list[tuple[Finding, Fix]]] = {}
         for finding in findings:
             if fix := self._choose(finding):
@@ -161,7 +182,7 @@ class Fixer:
         ]
         for edited, proposals in batches:
             self._advance(edited, proposals)
-        return bool(batches)
+        return self._restore_failed() or bool(batches)
 
     def finish(self, findings: Iterable[Finding]) -> Outcome:
         """The outcome, with `findings` as what remains. One whose fix could not be made says why."""
@@ -192,7 +213,7 @@ class Fixer:
             except FixError as error:
                 self._refusals[self._key(finding)] = str(error)
             except Exception as error:
-                self._give_up(path, Failure.of(error))
+                self._checker.failures[path] = Failure.of(error)
                 return None
         return self._combine(source, accepted) if accepted else None
 
@@ -224,14 +245,15 @@ class Fixer:
         self._checker.overlay(edited)
         if len(history.steps) > MAX_PASSES:
             codes = ", ".join(sorted({proposal.finding.code for proposal in proposals}))
-            self._give_up(edited.path, Failure(f"the fixes of {codes} did not settle in {MAX_PASSES} passes"))
+            self._checker.failures[edited.path] = Failure(f"the fixes of {codes} did not settle in {MAX_PASSES} passes")
 
-    def _give_up(self, path: str, failure: Failure) -> None:
-        """Leaves the file as it was."""
-        self._checker.failures[path] = failure
-        if history := self.outcome.histories.pop(path, None):
-            self._checker.overlay(history.original)
-            self.outcome.applied = [applied for applied in self.outcome.applied if applied.fix.path != path]
+    def _restore_failed(self) -> bool:
+        """A file in which gradmend failed, in whichever pass, is left as it was. True if any had changed."""
+        failed = self._checker.failures.keys() & self.outcome.histories.keys()
+        for path in failed:
+            self._checker.overlay(self.outcome.histories.pop(path).original)
+        self.outcome.applied = [applied for applied in self.outcome.applied if applied.fix.path not in failed]
+        return bool(failed)
 
     def _key(self, finding: Finding) -> tuple[str, Span]:
         return finding.code, self.outcome.in_original(finding).span
@@ -245,6 +267,11 @@ def _moved(span: Span, edits: list[Edit]) -> Span:
 @lru_cache(maxsize=1)  # a file's fixes are made one after another
 def _is_too_deep(source: Source) -> bool:
     return is_too_deep(source.tree)
+
+
+@lru_cache(maxsize=1)
+def _names(source: Source) -> frozenset[str]:
+    return frozenset(node.id for node in ast.walk(source.tree) if isinstance(node, ast.Name))
 
 
 def _skipped(source: Source) -> Counter[tuple[str, bool]]:

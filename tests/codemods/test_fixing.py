@@ -96,6 +96,7 @@ def test_a_refused_rewrite_gives_its_reason():
 def test_a_faulty_rule_leaves_the_file_as_it_was(edits, cause):
     text, outcome, failures = run("a\n", {r"\ba": becomes("x"), "x": edits})
     assert (text, outcome.applied, outcome.histories) == ("a\n", [], {})
+    assert [finding.code for finding in outcome.remaining] == [r"\ba"]
     assert cause in failures[PATH].reason
 
 
@@ -117,3 +118,11 @@ def test_a_deeply_nested_file_is_not_handed_to_libcst():
     fixed, outcome, _ = run(text, {"old": becomes("new")})
     assert fixed == text
     assert "nested more than" in outcome.remaining[0].advice
+
+
+def test_two_fixes_do_not_take_the_same_unused_name():
+    def hoist(match):
+        name = "kept_2" if "kept" in match.string else "kept"
+        return [Edit(*match.span(), f"{name} = {match[1]}")]
+
+    assert run("draw(1)\ndraw(2)\n", {r"draw\((\d)\)": hoist})[0] == "kept = 1\nkept_2 = 2\n"
