@@ -31,7 +31,8 @@ def check(
     files: FileOptions,
     running: RunOptions,
     output_format: Annotated[
-        Literal["text", "concise", "json", "sarif", "github"], typer.Option("--format", help="How to print.")
+        Literal["text", "concise", "json", "sarif", "github"],
+        typer.Option("--format", metavar="FORMAT", help="text, concise, json, sarif or github."),
     ] = "text",
 ) -> int:
     """Report autograd bugs. With --run, also those that one run of the program shows."""
@@ -45,8 +46,8 @@ def check(
 def fix(
     files: FileOptions,
     running: RunOptions,
-    diff: Annotated[bool, typer.Option("--diff", help="Print the changes, and write nothing.")] = False,
-    interactive: Annotated[bool, typer.Option("--interactive", "-i", help="Ask before each fix.")] = False,
+    diff: Annotated[bool, typer.Option("--diff", metavar="", help="Print the changes, and write nothing.")] = False,
+    interactive: Annotated[bool, typer.Option("--interactive", "-i", metavar="", help="Ask before each fix.")] = False,
 ) -> int:
     """Rewrite the bugs. With --run, verify the gradients before anything is written."""
     if running.is_wanted():

@@ -20,7 +20,9 @@ class FileOptions:
     paths: Annotated[
         list[str] | None,
         typer.Argument(
-            help="Files and folders, or - for standard input. The default is this folder.", show_default=False
+            metavar="PATHS",
+            help="Files and folders, or - for standard input. The default is this folder.",
+            show_default=False,
         ),
     ] = None
     unsafe_fixes: Annotated[

@@ -34,7 +34,8 @@ def code_actions(view: View, buffer: Buffer, params: types.CodeActionParams) -> 
     if not only or is_asked(QUICK_FIX):
         actions += [action for finding in findings for action in _quick_fixes(view, finding)]
         actions += [action for finding in findings for action in _ignore(view, finding)]
-    if is_asked(FIX_ALL) or (not only and findings):
+    is_menu = not only and params.context.trigger_kind != types.CodeActionTriggerKind.Automatic  # not a cursor's move
+    if is_asked(FIX_ALL) or (is_menu and findings):
         actions += _fix_all(view, FIX_ALL, buffer)
     if is_asked(NOTEBOOK_FIX_ALL) and view.analysis.document.is_notebook:
         actions += _fix_all(view, NOTEBOOK_FIX_ALL, None)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import inspect
+import logging
 import os
 import sys
 import threading
@@ -37,6 +38,7 @@ def serve() -> int:
     # Whatever else is printed goes to standard error, even from C.
     protocol_output = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    logging.getLogger("pygls").setLevel(logging.ERROR)  # it warns of every cancellation that comes too late
     threading.stack_size(_STACK_BYTES)
     server = Server()
     server.start_io(sys.stdin.buffer, protocol_output)

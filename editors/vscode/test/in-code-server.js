@@ -49,7 +49,7 @@ async function main(scratch, screenshot) {
   try {
     const address = await addressOf(server);
     browser = await chromium.launch({ executablePath: which("chromium") });
-    const page = await browser.newPage({ viewport: { width: 1000, height: 520 }, deviceScaleFactor: 1.5 });
+    const page = await browser.newPage({ viewport: { width: 1000, height: 470 }, deviceScaleFactor: 1.5 });
     page.setDefaultTimeout(60_000);
     await page.route((url) => url.hostname !== "127.0.0.1", (route) => route.abort());
     await page.goto(`${address}?folder=${path.dirname(file)}`);
