@@ -20,7 +20,7 @@ _PARTS = {
 }
 _WEIGHTS = frozenset({"weight", "#2", "module weight", "module #0"})
 _AXES = ("axis", "dim")
-_REDUCTIONS: dict[object, str] = {"mean": ".mean()", "sum": ".sum()", "none": ""}
+_REDUCTIONS: dict[object, str] = {"mean": "", "sum": ', "sum"', "none": ', "none"'}
 _HELPERS = {
     "log_softmax": (
         "def plain_log_softmax(logits, axis=-1):\n"
@@ -28,11 +28,15 @@ _HELPERS = {
         "\treturn shifted - shifted.exp().sum(axis=axis, keepdims=True).log()\n\n"
     ),
     "nll": (
-        "def plain_nll_loss(log_probs, labels):\n"
+        'def plain_nll_loss(log_probs, labels, reduction="mean"):\n'
         "\tif labels.ndim < log_probs.ndim:\n"
         "\t\tlabels = mindspore.ops.one_hot(labels, log_probs.shape[1], axis=1)\n"
-        "\t# Without keepdims, MindSpore's second derivative of this sum is wrong.\n"
-        "\treturn -(log_probs * labels.astype(log_probs.dtype)).sum(axis=1, keepdims=True).squeeze(1)\n\n"
+        "\t# Axes are kept and then indexed: MindSpore's second derivative is wrong where a sum drops one.\n"
+        "\tlosses = -(log_probs * labels.astype(log_probs.dtype)).sum(axis=1, keepdims=True)\n"
+        '\tif reduction == "none":\n'
+        "\t\treturn losses[:, 0]\n"
+        "\ttotal = losses.sum(axis=tuple(range(losses.ndim)), keepdims=True)[(0,) * losses.ndim]\n"
+        '\treturn total if reduction == "sum" else total / losses.size\n\n'
     ),
 }
 
@@ -71,9 +75,8 @@ class MindsporeSecondOrder(Rule):
     def check(self, trace: Trace) -> Iterator[Claim]:
         for name, parts in _PARTS.items():
             for op in trace.named(f"mindspore.{name}"):
-                if "nll" in parts and any(
-                    op.arguments[key].value is not NONE for key in _WEIGHTS & op.arguments.keys()
-                ):
+                weights = (op.arguments[key].value for key in _WEIGHTS & op.arguments.keys())
+                if "nll" in parts and any(weight is not NONE for weight in weights):
                     continue
                 yield self.claim(
                     Severity.ERROR,
@@ -98,7 +101,7 @@ def _template(op: Op, parts: tuple[str, ...]) -> tuple[str, list[ast.expr]] | No
         suffix = _REDUCTIONS.get(reduction.value) if isinstance(reduction, Const) else None
         if options or suffix is None or len(given) != 2:
             return None
-        return f"plain_nll_loss({'plain_log_softmax(__0, 1)' if 'log_softmax' in parts else '__0'}, __1){suffix}", given
+        return f"plain_nll_loss({'plain_log_softmax(__0, 1)' if 'log_softmax' in parts else '__0'}, __1{suffix})", given
     if not options.keys() <= {"#0", *_AXES} or not given or len(given) + len(options) > 2:
         return None
     given += keywords.values()

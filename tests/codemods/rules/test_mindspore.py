@@ -26,6 +26,7 @@ from mindspore import nn, ops
 
 start = ms.Tensor({SCORES}, ms.float32)
 labels = ms.Tensor({LABELS}, ms.int32)
+soft = ops.softmax(start * 2)
 """
 
 # What the program makes once, how it applies that to `scores`, and the same in torch.
@@ -167,9 +168,7 @@ def test_a_first_order_gradient_runs_and_is_left_alone(run, program, loss, trans
     torch.testing.assert_close(printed(run(text)), expected(loss, 1), rtol=1e-4, atol=1e-5)
 
 
-@pytest.mark.parametrize(
-    "arguments", ["scores, ops.softmax(start * 2)", "scores.reshape(2, 3, 2), labels.reshape(2, 2)"]
-)
+@pytest.mark.parametrize("arguments", ["scores, soft", "scores.reshape(2, 3, 2), labels.reshape(2, 2)"])
 def test_a_loss_that_already_ran_keeps_its_numbers(run, arguments):
     """The analysis cannot tell soft targets, or scores of three dimensions, from the form that raises."""
     text = with_functions("cross_entropy", "grad").replace("scores, labels", arguments)
