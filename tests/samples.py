@@ -1,6 +1,12 @@
 """Small programs for the tests of the doors, each with one finding whose fix the rule reference promises."""
 
 import json
+from pathlib import Path
+
+RULE_FIXTURES = {
+    f"{path.parent.name}/{path.stem}": path
+    for path in sorted((Path(__file__).parents[1] / "fixtures/rules").glob("*/*.py"))
+}
 
 # GM101, a warning. Its fix is safe and changes results.
 EXPANDED = """\

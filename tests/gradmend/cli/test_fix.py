@@ -1,4 +1,5 @@
 import codecs
+import re
 import shutil
 import subprocess
 
@@ -12,6 +13,7 @@ from tests.samples import (
     ANOMALY,
     EXPANDED,
     EXPANDED_FIXED,
+    RULE_FIXTURES,
     SCATTER,
     SCATTER_FIXED,
     SHARED_FORWARD,
@@ -52,6 +54,16 @@ def test_a_file_is_fixed_like_its_clean_twin_and_its_diff_applies(folder, saving
     folder.write({file: save(text)})
     git_apply(diff.stdout)
     assert file.read_bytes() == save(fixed)
+
+
+@pytest.mark.parametrize("fixture", RULE_FIXTURES.values(), ids=RULE_FIXTURES)
+def test_every_rewrite_follows_tabs_and_crlf(fixture):
+    def saved(text):
+        return re.sub(r"(?m)^(    )+", lambda indent: "\t" * (len(indent[0]) // 4), text).replace("\n", "\r\n")
+
+    text = fixture.read_text("utf-8") + "if True:\n    pass\n"  # so that the file shows how it indents
+    options = {"select": [fixture.parent.name], "unsafe_fixes": True}
+    assert api.fix(saved(text), **options).text == saved(api.fix(text, **options).text)
 
 
 def git_apply(patch):

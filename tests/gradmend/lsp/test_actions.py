@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import pytest
 from lsprotocol import types
 
@@ -8,6 +6,7 @@ from tests.samples import (
     ANOMALY,
     EXPANDED,
     EXPANDED_FIXED,
+    RULE_FIXTURES,
     SCATTER,
     SCATTER_FIXED,
     SHARED_FORWARD,
@@ -16,10 +15,8 @@ from tests.samples import (
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
-RULE_FIXTURES = sorted((Path(__file__).parents[3] / "fixtures/rules").glob("*/*.py"))
 
-
-@pytest.mark.parametrize("fixture", RULE_FIXTURES, ids=lambda path: f"{path.parent.name}/{path.stem}")
+@pytest.mark.parametrize("fixture", RULE_FIXTURES.values(), ids=RULE_FIXTURES)
 async def test_quick_fixes_give_the_same_text_as_the_command_line(editor, folder, fixture):
     settings = f'[tool.gradmend]\nextend-select = ["{fixture.parent.name}"]'
     folder.write({"pyproject.toml": settings, "main.py": fixture.read_bytes()})
