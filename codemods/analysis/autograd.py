@@ -149,6 +149,8 @@ def construct(m: Machine, name: str, arguments: Arguments) -> Value:
         result.dtype = dtypes.of_type_name(name) if typed else dtypes.named_by(bound["dtype"].value)
     else:
         result.dtype = dtypes.of(given.value)
+    if dtypes.is_integer(result.dtype):
+        result.has_graph = op.graph = op.severs = False
     result.shape = None if sized else shapes.of_literal(given.value, m.symbol)
     result.beyond_binary = not sized and arrays.beyond_binary(given.value)
     result.contiguous = True if isinstance(given.value, Sequence) or sized else None

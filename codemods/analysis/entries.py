@@ -30,7 +30,7 @@ from codemods.analysis.values import (
 
 # Expressions evaluated, and calls nested, before calls stop being followed.
 PROGRAM_LIMITS = 150_000, 12
-FUNCTION_LIMITS = 400, 3
+FUNCTION_LIMITS = 200, 3
 
 _PLAIN_ANNOTATIONS = {"int": "int64", "float": "float32", "bool": "bool", "str": None}
 Nesting = tuple[Definition | ast.ClassDef, ...]

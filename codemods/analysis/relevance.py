@@ -20,8 +20,25 @@ OLD_IDIOMS = ("Variable", "retain_variables")
 _AUTOGRAD = ("backward(", "_anomaly(", ".data[0]", "optim.", "requires_grad=True", "requires_grad_(", *OLD_IDIOMS)
 _GRADIENTS = ("autograd.grad(", " grad(", "=grad(", "mindspore")
 _BYTES = ("uint8", ".byte(", "ByteTensor")
-_INDEXING = tuple(f"{name}(" for name, row in OPERATIONS.items() if row.index and not name.endswith("item"))
-_OTHER_DTYPES = ("float", "Float", ".Tensor(", "int(", "int32", "int16", "IntT", "zeros(", "ones(", "round(", " / ")
+_INDEXING = frozenset(name for name, row in OPERATIONS.items() if row.index and not name.endswith("item"))
+_INDEX_CALLS = tuple(f"{dot}{name}{end}(" for name in _INDEXING for dot, end in ((".", ""), (".", "_"), (" ", "")))
+_OTHER_DTYPES = (
+    "float",
+    "Float",
+    ".Tensor(",
+    "int(",
+    "int32",
+    "int16",
+    "IntT",
+    "zeros(",
+    "ones(",
+    "round(",
+    " / ",
+    " > ",
+    " < ",
+    " >= ",
+    " <= ",
+)
 _EXPANDING = ("expand", "broadcast_", "meshgrid")
 _SCATTERING = ("transpose", "permute", "t", "T", "mT", "expand", "expand_as")
 _SWITCHABLE = tuple(f"nn.{name}(" for name, row in LAYERS.items() if "inplace" in row.parameters)
@@ -79,11 +96,9 @@ def top_level_matters(scopes: Scopes, scope: Scope) -> bool:
 def function_matters(scopes: Scopes, source: Source, nesting: tuple[Definition | ast.ClassDef, ...]) -> bool:
     scope, name = scopes.of(source, nesting[-1]), nesting[-1].name
     text = scope.text
-    if _has(text, (*_AUTOGRAD, *_GRADIENTS, *_BYTES, "scatter", *scopes.of(source, source.tree).variable_aliases)):
+    if _has(text, (*_AUTOGRAD, *_GRADIENTS, *_BYTES, ".scatter", *scopes.of(source, source.tree).variable_aliases)):
         return True
-    if _has(text, _INDEXING) and (_has(text, _OTHER_DTYPES) or _has(text, (" > ", " < ", " >= ", " <= "))):
-        return True
-    if _writes_matter(scope, name) or _merges_axes(scope) or _subtracts_mask(scope):
+    if _writes_matter(scope, name) or _merges_axes(scope) or _subtracts_mask(scope) or _has_odd_index(scope):
         return True
     if name == "__init__":
         values = (getattr(s, "value", None) for s in scope.statements if "Parameter(" in text)
@@ -154,6 +169,25 @@ def _may_compute(value: ast.expr) -> bool:
     for node in ast.walk(value):
         if isinstance(node, ast.Attribute) and (node.attr in OPERATIONS or syntax.dotted(node.value) == "self"):
             return True
+    return False
+
+
+def _has_odd_index(scope: Scope) -> bool:
+    """An index that the function itself gives a dtype, within a few assignments."""
+    if not _has(scope.text, _OTHER_DTYPES):
+        return False
+    for node in _nodes_near(scope, *_INDEX_CALLS):
+        name = (_called(node) or syntax.dotted(getattr(node, "func", None)) or "").removesuffix("_")
+        if not isinstance(node, ast.Call) or name not in _INDEXING:
+            continue
+        row = OPERATIONS[name]
+        at = row.parameters.index(row.index or "")
+        values = [*node.args[max(at - 1, 0) : at + 1], *(k.value for k in node.keywords)]
+        for _ in range(3):
+            if any(_has(syntax.text_of(scope.source, value), _OTHER_DTYPES) for value in values):
+                return True
+            names = (part for value in values for part in ast.walk(value) if isinstance(part, ast.Name))
+            values = [value for part in names for value in _values_of(scope, part)][:8]
     return False
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, Protocol
 
 from codemods.findings import Effect, Finding, Fix, Guess, Related, Severity, Span
+from codemods.rewrites.vocabulary import Move, Remove, SwapHeaders
 
 if TYPE_CHECKING:
     from codemods.analysis.scopes import Scope, Scopes
@@ -58,6 +59,7 @@ def fix(
     planned = tuple(rewrite for rewrite in rewrites if rewrite is not None)
     if not planned or len(planned) < len(rewrites):
         return None
+    structural |= any(isinstance(rewrite, Move | Remove | SwapHeaders) for rewrite in planned)
     return Fix(title, effect, source.path, planned, guess, reading, structural)
 
 

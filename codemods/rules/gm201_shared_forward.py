@@ -118,7 +118,6 @@ class SharedForward(Rule):
                         site.source,
                         *rewrites,
                         reading="replay",
-                        structural=True,
                     )
                 except Unmovable as obstacle:
                     advice = f"It cannot be moved: {obstacle}. {_ADVICE}"
@@ -267,7 +266,7 @@ def _move(
         stored = _stored_on_self(crossings[0].operand.tensor)
         assert stored is not None
         rewrites = _as_property(trace, frame, ops, stored.time + 1, stored.site.statement)
-        return fix("compute it on each use", effect, frame.source, *rewrites, reading="replay", structural=True), True
+        return fix("compute it on each use", effect, frame.source, *rewrites, reading="replay"), True
     anchor = _anchor(reuse.second.site, frame)
     found = forwards.statements_of(frame, ops, reuse.loop.start) if frame else []
     destination = moving.destination_of(frame.source, anchor, found[-1]) if frame and anchor and found else None
@@ -298,7 +297,7 @@ def _move(
         c.consumer is None or (graph.is_view(c.consumer) and c.consumer in {r.node for r in reuse.second.roots})
         for c in crossings
     )
-    move = fix(_MOVE, effect, frame.source, *rewrites, guess=guess, reading="replay", structural=True)
+    move = fix(_MOVE, effect, frame.source, *rewrites, guess=guess, reading="replay")
     return move, computation.repeatable and not after and not by_rows
 
 
@@ -331,7 +330,6 @@ def _moves_to_try(seen: Seen, pair: tuple[Spot, Spot] | None, effect: Effect) ->
                 *rewrites,
                 guess=Guess.FACT,
                 reading="replay",
-                structural=True,
             )
     if pair is None:
         return
@@ -347,7 +345,6 @@ def _moves_to_try(seen: Seen, pair: tuple[Spot, Spot] | None, effect: Effect) ->
             rewrite,
             guess=Guess.FACT,
             reading="replay",
-            structural=True,
         )
         return
     for _ in range(4):
@@ -356,7 +353,7 @@ def _moves_to_try(seen: Seen, pair: tuple[Spot, Spot] | None, effect: Effect) ->
             rewrites = moving.into_loop(source, whole, destination, later.statement, [], repeatable=False)
         except Unmovable:
             return
-        yield fix(_MOVE, effect, source, *rewrites, guess=Guess.FACT, reading="replay", structural=True)
+        yield fix(_MOVE, effect, source, *rewrites, guess=Guess.FACT, reading="replay")
         first = Spot(source, whole[0])
         inputs = [b for name in syntax.free_names(whole[0]) for b in writes.bindings_before(first, name, 1)]
         earlier = [syntax.statement_of(source, binding) for binding in inputs if not isinstance(binding, ast.arg)]

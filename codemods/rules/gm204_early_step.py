@@ -73,9 +73,7 @@ class EarlyStep(Rule):
                 limit = [] if optimizer is None else [_inputs(later.source, later.node, _parameters_of(optimizer))]
                 rewrites = _reordered(pair[0].source, pair[0].statement, later.statement, own)
                 if rewrites and later.source is pair[0].source:
-                    fixes.append(
-                        fix(_LATER, Effect.REPAIRS, later.source, *rewrites, *limit, guess=Guess.FACT, structural=True)
-                    )
+                    fixes.append(fix(_LATER, Effect.REPAIRS, later.source, *rewrites, *limit, guess=Guess.FACT))
         related = [(seen.at("backward"), "the later pass"), (seen.at("saved"), "this saved the weights")]
         yield self.claim(
             Severity.ERROR, step.span, _MESSAGE, related=related, fixes=fixes, advice=_ADVICE, observed=True
@@ -180,4 +178,4 @@ def _postpone(trace: Trace, reuse: Reuse, step: Update) -> Fix | None:
     moves = _reordered(at.source, at.statement, target.statement, optimizer)
     if not moves or (len(moves) == 1 and step.passes != later.passes[: len(step.passes)]):
         return None
-    return fix(_LATER, Effect.REPAIRS, at.source, *rewrites, *moves, structural=True)
+    return fix(_LATER, Effect.REPAIRS, at.source, *rewrites, *moves)

@@ -42,6 +42,6 @@ class AnomalyMode(Rule):
                     Severity.HINT,
                     site.span,
                     "anomaly mode is always on, and slows every step",
-                    fixes=[fix("remove it", Effect.KEEPS, site.source, rewrite, guess=Guess.INTENT, structural=True)],
+                    fixes=[fix("remove it", Effect.KEEPS, site.source, rewrite, guess=Guess.INTENT)],
                     advice="Remove it, or put it behind a debugging switch.",
                 )

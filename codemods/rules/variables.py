@@ -87,7 +87,13 @@ def equivalent(op: Op) -> tuple[Rewrite | None, bool]:
     detaches = not fresh and (shared or not has_no_graph(op))
     parts = [expression, *([op.arguments["requires_grad"].expression or expression] if "__1" in suffix else [])]
     text = f"__0{'.detach()' * detaches}{suffix}"
-    return choices.template(op.site.source, op.site.node, text, *parts), bool(detaches)
+    site = op.site
+    match site.statement:
+        case ast.Assign([ast.Name(name)], value) if (
+            value is site.node and text == "__0" and syntax.dotted(expression) == name
+        ):
+            return Remove(site.source.range_of(site.statement)), False
+    return choices.template(site.source, site.node, text, *parts), bool(detaches)
 
 
 def clone_of(op: Op) -> Op | None:
@@ -113,7 +119,7 @@ def unused_import(rule: Rule, scopes: Scopes, scope: Scope) -> Iterator[Claim]:
                 Severity.HINT,
                 span_of(source, alias),
                 "`Variable` is imported and not used",
-                fixes=[fix("remove the import", Effect.KEEPS, source, rewrite, structural=True)],
+                fixes=[fix("remove the import", Effect.KEEPS, source, rewrite)],
             )
 
 
