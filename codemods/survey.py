@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from codemods.analysis.entries import traces_of
 from codemods.analysis.scopes import Scopes
-from codemods.findings import Finding, Fix, Span
+from codemods.findings import Finding, Fix, Severity, Span
 from codemods.rules import all_rules
 from codemods.rules.base import Claim, FunctionKey
 from codemods.rules.seen import Seen
@@ -79,7 +79,7 @@ def conclude(surveys: Iterable[Survey]) -> list[Finding]:
 def _confirmed(read: Finding | None, observed: list[Finding]) -> Finding:
     """Reading knows more of the program than a position does, so its fixes come first if it proved the fault."""
     seen = observed[0]
-    proven = read is not None and read.severity == seen.severity
+    proven = read is not None and read.severity == seen.severity != Severity.HINT
     ordered = [read, *observed] if proven else [*observed, read]
     fixes: dict[object, Fix] = {}
     for fix in (fix for finding in ordered if finding is not None for fix in finding.fixes):

@@ -121,8 +121,8 @@ class Rule:
         entry = (assuming.source.path, assuming.entry.node.lineno)
         return Claim((self.code, span), finding, rank, entry, is_run_by_torch(assuming), settled)
 
-    def withdraw(self, span: Span, rank: int = 9) -> Claim:
-        return Claim((self.code, span), None, rank)
+    def withdraw(self, span: Span, rank: int = 9, *, settled: bool = False) -> Claim:
+        return Claim((self.code, span), None, rank, settled=settled)
 
     @classmethod
     def page(cls) -> str:

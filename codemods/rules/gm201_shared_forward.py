@@ -137,11 +137,11 @@ class SharedForward(Rule):
         if made is None:
             return
         effect = Effect.CORRECTS if seen.details.get("silent") else Effect.REPAIRS
-        learns = seen.details.get("owned") or not seen.details.get("optimizers", True)
+        fixed = seen.details.get("reading") == "constant" or seen.details.get("mirrored")
         moves = list(_moves_to_try(seen, pair, effect))
         value = getattr(made.statement, "value", None) if isinstance(made.statement, ast.Assign) else None
         rewrite = value and choices.method(made.source, value, "detach")
-        guess = Guess.INTENT if learns else Guess.FACT
+        guess = Guess.FACT if fixed or (seen.details.get("stepped") and not seen.details.get("owned")) else Guess.INTENT
         constant = fix(_CONSTANT, effect, made.source, rewrite, guess=guess, reading="constant")
         target = made.statement.targets[0] if isinstance(made.statement, ast.Assign) else made.node
         yield self.claim(
@@ -149,7 +149,7 @@ class SharedForward(Rule):
             span_of(made.source, target),
             f"{syntax.quoted(made.source, target, 'this value')} is computed once, but backpropagated in every pass",
             related=[(seen.at("backward"), "this backpropagates through it"), (seen.at("use"), "it is used here")],
-            fixes=[*moves, constant],
+            fixes=[constant] if fixed else [*moves, constant, _retain(seen)],
             advice=_ADVICE,
             observed=True,
         )
@@ -360,3 +360,11 @@ def _moves_to_try(seen: Seen, pair: tuple[Spot, Spot] | None, effect: Effect) ->
         if not earlier:
             return
         statements = [max(earlier, key=syntax.start_of), *whole]
+
+
+def _retain(seen: Seen) -> Fix | None:
+    call = seen.at("backward")
+    if call is None or seen.details.get("stepped"):
+        return None
+    rewrite = retaining.set_flag(call.source, call.node, "retain_graph", "True")
+    return fix("keep the graph for the next pass", Effect.REPAIRS, call.source, rewrite, guess=Guess.FACT)

@@ -13,7 +13,7 @@ from codemods.findings import Effect, Fix, Guess, Severity
 from codemods.rewrites import choices
 from codemods.rewrites.vocabulary import Respell, Rewrite
 from codemods.rules.base import Claim, Rule, fix, span_of
-from codemods.rules.seen import Seen
+from codemods.rules.seen import Seen, Spot
 from codemods.source.text import Source
 
 _CUT = "detach it between steps"
@@ -89,7 +89,7 @@ class CarriedState(Rule):
             span_of(made.source, target),
             f"{syntax.quoted(made.source, target, 'this value')} carries its graph into the next step",
             related=[(use, "the next step uses it here"), (seen.at("backward"), "and backpropagates here")],
-            fixes=fixes[:6],
+            fixes=[*_where_stored(made), *fixes][:8],
             advice=_ADVICE,
             observed=True,
         )
@@ -178,3 +178,13 @@ def _uncache(op: Op) -> Fix | None:
             rewrite = Respell(site.source.range_of(function.node.decorator_list[0]), "property")
             return fix("compute it on each use", Effect.REPAIRS, site.source, rewrite, reading="replay")
     return None
+
+
+def _where_stored(made: Spot) -> Iterator[Fix | None]:
+    """A later statement of the same function that keeps the value in an attribute, item or list."""
+    names = syntax.assigned([made.statement])
+    for node in ast.walk(made.scope):
+        match node:
+            case ast.Assign([ast.Attribute() | ast.Subscript()], kept) | ast.Call(ast.Attribute(_, "append"), [kept]):
+                if syntax.dotted(kept) in names:
+                    yield _guessed(made.source, choices.method(made.source, kept, "detach"))

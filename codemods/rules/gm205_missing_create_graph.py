@@ -52,7 +52,7 @@ class MissingCreateGraph(Rule):
         if call is None:
             return
         silent = bool(seen.details.get("silent"))
-        proven = not silent or bool(seen.details.get("only_path"))
+        proven = not silent or seen.is_accident
         rewrite = retaining.set_flag(call.source, call.node, "create_graph", "True")
         effect, guess = Effect.CORRECTS if silent else Effect.REPAIRS, Guess.FACT if proven else Guess.INTENT
         yield self.claim(

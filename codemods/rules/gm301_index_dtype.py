@@ -67,10 +67,20 @@ class IndexDtype(Rule):
             Severity.ERROR if effect is Effect.REPAIRS else Severity.WARNING,
             use.span,
             f"the index is {dtype}, and `{seen.details.get('operation', 'this')}` needs int64",
-            fixes=[fix(_TITLE, effect, use.source, rewrite, guess=guess) for rewrite in rewrites],
+            fixes=[*_at_origin(seen, effect), *(fix(_TITLE, effect, use.source, one, guess=guess) for one in rewrites)],
             advice="It holds fractions, so decide how they should be rounded, and cast it with `.long()`.",
             observed=True,
         )
+
+
+def _at_origin(seen: Seen, effect: Effect) -> Iterator[Fix | None]:
+    """Where a run saw the index go wrong before its use: in a division, or in arithmetic that overflowed."""
+    if (division := seen.at("division")) is not None and isinstance(node := division.node, ast.BinOp):
+        rewrite = choices.template(division.source, node, "__0 // __1", node.left, node.right)
+        yield fix("divide with `//`", effect, division.source, rewrite, guess=Guess.FACT)
+    if (overflow := seen.at("overflow")) is not None:
+        for part in overflow.operands():
+            yield fix(_TITLE, effect, overflow.source, choices.method(overflow.source, part, "long"), guess=Guess.FACT)
 
 
 def _mend(trace: Trace, op: Op, operand: Operand, effect: Effect) -> Fix | None:

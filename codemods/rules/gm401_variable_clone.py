@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import ast
 from collections.abc import Iterator
 
 from codemods.analysis import aliases, cuts, syntax
@@ -94,14 +93,5 @@ class VariableClone(Rule):
         )
 
     def observed(self, seen: Seen) -> Iterator[Claim]:
-        call = seen.at("call")
-        match call.node if call else None:
-            case ast.Call(_, [ast.expr() as given, *_]) if call and not isinstance(given, ast.Starred):
-                if not (seen.details.get("written") and seen.details.get("reaches_loss")):
-                    return
-                bare = choices.template(call.source, call.node, "__0", given)
-                attach = fix(
-                    "clone with the graph", Effect.CORRECTS, call.source, bare, guess=Guess.FACT, reading="attached"
-                )
-                message = f"`Variable` detaches {syntax.quoted(call.source, given, 'its argument')}, and cuts the graph"
-                yield self.claim(Severity.WARNING, call.span, message, fixes=[attach], observed=True)
+        if seen.details.get("written"):
+            yield from variables.observed_cut(self, seen)

@@ -10,6 +10,7 @@ from codemods.findings import Effect, Guess, Severity
 from codemods.rewrites import choices
 from codemods.rules import variables
 from codemods.rules.base import Claim, Rule, fix
+from codemods.rules.seen import Seen
 
 _NO_GRAPH, _UNKNOWN, _ACCIDENT, _RELIED_ON = range(4)
 _OUTDATED = "`Variable` is no longer needed"
@@ -28,6 +29,7 @@ class Variable(Rule):
     code = "GM402"
     name = "variable"
     summary = "`Variable(...)` is outdated, and may cut a graph by accident."
+    observes = ("variable-cut", "variable-no-graph")
     before = """
         def penalty_input(mixed):
             noise = Variable(torch.randn(4, 8))
@@ -47,7 +49,7 @@ class Variable(Rule):
             if variables.wrapped(op) is None:
                 yield from self._unreadable(op)
             elif variables.is_volatile(op) or (variables.clone_of(op) and "GM401" in self.selected):
-                yield self.withdraw(op.site.span)
+                yield self.withdraw(op.site.span, settled=True)
             else:
                 yield self._judge(trace, op)
         for op in trace.named("type is Variable"):
@@ -77,11 +79,12 @@ class Variable(Rule):
         same, detaches = variables.equivalent(op)
         keep = fix("use `.detach()`" if detaches else "drop `Variable`", Effect.KEEPS, site.source, same)
         if not any(operand.graph for operand in op.operands):
-            return self.claim(
-                Severity.HINT, site.span, _OUTDATED, fixes=[keep], rank=_UNKNOWN if detaches else _NO_GRAPH
-            )
+            rank = _UNKNOWN if detaches else _NO_GRAPH
+            settled = not detaches or variables.needs_own_object(op)
+            return self.claim(Severity.HINT, site.span, _OUTDATED, fixes=[keep], rank=rank, settled=settled)
         name = syntax.quoted(site.source, expression, "its argument")
-        accident = None if cuts.reliance(trace, op) else cuts.crash(trace, op) or cuts.starvation(trace, op)
+        relied_on = cuts.reliance(trace, op) is not None
+        accident = None if relied_on else cuts.crash(trace, op) or cuts.starvation(trace, op)
         effect = Effect.REPAIRS if accident and accident.raises else Effect.CORRECTS
         bare = choices.template(site.source, site.node, "__0", expression)
         attach = fix(
@@ -95,6 +98,7 @@ class Variable(Rule):
                 message,
                 fixes=[keep, attach],
                 rank=_RELIED_ON if trace.entry is None else _UNKNOWN,
+                settled=relied_on,
             )
         return self.claim(
             Severity.ERROR if accident.raises else Severity.WARNING,
@@ -104,3 +108,13 @@ class Variable(Rule):
             fixes=[attach, keep],
             rank=_ACCIDENT,
         )
+
+    def observed(self, seen: Seen) -> Iterator[Claim]:
+        if seen.kind == "variable-cut":
+            yield from () if seen.details.get("written") else variables.observed_cut(self, seen)
+        elif (found := variables.observed_argument(seen)) is not None:
+            call, given = found
+            if isinstance(call.node, ast.Call) and len(call.node.args) == 1 and not call.node.keywords:
+                bare = choices.template(call.source, call.node, "__0", given)
+                fixes = [fix("drop `Variable`", Effect.KEEPS, call.source, bare, guess=Guess.FACT)]
+                yield self.claim(Severity.HINT, call.span, _OUTDATED, fixes=fixes, observed=True)

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from codemods.analysis import cuts, dtypes, syntax
 from codemods.analysis.trace import Op, Trace
 from codemods.analysis.values import Sequence, Tensor, Value, tensors_in
-from codemods.findings import Effect, Severity
+from codemods.findings import Effect, Guess, Severity
 from codemods.rewrites import choices
 from codemods.rewrites.vocabulary import Rewrite
 from codemods.rules.base import Claim, Rule, fix
+from codemods.rules.seen import Seen
 
 
 class Rewrapped(Rule):
@@ -25,6 +26,7 @@ class Rewrapped(Rule):
     code = "GM406"
     name = "rewrapped"
     summary = "`torch.tensor` drops the graphs of the tensors that it is given."
+    observes = ("rewrapped",)
     before = """
         angle = torch.tensor(0.4, requires_grad=True)
         c, s = angle.cos(), angle.sin()
@@ -49,6 +51,32 @@ class Rewrapped(Rule):
                 fixes=[fix("keep the graphs", effect, site.source, *_stacked(op), reading="stack")],
                 advice="Build it with `torch.stack` or `torch.cat`.",
             )
+
+    def observed(self, seen: Seen) -> Iterator[Claim]:
+        call = seen.at("call")
+        if call is None or not seen.is_accident or not isinstance(call.node, ast.Call) or not call.node.args:
+            return
+        source, given, silent = call.source, call.node.args[0], seen.details.get("silent", True)
+        torch, imports = choices.torch_name(source)
+        forms = [
+            f"{torch}.stack(__0)",
+            f"{torch}.stack(__0).reshape(-1)",
+            f"{torch}.stack([{torch}.stack(row) for row in __0])",
+        ]
+        effect = Effect.CORRECTS if silent else Effect.REPAIRS
+        rewrites = (
+            choices.template(source, call.node, form, given)
+            for form in (["__0.clone()"] if seen.details.get("single") else forms)
+        )
+        yield self.claim(
+            Severity.WARNING if silent else Severity.ERROR,
+            call.span,
+            "this copies the values, and drops their graphs",
+            fixes=[
+                fix("keep the graphs", effect, source, *imports, r, guess=Guess.FACT, reading="stack") for r in rewrites
+            ],
+            observed=True,
+        )
 
 
 def _stacked(op: Op) -> tuple[Rewrite | None, ...]:

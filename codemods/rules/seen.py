@@ -78,6 +78,11 @@ class Seen:
         """The one file whose survey reports it."""
         return next((stack[0].path for stack in self._places.values() if stack), None)
 
+    @property
+    def is_accident(self) -> bool:
+        """Of a cut: the run showed that the program cannot have meant it."""
+        return self.details.get("reading") != "as-written"
+
     def stack(self, role: str) -> list[Spot]:
         """Innermost first."""
         return [spot for place in self._places.get(role, ()) if (spot := self._locate(place))]

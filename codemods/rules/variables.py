@@ -10,10 +10,11 @@ from codemods.analysis.operation import Memory
 from codemods.analysis.scopes import Scope, Scopes
 from codemods.analysis.trace import Op
 from codemods.analysis.values import Kind, Tensor
-from codemods.findings import Effect, Severity
+from codemods.findings import Effect, Guess, Severity
 from codemods.rewrites import choices
 from codemods.rewrites.vocabulary import Remove, Rewrite
 from codemods.rules.base import Claim, Rule, fix, span_of
+from codemods.rules.seen import Seen, Spot
 
 _CODES = ("GM402", "GM401", "GM403")  # the first that is selected reports the unused import
 
@@ -150,3 +151,28 @@ def _is_exported(scopes: Scopes, scope: Scope, name: str, seen: tuple[str, ...] 
         if inherits and (_is_mentioned(other, name) or _is_exported(scopes, other, name, (*seen, path))):
             return True
     return False
+
+
+def observed_argument(seen: Seen) -> tuple[Spot, ast.expr] | None:
+    call = seen.at("call")
+    match call.node if call else None:
+        case ast.Call(_, [given, *_]) if call and not isinstance(given, ast.Starred):
+            return call, given
+    return None
+
+
+def observed_cut(rule: Rule, seen: Seen) -> Iterator[Claim]:
+    found = observed_argument(seen)
+    if found is None or not seen.is_accident or not seen.details.get("reaches_loss"):
+        return
+    call, given = found
+    silent = seen.details.get("silent", True)
+    bare = choices.template(call.source, call.node, "__0", given)
+    effect = Effect.CORRECTS if silent else Effect.REPAIRS
+    yield rule.claim(
+        Severity.WARNING if silent else Severity.ERROR,
+        call.span,
+        f"`Variable` detaches {syntax.quoted(call.source, given, 'its argument')}, and cuts the graph",
+        fixes=[fix("keep the graph", effect, call.source, bare, guess=Guess.FACT, reading="attached")],
+        observed=True,
+    )

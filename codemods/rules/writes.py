@@ -253,8 +253,11 @@ def clones_to_try(spot: Spot, effect: Effect, reading: str | None = None) -> lis
 
 
 def observed_leaf_fixes(seen: Seen, spot: Spot) -> list[Fix | None]:
-    computes = bool(seen.details.get("source_has_graph"))
-    learned = bool(seen.details.get("parameter") or seen.details.get("owned"))
-    if computes and not learned:
+    details = seen.details
+    learned = details.get("trained") or details.get("parameter") or details.get("owned")
+    if (details.get("source_has_graph") and not learned) or (
+        details.get("in_forward") and details.get("view_reaches_loss")
+    ):
         return [*clones_to_try(spot, Effect.REPAIRS, "clone")[::-1], no_grad_fix(spot, Guess.INTENT)]
-    return [no_grad_fix(spot, Guess.INTENT if computes or not learned else Guess.FACT)]
+    updates = learned and not details.get("source_has_graph")
+    return [no_grad_fix(spot, Guess.FACT if updates else Guess.INTENT)]
