@@ -9,6 +9,7 @@ from pathlib import Path
 LARGE_FILE = 2**20  # bytes; a larger file is linked
 LARGE_FOLDER = 16 * 2**20  # a folder without code is linked whole above this many bytes, or this many files
 MANY_FILES = 1000
+SPARE_FOLDERS = 50
 COPIED_IN_ALL = 256 * 2**20  # bytes; past this only code is copied
 WATCHED_FILES = 200_000  # checked for changes
 
@@ -86,20 +87,21 @@ def _is_tool(path: Path) -> bool:
 
 
 def _is_large_data(folder: Path) -> bool:
-    """Looks level by level, and no further than it must. Code that it misses below is caught when it runs."""
-    size = count = 0
+    """Looks level by level, and once there are too many files, only a little further for code."""
+    size = count = spare = 0
     waiting = [folder]
     for current in waiting:
         entries = _entries(current)
         if any(entry.name.endswith(".py") for entry in entries):
             return False
         files = [entry for entry in entries if entry.is_file(follow_symlinks=False)]
+        size += sum(entry.stat().st_size for entry in files) if count + len(files) <= MANY_FILES else 0
         count += len(files)
-        size += sum(entry.stat().st_size for entry in files[:MANY_FILES])
-        if count > MANY_FILES:
-            return current != folder or len(files) == len(entries)
+        spare += count > MANY_FILES
+        if spare > SPARE_FOLDERS:
+            break
         waiting.extend(Path(entry.path) for entry in entries if entry.is_dir(follow_symlinks=False))
-    return size > LARGE_FOLDER
+    return count > MANY_FILES or size > LARGE_FOLDER
 
 
 def _entries(folder: Path) -> list[os.DirEntry[str]]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 _KINDS = {
     "saved-write": ("write", "this write changes a tensor that a backward pass still needs"),
     "expanded-write": ("write", "this writes to an expanded tensor, whose copies share their memory"),
-    "grad-output-write": ("write", "a custom backward writes to its incoming gradient"),
+    "grad-output-write": ("write", "a custom backward writes to its incoming gradient or to a saved tensor"),
     "overlapping-write": ("write", "this write reads memory that it overwrites"),
     "view-write": ("write", "this writes through a view that autograd does not allow to change"),
     "leaf-write": ("write", "this changes a leaf while gradients are recorded"),
@@ -56,7 +56,8 @@ class Observation:
         wrote was constructed) [saved_as "input" or "output", operation, argument (position or keyword), silent]
     expanded-write: write, view
     grad-output-write, overlapping-write: write
-    view-write: write, view, born [of "leaf" or "split", parameter, source_has_graph, owned; of a leaf also as below]
+    view-write: write, view, born [of "leaf", "split" or "function" (the output of a custom one), parameter,
+        source_has_graph, owned; of a leaf also as below]
     leaf-write: write, born [parameter, source_has_graph, owned, trained (a parameter, owned, or it has a gradient),
         in_forward (under a module's call), view_reaches_loss (the written view itself goes into a loss)]
     stale-forward: made, use, backward [owned, stepped, silent, mirrored (it is compared with a fresh copy of itself),
@@ -72,12 +73,13 @@ class Observation:
         new_leaf (the copy is trained or its gradient read), owned, has_optimizer, starved (a leaf below gets no
         gradient at all)
     unused-input: grad
-    index-dtype: use, division (an integer `/` that gave it a fraction) [dtype, operation, argument, whole, silent]
+    index-dtype: use, division (an integer `/` that gave it a fraction), overflow (arithmetic that its dtype could not
+        hold) [dtype, operation, argument, whole, silent]
     mask-dtype: use [dtype, operation, argument, silent]
     view-stride: use
     volatile: call [reaches_loss]
     removed-spelling: use [spelling: ".data[0]", "retain_variables" or "async"]
-    lost-leaf: made, use
+    lost-leaf: made, use [parameter (it was assigned to a module, which did not register it)]
     variable-no-graph: call. A fact: no call from this place had an argument with a graph.
 
     Where a fault has readings, `details["reading"]` is the one that the reference run took. It is "as-written" for a

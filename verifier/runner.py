@@ -107,6 +107,7 @@ class Runner:
         return {
             "MPLBACKEND": "Agg",  # `plt.show()` would wait for ever
             "CUBLAS_WORKSPACE_CONFIG": ":4096:8",  # lets cuBLAS repeat itself
+            "OMP_WAIT_POLICY": "PASSIVE",  # threads that spin while the probe works can make a run many times slower
             **os.environ,
             "PWD": str(cwd),
             "PYTHONPATH": os.pathsep.join(filter(None, (str(PROBE / "boot"), search))),

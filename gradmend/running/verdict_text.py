@@ -25,6 +25,7 @@ _ROLES = {
     "backward": "backward at",
     "first": "freed at",
     "division": "divided at",
+    "overflow": "overflowed at",
 }
 _CHANGES = {
     "appeared": "appeared",

@@ -337,4 +337,49 @@ FAULTY = [
         losses = [layer(torch.randn(2)).pow(2) for _ in range(3)]
         torch.tensor(losses).mean().backward()
     """, ("torch.tensor(losses)", "torch.cat(losses)"), ("(losses)", "(losses, requires_grad=True)")),
+    Faulty("a parameter that is converted on its way into a module", "lost-leaf", "corrected", f"""
+        model = nn.Linear(2, 1).double()
+        model.gain = nn.Parameter(torch.ones(1)).double()
+        optimizer = optim.SGD(model.parameters(), lr=0.1)
+        for _ in range(2):
+            loss = (model.gain * model(torch.randn(2).double())).pow(2).sum()
+        {STEP}
+    """, ("ones(1)).double()", "ones(1).double())"), ("nn.Parameter(torch.ones(1)).double()", "2")),
+    Faulty("byte arithmetic overflows before it indexes", "index-dtype", "repaired", """
+        table, labels = torch.randn(400, requires_grad=True), torch.tensor([3, 19], dtype=torch.uint8)
+        table.gather(0, (labels * 20 + 1).view(-1)).sum().backward()
+    """, ("uint8", "int64"), (".view(-1)", ".long()")),
+    Faulty("a backward writes its saved input", "grad-output-write", "corrected", """
+        class Square(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x):
+                ctx.save_for_backward(x)
+                return x * x
+            @staticmethod
+            def backward(ctx, incoming):
+                return ctx.saved_tensors[0].mul_(2) * incoming
+        w = torch.randn(3, requires_grad=True)
+        for _ in range(2):
+            Square.apply(w).sum().backward()
+    """, ("mul_(2)", "mul(2)"), (".mul_(2)", "")),
+    Faulty("a write to what a custom function passed through", "view-write", "repaired", """
+        class Reverse(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x):
+                return x.view_as(x)
+            @staticmethod
+            def backward(ctx, incoming):
+                return -incoming
+        flipped = Reverse.apply(nn.Linear(2, 6)(torch.randn(2)))
+        flipped.relu_()
+        flipped.sum().backward()
+    """, ("x.view_as(x)", "x.clone()"), ("flipped.relu_()", "flipped.data.relu_()")),
+    Faulty("a stale forward with dropout", "stale-forward", "repaired", f"""
+        model, x = nn.Sequential(nn.Linear(3, 8), nn.Dropout()), torch.randn(4, 3)
+        optimizer = optim.SGD(model.parameters(), lr=0.1)
+        out = model(x)
+        for _ in range(3):
+            loss = out.pow(2).mean()
+        {STEP}
+    """, ("out = model(x)\n", "", "out.pow", "model(x).pow"), ("out.pow", "model.eval()(x).pow")),
 ]  # fmt: skip

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from textwrap import dedent
 
 from verifier import Assumption, Inspection, Report, Session, Version
 
-COMMAND = [sys.executable, "main.py"]
+COMMAND = [os.environ.get("GRADMEND_TEST_PYTHON", sys.executable), "main.py"]  # to try another Python and torch
 PRELUDE = """\
 import torch, numpy as np, torch.nn.functional as F
 from torch import nn, optim

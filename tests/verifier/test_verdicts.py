@@ -224,3 +224,18 @@ def test_without_a_reference_nothing_is_verified(lab: Lab, before: str, after: s
     ]
     report = lab.verify(*texts)
     assert (report.verdict, report.cause) == (Verdict.INCONCLUSIVE, Cause.NO_REFERENCE)
+
+
+def test_training_in_a_thread_has_no_reference(lab: Lab) -> None:
+    before = program("""
+        import concurrent.futures
+        def train():
+            w = torch.randn(3, requires_grad=True)
+            squared = w * w
+            for _ in range(2):
+                squared.sum().backward()
+                w.data -= w.grad
+        concurrent.futures.ThreadPoolExecutor().submit(train).result()
+    """)
+    report = lab.verify(before, edited(before, "backward()", "backward(retain_graph=True)"))
+    assert (report.verdict, report.cause) == (Verdict.INCONCLUSIVE, Cause.NO_REFERENCE)

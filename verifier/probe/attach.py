@@ -143,7 +143,10 @@ def _enter_modes_in_custom_backward(reference: Reference | None) -> None:
     apply = node_type.apply
 
     def apply_inside(node: Any, *gradients: Any) -> Any:
-        with reference.lending(gradients) if reference else contextlib.nullcontext(gradients) as own, modes.inside():
+        with (
+            reference.memory.lending(gradients) if reference else contextlib.nullcontext(gradients) as own,
+            modes.inside(),
+        ):
             return apply(node, *own)
 
     node_type.apply = apply_inside

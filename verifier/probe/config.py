@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 VARIABLE = "GRADMEND_PROBE"  # names the file that holds the Config
 STOP_MARKER = "stopped"  # made in the output folder once the last step has been taken
-OLDEST_TORCH = (2, 3)
+OLDEST_TORCH = (2, 5)  # in 2.3 a function mode does not see plain subscripts
 NEWEST_TORCH = (2, 13)
 
 

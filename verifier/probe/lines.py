@@ -9,7 +9,7 @@ from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from .log import Log
-from .sites import Sites
+from .sites import Sites, stack
 
 
 class Watch(NamedTuple):
@@ -53,13 +53,16 @@ class LineWatcher:
             self._waiting.pop(path, None)
         if not self._waiting:
             sys.settrace(None)
+            for running in stack():  # in Python 3.9, a frame that keeps its tracer keeps a stale line number
+                running.f_trace = None
+            return None
         return self._step
 
 
 def _executes(code: CodeType, offset: int, watch: Watch) -> bool:
-    """Before Python 3.11 there are no columns, and the line must stand for the piece."""
+    """Before Python 3.11 there are no columns, so only a lambda or a comprehension is ever known to have run."""
     if not hasattr(code, "co_positions"):
-        return True
+        return code.co_name.startswith("<") and code.co_name != "<module>"
     line, end_line, column, end_column = next(itertools.islice(code.co_positions(), offset // 2, None))
     if line is None or end_line is None or column is None or end_column is None:
         return False

@@ -24,7 +24,8 @@ def find_named(scopes: Iterable[Mapping[str, Any]]) -> Iterator[tuple[str, Tenso
         name, value, depth = queue.popleft()
         if id(value) in seen or issubclass(type(value), _NOT_DATA) or name.startswith("__"):
             continue
-        seen.add(id(value))
+        if not issubclass(type(value), Tensor):  # which name finds a tensor first may differ between versions
+            seen.add(id(value))
         if issubclass(type(value), (Tensor, nn.Module)):
             yield (type(value).__name__ if name == "self" else name), value
         elif depth < DEEPEST:

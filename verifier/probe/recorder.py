@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import datetime
+import itertools
 import os
 import sys
 from collections.abc import Iterable, Sequence
@@ -23,6 +24,7 @@ from .tensors import ByIdentity, gradient_of, leaves_under, unseen
 
 PASSES_IN_A_STEP = 50  # allowed for gradient accumulation and line searches before a loop counts as never stepping
 BARRIER_SECONDS = 30
+MOST_VARIABLES = 1000
 
 
 class Recorder:
@@ -113,13 +115,13 @@ class Recorder:
                 for root, module in self._modules.values()
                 for name, buffer, owner in tensors_of(root, module, "_buffers")
             }
-            variables = find_named([vars(sys.modules["__main__"])]) if whole else ()
+            variables = itertools.islice(find_named([vars(sys.modules["__main__"])]), MOST_VARIABLES if whole else 0)
             self._write(
                 "end",
                 values=self._sketches((leaf, leaf) for leaf in leaves),
                 gradients=None if self._stepped else self._sketches((leaf, gradient_of(leaf)) for leaf in leaves),
                 buffers=buffers,
-                variables={name: sketch(value, self._log) for name, value in variables if type(value) is Tensor},
+                variables={name: sketch(value, self._log) for name, value in variables if isinstance(value, Tensor)},
             )
 
     def _stop(self) -> NoReturn:

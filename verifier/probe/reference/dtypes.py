@@ -30,6 +30,8 @@ _MASK = {
     **dict.fromkeys(("masked_fill", "masked_fill_", "masked_select", "masked_scatter", "masked_scatter_"), (1, "mask")),
     "where": (0, "condition"),
 }
+_ARITHMETIC = ("add", "sub", "mul", "__radd__", "__rsub__", "__rmul__")
+_NARROW = (torch.uint8, torch.int8, torch.int16)
 _DIVISIONS = ("div", "divide", "true_divide", "__truediv__")
 
 Report = Callable[[], None]
@@ -56,10 +58,19 @@ class Dtypes:
                 report()
         elif f"floor:{call.site.key}" in self._plan:
             call.function = functools.partial(torch.div, rounding_mode="floor")
+        elif f"widen:{call.site.key}" in self._plan:
+            for tensor in call.inputs:
+                call.replace(tensor, tensor.long())
 
     def after(self, call: Call, result: Any) -> None:
+        if call.kwargs.get("out") is not None:
+            return
         if call.name in _DIVISIONS and all(map(_is_integral, call.args)) and result.is_floating_point():
             self._flow.tag(result, self._flow.origin("quotient", call.site))
+        elif call.name in _ARITHMETIC and isinstance(result, Tensor) and result.dtype in _NARROW:
+            args, kwargs = map_tensors(Tensor.long, (call.args, call.kwargs))
+            if not result.is_meta and not torch.equal(call.function(*args, **kwargs), result.long()):
+                self._flow.tag(result, self._flow.origin("overflow", call.site))
 
     def recover(self, call: Call) -> Report | None:
         """Changes a call that raised. Returns the report to make if the changed call succeeds."""
@@ -124,10 +135,14 @@ class Dtypes:
         whole = not index.is_floating_point() or bool((index == index.trunc()).all())
         # Before torch 1.5, `/` on integers rounded, and programs from then rely on it.
         divisions = [origin.site for origin in self._flow.origins_of([index], "quotient")] if not whole else []
+        overflows = [origin.site for origin in self._flow.origins_of([index], "overflow")]  # a cast here is too late
+        entries = {f"floor:{site.key}": "floor" for site in divisions} | {
+            f"widen:{site.key}": "widen" for site in overflows
+        }
         self._faults.report(
             "index-dtype",
-            {"use": call.site, "division": divisions[0] if divisions else None},
-            {ALWAYS: [{f"floor:{site.key}": "floor" for site in divisions}]} if divisions else None,
+            {"use": call.site, "division": next(iter(divisions), None), "overflow": next(iter(overflows), None)},
+            {ALWAYS: [entries]} if entries else None,
             dtype=_name_of(index.dtype),
             operation=call.name,
             argument=argument,

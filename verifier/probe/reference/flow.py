@@ -98,8 +98,10 @@ class Flow:
         bases = [target._base for target in call.targets if target._base is not None]
         for output in outputs + bases:
             is_trained_leaf = output.is_leaf and output.requires_grad
-            if (output.is_floating_point() or output.is_complex()) and not is_trained_leaf:
-                self._tags[output] = moved | self.tags_of([output] if any(output is base for base in bases) else [])
+            differentiable = output.is_floating_point() or output.is_complex()
+            kept = moved if differentiable else frozenset(tag for tag in moved if tag[0].kind == "overflow")
+            if kept and not is_trained_leaf:
+                self._tags[output] = kept | self.tags_of([output] if any(output is base for base in bases) else [])
 
     def arrive(self, roots: list[Tensor], site: Site) -> None:
         for origin, stage in self.tags_of(roots):
@@ -159,6 +161,8 @@ class Flow:
 def _passes(call: Call, origin: Origin) -> bool:
     if origin.kind == "quotient":
         return call.name in _KEEPS_FRACTION
+    if origin.kind == "overflow":
+        return call.name in _KEEPS_FRACTION or call.name in _SCALING
     if call.name in _DETACHING or call.name.endswith("_like") or call.name.startswith("new_"):
         return False
     return torch.is_grad_enabled()

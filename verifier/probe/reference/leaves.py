@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from ..names import find_named
-from ..sites import Sites, stack
+from ..sites import Site, Sites, stack
 from ..tensors import ByIdentity, children_of, gradient_of, is_accumulator, map_tensors, storage_of
 from .call import Call
 from .faults import ALWAYS, Choices, Faults
@@ -31,6 +31,7 @@ class Leaves:
         self._flow = flow
         self._faults = faults
         self._stand_ins: ByIdentity[Tensor] = ByIdentity()
+        self._assigned: set[Site] = set()
 
     def before(self, call: Call) -> None:
         if not self._stand_ins:
@@ -44,9 +45,11 @@ class Leaves:
                 call.replace(tensor, stand_in)
 
     def after(self, call: Call, result: Any) -> Any:
-        if f"leaf:{call.site.key}" not in self._plan:
+        action = self._plan.get(f"leaf:{call.site.key}")
+        if action is None:
             return result
-        return map_tensors(lambda tensor: tensor.detach().requires_grad_() if tensor.grad_fn else tensor, result)
+        make = nn.Parameter if action == "parameter" else Tensor.requires_grad_
+        return map_tensors(lambda tensor: make(tensor.detach()) if tensor.grad_fn else tensor, result)
 
     def after_pass(self) -> None:
         for tensor, _ in self._stand_ins.items():
@@ -58,6 +61,8 @@ class Leaves:
         if len(call.targets) != 1 or not call.recording:
             return False
         target = call.targets[0]
+        if target._base is not None and hasattr(node_of(target), "_forward_cls"):
+            return self._copy_custom_view(call, target)
         leaf = target._base if target._base is not None and target._base.requires_grad else target
         if not leaf.requires_grad or node_of(leaf) is not None:
             return False
@@ -80,20 +85,41 @@ class Leaves:
 
     def on_read(self, tensor: Tensor) -> None:
         leaf = None if tensor.is_leaf or tensor.retains_grad else _leaf_behind(tensor)
-        if leaf is None or leaf in self._flow.owned:
-            return
-        scopes = [scope for frame in self._sites.frames() for scope in (frame.f_locals, frame.f_globals)]
-        for _, value in find_named(scopes):
-            if value is leaf or (isinstance(value, nn.Module) and any(p is leaf for p in value.parameters())):
-                return  # the program still has the leaf, so this tensor is an intermediate result
-        self._report_lost(tensor)
+        if leaf is not None and self._is_lost(leaf):
+            self._report_lost(tensor)
 
-    def _report_lost(self, tensor: Tensor) -> None:
+    def on_attribute(self, tensor: Tensor) -> None:
+        """A module does not register a parameter that was converted on its way in."""
+        note = note_of(tensor)
+        leaf = _leaf_behind(tensor) if note and note.site not in self._assigned else None
+        if note is not None and isinstance(leaf, nn.Parameter):
+            self._assigned.add(note.site)
+            born = self._memory.born(leaf)
+            if born and born.statement_key == note.site.statement_key and self._is_lost(leaf):
+                self._report_lost(tensor, "parameter")
+
+    def _is_lost(self, leaf: Tensor) -> bool:
+        """If the program still has the leaf, then what was made from it is only an intermediate result."""
+        scopes = [scope for frame in self._sites.frames() for scope in (frame.f_locals, frame.f_globals)]
+        return leaf not in self._flow.owned and not any(
+            value is leaf or (isinstance(value, nn.Module) and any(p is leaf for p in value.parameters()))
+            for _, value in find_named(scopes)
+        )
+
+    def _report_lost(self, tensor: Tensor, meant: str = "leaf") -> None:
         note, use = note_of(tensor), self._sites.here()
         if note is not None:
-            choices = {ALWAYS: [{f"leaf:{note.site.key}": "leaf"}]}
-            self._faults.report("lost-leaf", {"made": note.site, "use": use}, choices)
+            choices = {ALWAYS: [{f"leaf:{note.site.key}": meant}]}
+            self._faults.report("lost-leaf", {"made": note.site, "use": use}, choices, parameter=meant == "parameter")
         self._faults.improvise("it trains a tensor that is no leaf", use)
+
+    def _copy_custom_view(self, call: Call, view: Tensor) -> bool:
+        """A custom function that returns its input returns a view, whose backward a write would bypass."""
+        places = {"write": call.site, "view": self._views.site_of(view), "born": self._memory.born(view)}
+        self._faults.report("view-write", places, of="function", parameter=False, source_has_graph=False, owned=False)
+        self._stand_ins[view] = view.clone()
+        self.before(call)
+        return True
 
     def _is_trained(self, leaf: Tensor) -> bool:
         return isinstance(leaf, nn.Parameter) or leaf in self._flow.owned or gradient_of(leaf) is not None

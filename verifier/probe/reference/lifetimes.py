@@ -142,6 +142,8 @@ class Lifetimes:
         places: dict[str, Site | None] = {"made": made, "use": use, "backward": walk.site}
         details: dict[str, Any] = {"owned": bool(owned), "stepped": stepped, "silent": not raises}
         replay = [{edge: "replay"} if stepped else {}]
+        if any("dropout" in walk.notes[node].site.operation for node in below if not is_accumulator(node)):
+            replay.append({edge: "redraw"})  # a layer that is moved into the loop drops other units each time
         # State comes from code that the loop has run again since; a stale forward, from code that it has not.
         sources = {walk.notes[node].site.stack for node in below if not is_accumulator(node)}
         if any(self._last_run.get(stack, 0) > oldest.epoch for stack in sources):

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import weakref
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from ..sites import Site, Sites, stack
-from ..tensors import ByIdentity, internals, storage_of, tensors_in, unseen
+from ..tensors import ByIdentity, internals, map_tensors, storage_of, tensors_in, unseen
 from .call import Call
 from .faults import Faults
 
@@ -29,7 +31,7 @@ class Storage:
         self.born = born
         self.written_at = -1
         self.last_write: Write | None = None
-        self.is_incoming_gradient = False
+        self.is_lent = False
         self.unprotected: weakref.WeakSet[Saved] = weakref.WeakSet()
 
 
@@ -63,6 +65,7 @@ class Memory:
         self._spent: dict[int, tuple[weakref.ref[Saved], int]] = {}  # oldest first
         self._versions: dict[int, int] = {}  # of the storages that the current call writes, before it did
         self.constructed: ByIdentity[Site] = ByIdentity()
+        self._lent: list[Storage] | None = None  # to the custom backward that is running
         self.clock = 0
         self.call: Call | None = None
         self.stepping = False
@@ -92,7 +95,7 @@ class Memory:
                 continue
             self._versions[id(storage)] = target._version
             storage.last_write = write
-            if storage.is_incoming_gradient:
+            if storage.is_lent:
                 self._faults.report("grad-output-write", {"write": call.site})
             pending = list(storage.unprotected)
             if call.name == "data=":  # only the tensor itself gets the new values; its views keep the old ones
@@ -136,7 +139,33 @@ class Memory:
                     self._protect(saved, storage.last_write, {})
             return saved
 
+    @contextlib.contextmanager
+    def lending(self, gradients: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
+        """A custom backward gets copies of its gradients and saved tensors, since others may hold the same."""
+        lent: list[Storage] = []
+        outer, self._lent = self._lent, lent
+        try:
+            yield map_tensors(self._lend, gradients)
+        finally:
+            self._lent = outer
+            for storage in lent:
+                storage.is_lent = False
+
+    def _lend(self, tensor: Tensor) -> Tensor:
+        if self._lent is None:
+            return tensor
+        with internals._C.DisableTorchFunction():
+            copy = tensor.clone()
+            storage = self.storage(copy)
+        if storage is not None:
+            storage.is_lent = True
+            self._lent.append(storage)
+        return copy
+
     def unpack(self, saved: Saved) -> Tensor:
+        return self._lend(self._value_of(saved))
+
+    def _value_of(self, saved: Saved) -> Tensor:
         with unseen():
             if self.peeking:
                 return torch.empty(0) if saved.value is None else saved.value

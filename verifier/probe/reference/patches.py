@@ -26,7 +26,7 @@ def patch_torch(reference: Reference, importer: Importer) -> None:
     _route_custom_functions(reference)
     _route_variable(reference)
     _accept_removed_keywords(reference)
-    _note_module_constructions(reference)
+    _watch_modules(reference)
     importer.when_imported("torch.utils.checkpoint", _keep_activations)
 
 
@@ -131,12 +131,19 @@ def _accept_removed_keywords(reference: Reference) -> None:
     internals.Tensor.cuda = accepting(Tensor.cuda, ASYNC, "non_blocking", "async")
 
 
-def _note_module_constructions(reference: Reference) -> None:
-    construct = torch.nn.Module.__init__
+def _watch_modules(reference: Reference) -> None:
+    construct, assign = torch.nn.Module.__init__, torch.nn.Module.__setattr__
 
     @functools.wraps(construct)
     def construct_noted(self: Any, *args: Any, **kwargs: Any) -> None:
         reference.memory.constructed[self] = reference.sites.here()
         construct(self, *args, **kwargs)
 
+    @functools.wraps(assign)
+    def assign_noted(self: Any, name: str, value: Any) -> None:
+        if type(value) is Tensor and not is_transformed():
+            reference.on_attribute(value)
+        assign(self, name, value)
+
     internals.nn.Module.__init__ = construct_noted
+    internals.nn.Module.__setattr__ = assign_noted

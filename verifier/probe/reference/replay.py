@@ -85,7 +85,8 @@ class Tape:
     def forget(self) -> None:
         self._replayed = {}
 
-    def replay(self, tensor: Tensor, use: Site) -> Tensor:
+    def replay(self, tensor: Tensor, use: Site, *, redraw: bool) -> Tensor:
+        """Random draws are repeated, except that with `redraw` dropout draws afresh."""
         source = self._describe(tensor, use).source
         if source is None:
             self._faults.improvise("a stale value comes from code that cannot be replayed", use)
@@ -102,6 +103,8 @@ class Tape:
             if needed:
                 waiting.extend(needed)
             elif waiting.pop() not in self._replayed:
+                if redraw and "dropout" in entry.site.operation:
+                    entry.draws = []
                 self._replayed[entry] = self._run(entry, depth, use)
         return self._replayed[source.entry][source.output]
 

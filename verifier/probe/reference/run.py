@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -56,8 +57,9 @@ class Reference(TorchFunctionMode):
         self._leaves = Leaves(plan, sites, memory, self._views, flow, faults)
         self._dtypes = Dtypes(plan, flow, faults)
         self._lifetimes = Lifetimes(memory, flow, faults)
-        self._tape = Tape(memory, faults) if "replay" in plan.values() else None
+        self._tape = Tape(memory, faults) if {"replay", "redraw"} & set(plan.values()) else None
         self._stale = StaleValues(plan, self._lifetimes, self._tape)
+        self._thread = threading.get_ident()
         modes.install(self)
         patch_torch(self, importer)
 
@@ -115,6 +117,8 @@ class Reference(TorchFunctionMode):
         return result
 
     def differentiate(self, request: Pass) -> Any:
+        if threading.get_ident() != self._thread:
+            self.faults.improvise("it trains in a thread of its own, where the leniencies do not reach", request.site)
         if "retain_variables" in request.arguments:
             request.arguments["retain_graph"] = request.arguments.pop("retain_variables")
             self.faults.report("removed-spelling", {"use": request.site}, spelling="retain_variables")
@@ -145,20 +149,6 @@ class Reference(TorchFunctionMode):
         self.faults.improvise("it asks for the gradient of an input that the output does not depend on", request.site)
         return tuple(torch.zeros_like(x) if grad is None else grad for x, grad in zip(request.inputs, gradients))
 
-    @contextlib.contextmanager
-    def lending(self, gradients: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
-        """A custom backward gets copies, since a parallel branch may hold the same gradient."""
-        with internals._C.DisableTorchFunction():
-            copies = map_tensors(Tensor.clone, gradients)
-            storages = list(filter(None, map(self.memory.storage, tensors_in(copies))))
-        for storage in storages:
-            storage.is_incoming_gradient = True
-        try:
-            yield copies
-        finally:
-            for storage in storages:
-                storage.is_incoming_gradient = False
-
     def adopt(self, group: dict[str, Any]) -> None:
         given = group.get("params")
         if given is None or isinstance(given, set):
@@ -168,6 +158,10 @@ class Reference(TorchFunctionMode):
             for parameter in tensors_in(group["params"]):
                 self._flow.owned[parameter] = True
             self._flow.use_as_leaves(tensors_in(group["params"]))
+
+    def on_attribute(self, tensor: Tensor) -> None:
+        with internals._C.DisableTorchFunction():
+            self._leaves.on_attribute(tensor)
 
     def on_read(self, tensor: Tensor, gradient: Tensor | None) -> None:
         with internals._C.DisableTorchFunction():

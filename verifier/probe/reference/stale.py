@@ -54,6 +54,6 @@ class StaleValues:
         since = self._lifetimes.passes[note.epoch :]
         if action == "detach" or any(action == f"cut {site.key}" for site in since):
             return tensor.detach()
-        if action == "replay" and since and self._tape is not None:
-            return self._tape.replay(tensor, use)
+        if action in ("replay", "redraw") and since and self._tape is not None:
+            return self._tape.replay(tensor, use, redraw=action == "redraw")
         return tensor
