@@ -136,7 +136,12 @@ def _follow(m: Machine, function: Function, arguments: Arguments) -> Value:
         m.trace.complete = False
         return unfollowed(m, arguments)
     m.trace.called.add((function.frame.source.path, function.node.lineno))
-    return enter(m, function, match_parameters(m, function, arguments), m.site)
+    if function.cached is None:
+        return enter(m, function, match_parameters(m, function, arguments), m.site)
+    key = (function.node, *(value.value if isinstance(value, Const) else value for value, _ in arguments.all()))
+    if key not in m.memoised or "cache_clear" in function.frame.source.text + m.trace.source.text:
+        m.heap.store(m.memoised, key, enter(m, function, match_parameters(m, function, arguments), m.site))
+    return m.memoised[key]
 
 
 def match_parameters(m: Machine, function: Function, arguments: Arguments) -> dict[str, Value]:

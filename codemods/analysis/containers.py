@@ -13,6 +13,7 @@ from codemods.analysis.values import (
     Argument,
     Arguments,
     Const,
+    Counter,
     Either,
     Instance,
     Items,
@@ -139,8 +140,8 @@ def _sequence_item(m: Machine, sequence: Sequence, index: Value) -> Value:
             return Sequence(sequence.kind, values[slice(*map(whole_number, bounds))])
         return Sequence(sequence.kind, values, False)
     position = whole_number(index)
-    if position is None and isinstance(index, Tensor) and index.loop_index is not None:
-        position = index.loop_index[0]
+    if position is None and isinstance(index, Counter):
+        position = index.position
         return values[position] if position < len(values) else any_of(m, values)
     if position is not None and -len(values) <= position < len(values):
         if exact or (position in (0, -1) and not sequence.every):

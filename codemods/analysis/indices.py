@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from codemods.analysis import dtypes, graph
 from codemods.analysis.operation import Memory
 from codemods.analysis.trace import Op, Operand, Trace
-from codemods.analysis.values import Symbol, Tensor
+from codemods.analysis.values import Sequence, Symbol, Tensor
 
 _SUBSCRIPTS = ("getitem", "setitem")
 _WIDE = 16  # from this width on, the fast path for an expanded index takes int64 only
@@ -107,3 +107,20 @@ def feeds_arithmetic(trace: Trace, quotient: Op) -> bool:
     """Whether another index is computed from the quotient, as a remainder is."""
     after = graph.downstream([quotient], lambda op, _: op.name in ("add", "sub", "mul") or graph.is_reshaping(op))
     return any(o.node in after and whole_quotient(o.tensor) is not quotient for _, o in trace.derived(index_uses))
+
+
+def has_remainder(quotient: Op) -> bool:
+    """Whether the same division's remainder is taken too, as when a flat position is split into row and column."""
+    users = (user for operand in quotient.operands_for("input") for user in operand.tensor.users)
+    return any(user.name in ("remainder", "fmod") and user.site.frame is quotient.site.frame for user in users)
+
+
+def is_binary(tensor: Tensor) -> bool:
+    """Known to hold only zeros and ones."""
+    source = list(carriers(tensor))[-1]
+    op = source.origin
+    if op is None or source.beyond_binary:
+        return False
+    if op.name == "tensor":
+        return "data" in op.arguments and isinstance(op.arguments["data"].value, Sequence)
+    return op.name in ("zeros", "ones") or (graph.is_reshaping(op) and op.operands[0].tensor.dtype == "bool")

@@ -12,6 +12,7 @@ from codemods.analysis.trace import Loop
 from codemods.analysis.values import (
     Argument,
     Const,
+    Counter,
     Either,
     Instance,
     Kind,
@@ -21,7 +22,6 @@ from codemods.analysis.values import (
     Tensor,
     Value,
     options,
-    plain,
     tensors_in,
     unknown,
 )
@@ -68,7 +68,8 @@ def elements(m: Machine, given: Argument) -> Elements:
         case Counting(numbers=range() as numbers) if not numbers[_most_counted(m) :]:
             return Elements(lambda at: Steady(numbers[at]), len(numbers), True, False, bool(numbers))
         case Counting():
-            return Elements(lambda at: _counter(at, value.start), certain=value.numbers is not None)
+            first = Counter(0, value.start)
+            return Elements(first.later, certain=value.numbers is not None)
         case Zipped():
             return _zipped([elements(m, part) for part in value.parts])
         case Mapping() if not value.open:
@@ -91,12 +92,6 @@ def _most_counted(m: Machine) -> int:
     start, end = m.frame.source.range_of(m.statement)
     trains = any(word in m.frame.source.text[start:end] for word in ("backward(", "step("))
     return 2 if trains or sum(not loop.sampled for loop, _ in m.passes) > 1 or m.trace.entry else 4
-
-
-def _counter(position: int, start: int | None) -> Value:
-    number = plain("int64")
-    number.loop_index = (position, start)
-    return number
 
 
 def _zipped(parts: list[Elements]) -> Elements:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from codemods.analysis.guards import ALWAYS, Guard, implies, outcomes, possible
 from codemods.analysis.heap import Changes, Heap, join
 from codemods.analysis.trace import Event, Frame, Mention, Moment, Passes, Site, Trace
-from codemods.analysis.values import NONE, Either, Kind, Symbol, Tensor, Value, options, tensors_in, unknown
+from codemods.analysis.values import NONE, Cells, Either, Kind, Symbol, Tensor, Value, options, tensors_in, unknown
 
 if TYPE_CHECKING:
     from codemods.analysis.scopes import Scopes
@@ -48,6 +48,7 @@ class Machine:
         self.breaks: Exits | None = None
         self.continues: Exits | None = None
         self.modules: dict[str, Frame] = {}
+        self.memoised: Cells = {}
         self.time = 0
         self._conditions: dict[Hashable, tuple[Guard, Guard]] = {}
         self._symbols = 0

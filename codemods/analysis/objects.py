@@ -24,7 +24,7 @@ from codemods.analysis.values import (
 
 _RECORDING = {"no_grad": False, "inference_mode": False, "once_differentiable": False, "enable_grad": True}
 _BINDINGS = ("staticmethod", "classmethod", "property", "cached_property")
-_REPLACING = ("lru_cache", "cache", "setter", "overload", "jit")  # its body is not what a call runs
+_REPLACING = ("setter", "overload", "jit")  # its body is not what a call runs
 _TRANSPARENT_BASES = ("builtins.object", "abc.ABC", "typing.Generic")
 
 
@@ -41,6 +41,8 @@ def define_function(m: Machine, node: Definition, frame: Frame, owner: Class | N
             function.binding = name
         elif name in _RECORDING:
             function.recording = _RECORDING[name]
+        elif name in ("lru_cache", "cache"):
+            function.cached = decorator
         elif name in _REPLACING:
             function.replaced = True
         elif changes_recording(name) or (name in frame.scope.bindings and _may_stop_recording(m, frame, name)):

@@ -18,11 +18,13 @@ from codemods.analysis.values import (
     Argument,
     Arguments,
     Const,
+    Counter,
     Either,
     External,
     Instance,
     Kind,
     Mapping,
+    Phase,
     Sequence,
     Steady,
     Symbol,
@@ -117,10 +119,18 @@ def _of_numbers(m: Machine, name: str, first: Value, second: Value, steady: bool
                 return Steady(_ARITHMETIC[name](a, b))
             elif not m.sampling:  # in a sampled loop a number stands for those of every pass
                 return Const(_ARITHMETIC[name](a, b))
+    if isinstance(first, Counter) and name == "add" and whole_number(second) == 1:
+        return first.later(1)
+    if isinstance(first, Counter) and name == "remainder":
+        return _phase(first, second)
     kinds = dtypes.of(first), dtypes.of(second)
     whole = all(map(dtypes.is_integer, kinds)) and name != "pow"
     dtype = "float32" if name == "div" or any(map(dtypes.is_float, kinds)) else "int64" if whole else None
     return _remembered(first, second, name, lambda: plain(dtype))
+
+
+def _phase(counter: Counter, period: Value) -> Value:
+    return _remembered(counter, period, "remainder", lambda: Phase(counter, period))
 
 
 def _remembered(first: Value, second: Value, name: str, make: Callable[[], Value]) -> Value:
@@ -161,6 +171,12 @@ def compare(m: Machine, relation: ast.cmpop, left: Argument, right: Argument, *,
     if name and any(isinstance(value, Tensor) and value.kind is Kind.ARRAY for value in (first, second)):
         return arrays.array("bool")
     name = name or ("is" if isinstance(relation, ast.Is | ast.IsNot) else "in")
+    if (
+        isinstance(first, Phase)
+        and name in ("eq", "ne")
+        and whole_number(second) == (whole_number(first.period) or 0) - 1 > 0
+    ):
+        first, second = _phase(first.counter.later(1), first.period), Const(0)
     flipped = name in _OPPOSITES or isinstance(relation, ast.IsNot | ast.NotIn)
     name = _OPPOSITES.get(name, name)
     answers: list[tuple[Guard, Value]] = []
@@ -199,8 +215,8 @@ def _decide(name: str, first: Value, second: Value) -> bool | None:
         return kinds[0] == kinds[1] if all(kinds) else None
     if isinstance(first, Tensor) and first.measures is not None and whole_number(second) == 0:
         return _has_items(first.measures.values, first.measures.exact, name)
-    if isinstance(first, Tensor) and first.loop_index is not None:
-        return _of_counter(name, *first.loop_index, whole_number(second))
+    if isinstance(first, Counter):
+        return _of_counter(name, first.position, first.start, whole_number(second))
     return None
 
 

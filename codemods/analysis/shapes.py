@@ -75,6 +75,17 @@ def strides_of(tensor: Tensor) -> tuple[int, ...] | None:
     return dense_strides(tensor.shape) if tensor.contiguous and tensor.shape is not None else tensor.strides
 
 
+def strides_like(first: Tensor, shape: Shape | None) -> tuple[int, ...] | None:
+    """An elementwise result is packed, with its axes in the order of its first operand's."""
+    if shape is None or first.strides is None or len(first.strides) != len(shape) or 0 in first.strides:
+        return None
+    if first.shape is None or any(old == 1 != new for old, new in zip(first.shape, shape, strict=True)):
+        return None
+    order = sorted(range(len(shape)), key=first.strides.__getitem__, reverse=True)
+    packed = dense_strides(tuple(shape[axis] for axis in order))
+    return tuple(packed[order.index(axis)] for axis in range(len(shape)))
+
+
 def is_dense(shape: Shape, strides: tuple[int, ...]) -> bool:
     return all(size == 1 or a == b for size, a, b in zip(shape, strides, dense_strides(shape), strict=True))
 
@@ -185,6 +196,12 @@ def _from_first(
     match row.shape:
         case "same":
             return first
+        case "rank" if row.name == "topk" and (axis := axis_of(arguments.get("dim"), len(first), -1)) is not None:
+            return (
+                *first[:axis],
+                size_from(arguments["k"].value if "k" in arguments else NONE, symbol),
+                *first[axis + 1 :],
+            )
         case "rank":
             return tuple(symbol() for _ in first)
         case "stack":

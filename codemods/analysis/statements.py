@@ -120,7 +120,7 @@ def _augmented(m: Machine, node: ast.AugAssign) -> None:
         if isinstance(one, Tensor) and one.kind is Kind.ARRAY:
             return one
         if isinstance(one, Tensor) and one.kind is not Kind.PLAIN and name != "matmul":
-            if one.certain or one.parent is not None or one.graph:
+            if one.certain or one.parent is not None or one.graph or one.role in ("gradient", "saved"):
                 return tensors.run(m, name, Arguments([Argument(one, target), right]), in_place=True, proves=False)
             one.owner.escaped = True  # it may be a number, or a tensor that is written
         return operators.binary(m, name, Argument(one, target), right)

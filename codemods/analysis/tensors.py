@@ -236,8 +236,12 @@ def _compute(m: Machine, row: Operation, bound: dict[str, Argument], proves: boo
     result.shape = shapes.infer(row, bound, data, m.symbol)
     ordered = row.shape not in _KEEPS_LAYOUT or all(o.tensor.contiguous for o in op.operands)
     result.contiguous = True if ordered and row.name != "einsum" and "_like" not in row.name else None
-    if row.name == "randint" and "high" in bound:
-        result.beyond_binary = (whole_number(bound["high"].value) or 0) > 2
+    if result.contiguous is None and row.shape in _KEEPS_LAYOUT and op.operands:
+        result.strides = shapes.strides_like(op.operands[0].tensor, result.shape)
+        result.contiguous = (
+            None if result.strides is None or not result.shape else shapes.is_dense(result.shape, result.strides)
+        )
+    result.beyond_binary = _counts(row, bound)
     if row.name.startswith("dropout") and op.operands:
         may_alias(result, op.operands[0].tensor)
     _save(op, row, result)
@@ -254,6 +258,15 @@ def _compute(m: Machine, row: Operation, bound: dict[str, Argument], proves: boo
     pair = Sequence("tuple", (result, positions))
     pair.names = ("values", "indices")
     return pair if certain else unknown()
+
+
+def _counts(row: Operation, bound: dict[str, Argument]) -> bool:
+    """Whether the result is meant to hold numbers above 1. A factor of 255 only makes a picture of a mask."""
+    limit = whole_number(bound["high"].value) if "high" in bound else None
+    factors = [whole_number(value) or 0 for value, _ in bound.values()] if row.name == "mul" else []
+    return (
+        (limit or 0) > 2 or any(2 < factor < 255 for factor in factors) or row.name in ("arange", "randperm", "argsort")
+    )
 
 
 def _save(op: Op, row: Operation, result: Tensor) -> None:

@@ -83,7 +83,6 @@ class Tensor(Value):
     returned = False  # by the function that the trace began in
     role: str | None = None  # "argument", "loaded", "gradient", "saved" or "size"
 
-    loop_index: tuple[int, object] | None = None  # the pass that it counts, and its first value
     measures: Items | None = None  # it is the length of these
     holder: Tensor | None = None  # the unknown object that it is an attribute of
     weights: Tensor | None = None  # for an unknown module: one stand-in for all its parameters
@@ -125,6 +124,29 @@ class Tensor(Value):
         while tensor is not None:
             yield tensor
             tensor = tensor.parent
+
+
+class Counter(Tensor):
+    """A loop's count in one sampled pass. One more is the next pass's, so that tests in the two can agree."""
+
+    def __init__(self, position: int, start: int | None) -> None:
+        super().__init__(Kind.PLAIN, False)
+        self.dtype, self.position, self.start = "int64", position, start
+        self._next: Counter | None = None
+
+    def later(self, passes: int) -> Counter:
+        if passes == 0:
+            return self
+        self._next = self._next or Counter(self.position + 1, self.start)
+        return self._next.later(passes - 1)
+
+
+class Phase(Tensor):
+    """A count modulo a period."""
+
+    def __init__(self, counter: Counter, period: Value) -> None:
+        super().__init__(Kind.PLAIN, False)
+        self.dtype, self.counter, self.period = "int64", counter, period
 
 
 def unknown() -> Tensor:
@@ -196,7 +218,8 @@ class Function(Value):
     owner: Class | None = None
     binding: str = "function"  # or "staticmethod", "classmethod", "property"
     recording: bool | None = None  # as a decorator sets it
-    replaced: bool = False  # a decorator caches or compiles it, so a call need not run its body
+    cached: ast.expr | None = None  # the decorator that memoises it
+    replaced: bool = False  # a decorator replaces or compiles it, so a call need not run its body
 
 
 @dataclass(eq=False)

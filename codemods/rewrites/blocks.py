@@ -101,6 +101,11 @@ def _formatted(source: Source, code: str, indent: str, newline: str) -> str:
 
 def insert(rewrite: Insert, source: Source) -> list[Edit]:
     at = rewrite.beside
+    block = syntax.block_of(source, node := _node(source, at))
+    position = block.index(node)
+    around = block[position : position + 2] if rewrite.after else block[max(position - 1, 0) : position + 1]
+    if any(syntax.text_of(source, statement) == rewrite.code for statement in around):
+        raise RewriteError("the same statement is already there, and did not help")
     if _begins_line(source, at) and (not rewrite.after or _ends_line(source, at)):
         text = _formatted(source, rewrite.code, indentation(source, at[0]), source.newline_at(at[0]))
         return [_place(source, at, text, after=rewrite.after)]

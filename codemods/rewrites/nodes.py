@@ -39,6 +39,8 @@ class _Fill(cst.CSTTransformer):
 
 
 def replace(rewrite: Replace, source: Source) -> list[Edit]:
+    if rewrite.parts == (rewrite.at,) and fragments.masked(source, rewrite.at).endswith(rewrite.template[3:]):
+        raise RewriteError("the same change is already there, and did not help")
     inner = [] if rewrite.inner is None else set_argument(rewrite.inner, source)
     parts = {f"__{n}": fragments.expression(fragments.edited(source, at, inner)) for n, at in enumerate(rewrite.parts)}
     new = parts.get(rewrite.template) or fragments.expression(rewrite.template).visit(_Fill(parts))

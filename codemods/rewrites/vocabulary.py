@@ -96,7 +96,7 @@ class Move(Rewrite):
 
 @dataclass(frozen=True)
 class Respell(Rewrite):
-    """Replaces a name as text, where it is no expression of its own."""
+    """Replaces text that is no expression or statement of its own, such as a keyword or a decorator."""
 
     at: Range
     text: str

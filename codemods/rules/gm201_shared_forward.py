@@ -189,7 +189,7 @@ def _is_constant(trace: Trace, reuse: Reuse, crossing: Crossing) -> bool:
     leaves = crossing.below.leaves
     others_learn = bool(trace.derived(graph.changes)) and graph.knows_all_training(trace)
     if others_learn and not leaves & trace.derived(graph.trained):
-        return not any(graph.gradient_is_read(trace, leaf) for leaf in leaves)
+        return not any(op.result and graph.gradient_is_read(trace, op.result) for op in crossing.below.reached)
     return any(clash.change for clash in reuse.clashes) and forwards.is_fixed_target(reuse, crossing)
 
 

@@ -3,12 +3,12 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from codemods.analysis import graph, state, syntax
+from codemods.analysis import aliases, graph, state, syntax
 from codemods.analysis.guards import implies
 from codemods.analysis.reuse import Cause, Crossing, Reuse, reuses
 from codemods.analysis.state import Holder
 from codemods.analysis.trace import Op, Site, Trace
-from codemods.analysis.values import Sequence
+from codemods.analysis.values import Sequence, tensors_in
 from codemods.findings import Effect, Fix, Guess, Severity
 from codemods.rewrites import choices
 from codemods.rewrites.vocabulary import Respell, Rewrite
@@ -115,6 +115,8 @@ def _boundary(trace: Trace, reuse: Reuse, holder: Holder, boundary: int) -> ast.
     start = max((time for time in reuse.loop.beginnings if time < boundary), default=0)
     events = [(e.time, e.site) for e in (*trace.backwards, *trace.steps) if start < e.time < boundary]
     events.append((holder.mention.time, holder.mention.site))
+    views = (view for _, tensor in tensors_in(holder.value) for view in aliases.views_of(tensor))
+    events += [(write.time, write.op.site) for view in views for write in view.writes if start < write.time < boundary]
     sites: list[Site] = [at for _, site in sorted(events, key=lambda e: e[0]) if (at := site.within(frame))]
     sites = [site for site in sites if syntax.contains(loop, site.statement)]
     if not sites:
@@ -177,6 +179,19 @@ def _uncache(op: Op) -> Fix | None:
         if function and function.binding == "cached_property" and isinstance(function.node, ast.FunctionDef):
             rewrite = Respell(site.source.range_of(function.node.decorator_list[0]), "property")
             return fix("compute it on each use", Effect.REPAIRS, site.source, rewrite, reading="replay")
+        if function and function.cached is not None:
+            lines = (
+                site.source.line_start(function.cached.lineno),
+                site.source.line_end(function.cached.end_lineno or 0),
+            )
+            return fix(
+                "compute it on each use",
+                Effect.REPAIRS,
+                site.source,
+                Respell(lines, ""),
+                reading="replay",
+                structural=True,
+            )
     return None
 
 

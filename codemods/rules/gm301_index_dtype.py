@@ -87,7 +87,11 @@ def _mend(trace: Trace, op: Op, operand: Operand, effect: Effect) -> Fix | None:
     quotient = indices.whole_quotient(operand.tensor) or _quotient_behind(operand)
     if quotient is not None and quotient.result is not None:
         node, source = quotient.site.node, quotient.site.source
-        if indices.feeds_arithmetic(trace, quotient) or indices.serves_only_as_index(quotient.result):
+        if (
+            indices.feeds_arithmetic(trace, quotient)
+            or indices.has_remainder(quotient)
+            or indices.serves_only_as_index(quotient.result)
+        ):
             if isinstance(node, ast.BinOp):
                 return fix(
                     "divide with `//`",

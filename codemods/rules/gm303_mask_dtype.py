@@ -37,6 +37,11 @@ class MaskDtype(Rule):
             row = op.row
             if op.name == "sub":
                 yield from self._subtraction(op)
+            elif op.name == "bitwise_not" and op.operands and op.operands[0].tensor.dtype == "uint8":
+                if indices.is_binary(op.operands[0].tensor) and not any(
+                    "bitwise" in user.name for user in op.consumers
+                ):
+                    yield self._flipped(op, None)
             elif row is not None and (row.mask or op.name in ("getitem", "setitem")):
                 for operand in op.operands_for(row.mask or row.index):
                     if operand.tensor.dtype == "uint8" and not indices.is_misread(trace, op, operand):
@@ -44,15 +49,8 @@ class MaskDtype(Rule):
 
     def _byte_mask(self, op: Op, operand: Operand) -> Iterator[Claim]:
         flip = list(indices.carriers(operand.tensor))[-1].origin
-        if flip is not None and flip.name == "bitwise_not" and (inner := flip.operands[0].expression):
-            site = flip.site
-            yield self.claim(
-                Severity.WARNING,
-                site.span,
-                "`~` on uint8 gives 254 and 255, so this mask is true everywhere",
-                related=[(op.site, "it is a mask here")],
-                fixes=[fix(_TO_BOOL, Effect.CORRECTS, site.source, choices.method(site.source, inner, "bool"))],
-            )
+        if flip is not None and flip.name == "bitwise_not":
+            yield self._flipped(flip, op)
         elif operand.tensor.certain and all(o.tensor.certain for o in op.operands_for("input")):
             site, raises = op.site, op.name.startswith("masked")
             rewrite = choices.method(site.source, operand.expression, "bool") if operand.expression else None
@@ -66,6 +64,17 @@ class MaskDtype(Rule):
                 fixes=[fix(_TO_BOOL, Effect.REPAIRS if raises else Effect.KEEPS, site.source, rewrite)],
                 advice="Cast it with `.bool()`.",
             )
+
+    def _flipped(self, flip: Op, use: Op | None) -> Claim:
+        site, inner = flip.site, flip.operands[0].expression
+        rewrite = choices.method(site.source, inner, "bool") if inner else None
+        return self.claim(
+            Severity.WARNING,
+            site.span,
+            "`~` on uint8 gives 254 and 255, and not the inverted mask",
+            related=[(use.site if use else None, "it is true everywhere here")],
+            fixes=[fix(_TO_BOOL, Effect.CORRECTS, site.source, rewrite)],
+        )
 
     def _subtraction(self, op: Op) -> Iterator[Claim]:
         masks = [o for o in op.operands if o.tensor.dtype == "bool" and o.tensor.certain and o.expression is not None]

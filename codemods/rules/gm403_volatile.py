@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from codemods.analysis import graph, syntax
 from codemods.analysis.scopes import Scope, Scopes
 from codemods.analysis.trace import Op, Operand, Trace
+from codemods.analysis.values import flag
 from codemods.findings import Effect, Guess, Severity
 from codemods.rewrites import choices
 from codemods.rewrites.vocabulary import Rewrite
@@ -82,13 +83,13 @@ class Volatile(Rule):
             else "it does nothing"
         )
         return self.claim(
-            Severity.WARNING if starts or obstacle else Severity.HINT,
+            Severity.WARNING if starts and flag(op.arguments["volatile"]) is not False else Severity.HINT,
             site.span,
             f"`volatile` is ignored, so {harm}",
             related=[(min(starts, key=lambda user: user.time).site if starts else None, "the graph starts here")],
             fixes=fixes,
             advice=f"{obstacle} Put its uses under `torch.no_grad()` by hand.",
-            rank=_BY_HAND if obstacle else _TRAINED if trains else _ENCLOSED if starts else _UNUSED,
+            rank=_BY_HAND + bool(starts) if obstacle else _TRAINED if trains else _ENCLOSED if starts else _UNUSED,
         )
 
 
