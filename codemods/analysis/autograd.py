@@ -60,7 +60,8 @@ def grad_function(m: Machine, arguments: Arguments) -> Value:
     bound = arguments.bind(GRAD_FUNCTION)
     event = _backward(m, bound.get("outputs"), bound, arguments.open)
     event.returns_gradients = True
-    op = tensors.record(m, "grad", event.roots, bound)
+    weights = tensors.operands_of(m, "grad_outputs", bound["grad_outputs"]) if "grad_outputs" in bound else []
+    op = tensors.record(m, "grad", [*event.roots, *weights], bound)
     op.severs = event.creates_graph is False
     op.graph = event.creates_graph and tensors.any_graph(root.graph for root in event.roots)
     op.holds = op.graph is True

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from codemods.analysis import autograd, calls, expressions, graph, names, objects, statements, tensors
 from codemods.analysis.guards import TRAINING
 from codemods.analysis.machine import Machine
-from codemods.analysis.relevance import OLD_IDIOMS, function_matters, top_level_matters
+from codemods.analysis.relevance import function_matters, has_old_idiom, top_level_matters
 from codemods.analysis.scopes import Definition, Scope, Scopes, parameters_of, statements_in
 from codemods.analysis.trace import Backward, Frame, Trace
 from codemods.analysis.values import (
@@ -48,7 +48,7 @@ def traces_of(scopes: Scopes, scope: Scope) -> Iterator[Trace]:
             trace = _run_function(scopes, scope, nesting)
             visited |= trace.visited
             yield trace
-    if any(word in scope.text for word in OLD_IDIOMS):
+    if has_old_idiom(scope):
         yield from _stray_calls(scopes, scope, visited)
 
 

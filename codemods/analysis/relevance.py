@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from codemods.analysis import syntax
@@ -16,8 +17,7 @@ from codemods.analysis.table import LAYERS, OPERATIONS
 if TYPE_CHECKING:
     from codemods.source.text import Source
 
-OLD_IDIOMS = ("Variable", "retain_variables")
-_AUTOGRAD = ("backward(", "_anomaly(", ".data[0]", "optim.", "requires_grad=True", "requires_grad_(", *OLD_IDIOMS)
+_AUTOGRAD = ("backward(", "_anomaly(", ".data[0]", "optim.", "requires_grad=True", "requires_grad_(")
 _GRADIENTS = ("autograd.grad(", " grad(", "=grad(", "mindspore")
 _BYTES = ("uint8", ".byte(", "ByteTensor")
 _INDEXING = frozenset(name for name, row in OPERATIONS.items() if row.index and not name.endswith("item"))
@@ -52,6 +52,15 @@ def _has(text: str, words: Iterable[str]) -> bool:
     return any(map(text.__contains__, words))
 
 
+def has_old_idiom(scope: Scope) -> bool:
+    """`Variable` as a word of its own, under any alias, or `retain_variables`."""
+    text = scope.text
+    if "retain_variables" in text or _has(text, Scopes.of(scope.source, scope.source.tree).variable_aliases):
+        return True
+    pieces = text.split("Variable")
+    return any(not left[-1:].isalnum() and right[:1] in "(:) " for left, right in pairwise(pieces))
+
+
 def _text(source: Source, statement: ast.stmt) -> str:
     return source.text[source.line_start(statement.lineno) : source.line_end(statement.end_lineno or 0)]
 
@@ -77,10 +86,10 @@ def _called(node: ast.AST) -> str:
 
 
 def top_level_matters(scopes: Scopes, scope: Scope) -> bool:
+    if has_old_idiom(scope):
+        return True
     in_package = scopes.project.resolve(scope.source.path, None, 1) is not None
-    if in_package and not _has(
-        scope.text, (*_AUTOGRAD[:2], *OLD_IDIOMS, "__main__", "manual_seed(", "\nfor ", "\nwhile ")
-    ):
+    if in_package and not _has(scope.text, (*_AUTOGRAD[:2], "__main__", "manual_seed(", "\nfor ", "\nwhile ")):
         return False  # a library's module, which trains nothing when it is imported
     running = [
         s for s in scope.statements if not isinstance(s, (*syntax.FUNCTIONS, ast.ClassDef)) and not any(blocks_of(s))
@@ -96,7 +105,7 @@ def top_level_matters(scopes: Scopes, scope: Scope) -> bool:
 def function_matters(scopes: Scopes, source: Source, nesting: tuple[Definition | ast.ClassDef, ...]) -> bool:
     scope, name = scopes.of(source, nesting[-1]), nesting[-1].name
     text = scope.text
-    if _has(text, (*_AUTOGRAD, *_GRADIENTS, *_BYTES, ".scatter", *scopes.of(source, source.tree).variable_aliases)):
+    if _has(text, (*_AUTOGRAD, *_GRADIENTS, *_BYTES, ".scatter")) or has_old_idiom(scope):
         return True
     if _writes_matter(scope, name) or _merges_axes(scope) or _subtracts_mask(scope) or _has_odd_index(scope):
         return True

@@ -184,7 +184,7 @@ def _take_out(
     used: list[str] = []
     defined: set[str] = set()
     for statement in statements:
-        parts = [part for part in once if syntax.contains(statement, part)]
+        parts = [part for part in dict.fromkeys(once) if syntax.contains(statement, part)]
         parts = [part for part in parts if not any(o is not part and syntax.contains(o, part) for o in parts)]
         if not all(syntax.runs_once(source, part) for part in parts):
             raise Unmovable("a part that must run only once cannot be taken out of it")

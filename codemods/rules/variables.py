@@ -108,7 +108,7 @@ def clone_of(op: Op) -> Op | None:
 
 def unused_import(rule: Rule, scopes: Scopes, scope: Scope) -> Iterator[Claim]:
     source = scope.source
-    if "Variable" not in source.text or rule.code != next(code for code in _CODES if code in rule.selected):
+    if not _may_import(source.text) or rule.code != next(code for code in _CODES if code in rule.selected):
         return
     for statement in (node for node in ast.walk(source.tree) if isinstance(node, ast.ImportFrom)):
         for alias in statement.names if (statement.module or "").startswith("torch.autograd") else ():
@@ -122,6 +122,10 @@ def unused_import(rule: Rule, scopes: Scopes, scope: Scope) -> Iterator[Claim]:
                 "`Variable` is imported and not used",
                 fixes=[fix("remove the import", Effect.KEEPS, source, rewrite)],
             )
+
+
+def _may_import(text: str) -> bool:
+    return any("Variable" in rest[:200] for rest in text.split("from torch.autograd")[1:])
 
 
 def _is_mentioned(scope: Scope, name: str) -> bool:
