@@ -2,8 +2,10 @@
 
 A row serves the tensor method, the functions of that name in torch, torch.nn.functional, torch.linalg and
 torch.special, and the in-place form with a trailing underscore. `saves="input:other"` reads "backward needs
-`input` when `other` wants a gradient". Where the saves depend on an option, a row claims the least. It does assume
-dense operands: a product that has to rearrange an operand saves the copy.
+`input` when `other` wants a gradient". Where the saves depend on an option, a row claims the least.
+
+Rows assume dense float32 operands, training mode and four-dimensional attention. Otherwise torch may save a copy, or
+nothing.
 """
 
 from __future__ import annotations
