@@ -5,14 +5,12 @@ from __future__ import annotations
 import os.path
 import re
 import sys
-from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import PurePath
 
+from codemods.source.cache import SourceCache
 from codemods.source.encoding import UnreadableError
 from codemods.source.text import Source
-
-CACHED_CHARACTERS = 3_000_000  # a tree takes some 40 bytes a character
 
 _LIBRARIES = frozenset({"torch", "numpy", "mindspore", *sys.stdlib_module_names})
 _IMPORT = re.compile(r"import\b([ \t]*\([^()]*\)|(?:[\w \t.,*]|\\\r?\n)*)")
@@ -37,7 +35,7 @@ class Project:
         real_path: Callable[[str], str] = str,
     ) -> None:
         self.root = root
-        self.dropped_characters = 0  # of the sources that have left the cache; their trees may await the collector
+        self.cache = SourceCache()
         self._read = read
         self._list_folder = list_folder
         self._list_files = list_files
@@ -45,8 +43,6 @@ class Project:
         self._overlays: dict[str, Source] = {}
         self._unreadable: dict[str, str] = {}
         self._import_statements: dict[str, list[tuple[int, str, str]]] = {}
-        self._cache: OrderedDict[str, Source | None] = OrderedDict()
-        self._cached_characters = 0
         self._folders: dict[str, frozenset[str]] = {}
         self._resolved: dict[tuple[str, str, int], str | None] = {}
         self._importers: dict[str, list[str]] = {}
@@ -67,13 +63,9 @@ class Project:
     def source(self, path: str) -> Source | None:
         if path in self._overlays:
             return self._overlays[path]
-        if path in self._cache:
-            self._cache.move_to_end(path)
-            return self._cache[path]
-        source = self._cache[path] = self._load(path)
-        self._cached_characters += len(source.text) if source else 0
-        while self._cached_characters > CACHED_CHARACTERS and len(self._cache) > 1:
-            self._evict(next(iter(self._cache)))
+        source = self.cache.get(path)
+        if source is None and (source := self._load(path)):
+            self.cache.add(source)
         return source
 
     def why_unreadable(self, path: str) -> str:
@@ -97,7 +89,8 @@ class Project:
 
     def forget(self, path: str) -> None:
         """To be called when a file's content changed."""
-        self._evict(path)
+        self.cache.drop(path)
+        self._unreadable.pop(path, None)
         self._import_statements.pop(path, None)
         for target, importers in self._importers.items():
             others = [importer for importer in importers if importer != path]
@@ -132,6 +125,8 @@ class Project:
         return self._importers[path]
 
     def _load(self, path: str) -> Source | None:
+        if path in self._unreadable:
+            return None
         try:
             return self._read(path)
         except UnreadableError as error:
@@ -142,7 +137,7 @@ class Project:
         if importer == target:
             return False
         if importer not in self._import_statements:
-            source = self._overlays.get(importer) or self._cache.get(importer) or self._load(importer)
+            source = self._overlays.get(importer) or self.cache.peek(importer) or self._load(importer)
             self._import_statements[importer] = list(_import_statements(source.text)) if source else []
         is_package = _is_init(target)
         stem = os.path.basename(os.path.dirname(target) if is_package else target).removesuffix(".py")
@@ -200,11 +195,6 @@ class Project:
             overlaid = (path[len(prefix) :].partition(os.sep)[0] for path in self._overlays if path.startswith(prefix))
             self._folders[folder] = frozenset({*self._list_folder(folder), *overlaid})
         return self._folders[folder]
-
-    def _evict(self, path: str) -> None:
-        if source := self._cache.pop(path, None):
-            self._cached_characters -= len(source.text)
-            self.dropped_characters += len(source.text)
 
 
 def _import_statements(text: str) -> Iterator[tuple[int, str, str]]:

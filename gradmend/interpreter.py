@@ -13,7 +13,7 @@ from codemods.source.limits import RECURSION_LIMIT
 if TYPE_CHECKING:
     from codemods.project import Project
 
-_SWEEP_CHARACTERS = 3_000_000  # of sources that the project has let go
+_SWEEP_CHARACTERS = 3_000_000  # of sources that only a full collection can free
 
 
 def tune_interpreter() -> None:
@@ -27,7 +27,6 @@ class Collector:
 
     def __init__(self, project: Project) -> None:
         self._project = project
-        self._swept = 0
         gc.freeze()
 
     def preparing(self, paths: Iterable[str]) -> Iterator[str]:
@@ -37,8 +36,7 @@ class Collector:
 
     def prepare(self, path: str) -> None:
         """Clears away the last file's analysis, parses this file, and hides all that is alive from the collector."""
-        if self._project.dropped_characters - self._swept > _SWEEP_CHARACTERS:
-            self._swept = self._project.dropped_characters
+        if self._project.cache.lingering_characters > _SWEEP_CHARACTERS:
             gc.unfreeze()
         gc.collect()
         if source := self._project.source(path):

@@ -47,7 +47,7 @@ def survey_in_pool(job: Job, paths: Sequence[str], processes: int) -> Iterator[t
             workers.append(_Worker(job, queue))
         while busy := {worker.connection: worker for worker in workers if worker.ensure_busy(queues)}:
             for connection in wait(busy):
-                yield busy[connection].collect()  # type: ignore[index]
+                yield busy[connection].collect()
     finally:
         for worker in workers:
             worker.stop()

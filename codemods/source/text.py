@@ -164,6 +164,20 @@ class Source:
             self.path, ((cell.number, self._edited_cell(cell, by_cell[cell])) for cell in self.cells)
         )
 
+    def strip_notes(self) -> None:
+        """Takes off what the analysis has noted on the module, classes and functions, which it can work out again.
+
+        Such notes point back at their nodes. Without them the tree is freed at once, not by a costly collection.
+        """
+        pending: list[ast.AST] = [self.tree] if "tree" in vars(self) else []
+        while pending:
+            node = pending.pop()
+            if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
+                for name in vars(node).keys() - {*node._fields, *node._attributes}:
+                    delattr(node, name)
+            for block in ("body", "orelse", "finalbody", "handlers", "cases"):
+                pending += getattr(node, block, ())
+
     def _within_cell(self, edit: Edit) -> tuple[Cell, Edit]:
         touched = [cell for cell in self.cells if cell.start < edit.end and edit.start < cell.end]
         cell = touched[0] if touched else self.cell_at(edit.start)

@@ -1,6 +1,9 @@
+import gc
+
 import pytest
 
-import codemods.project
+import codemods.source.cache
+from codemods.checking import Checker
 from codemods.project import Project
 from codemods.source.text import Source
 
@@ -64,13 +67,26 @@ def test_importers_come_nearest_first_and_follow_edits():
 
 
 def test_the_cache_is_bounded_and_an_overlay_hides_the_disk(monkeypatch):
-    monkeypatch.setattr(codemods.project, "CACHED_CHARACTERS", 25)
+    monkeypatch.setattr(codemods.source.cache, "CACHED_CHARACTERS", 25)
     read = []
     project = Project("/", lambda path: read.append(path) or Source(path, "#" * 10), lambda _: (), tuple)
-    for path in ("/a", "/b", "/a", "/c", "/a", "/b"):
-        project.source(path)
-    assert read == ["/a", "/b", "/c", "/b"]
+    for name in "abacabdeb":
+        project.source(f"/{name}")
+    assert "".join(read) == "/a/b/c/b/d/e"  # having been read twice, b outlasts d and e
     project.overlay(Source("/a", "unsaved"))
     assert project.source("/a").text == "unsaved"
     project.drop_overlay("/a")
     assert project.source("/a").text == "#" * 10
+
+
+def test_a_dropped_tree_is_freed_without_the_collector():
+    text = "import torch\nclass A:\n    def f(self, x):\n        x.expand(2).add_(1)\n"
+    project = Project("/", lambda path: Source(path, text), lambda _: (), tuple)
+    assert Checker(project, {"/a.py": frozenset({"GM101"})}).findings()
+    gc.collect()  # the analysis's own garbage
+    gc.disable()
+    try:
+        project.forget("/a.py")
+        assert project.cache.lingering_characters == 0
+    finally:
+        gc.enable()
