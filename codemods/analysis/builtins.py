@@ -4,9 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from codemods.analysis import attributes, calls, containers, dtypes, indexing, layers, loops, objects, tensors
+from codemods.analysis import (
+    attributes,
+    calls,
+    containers,
+    dtypes,
+    indexing,
+    layers,
+    loops,
+    objects,
+    operators,
+    tensors,
+)
 from codemods.analysis.machine import Machine
-from codemods.analysis.operators import binary
 from codemods.analysis.table import LAYERS
 from codemods.analysis.values import (
     FALSE,
@@ -182,7 +192,7 @@ def _sum(m: Machine, arguments: Arguments) -> Value:
     items = containers.contents(m, arguments.value(0))
     total = arguments.value(1, "start", Const(0))
     for item in items.values:
-        total = binary(m, "add", Argument(total), Argument(item))
+        total = operators.binary(m, "add", Argument(total), Argument(item))
     return total if items.exact or not isinstance(total, Const) else plain() if items.values else unknown()
 
 

@@ -7,7 +7,6 @@ from codemods.analysis.heap import same
 from codemods.analysis.machine import Machine
 from codemods.analysis.values import Argument, Arguments, Const, Instance, Value
 
-METHODS = frozenset({"log_prob", "entropy", "sample", "rsample"})
 NORMALISING = frozenset({"Categorical", "OneHotCategorical", "Multinomial"})  # their constructors compute
 
 

@@ -210,7 +210,17 @@ def test(m: Machine, node: ast.expr) -> Split:
             return _all_of(m, node.values)
         no, yes = _all_of(m, node.values, negate=True)
         return yes, no
-    return operators.truth(m, _compare(m, node, as_test=True) if isinstance(node, ast.Compare) else evaluate(m, node))
+    start, first_op = m.time, len(m.trace.ops)
+    value = _compare(m, node, as_test=True) if isinstance(node, ast.Compare) else evaluate(m, node)
+    ops = m.trace.ops[first_op:]
+    if not isinstance(value, Tensor) or not ops or not all(op.row and not op.random and not op.layer for op in ops):
+        return operators.truth(m, value)
+    # The same test of the same tensors, with no write in between, has the same outcome.
+    inputs = (o.tensor for op in ops for o in op.operands if o.node is None or o.node.time <= start)
+    numbers = (
+        getattr(a.value, "value", a.value) for op in ops for a in op.arguments.values() if dtypes.is_number(a.value)
+    )
+    return m.condition((*(op.name for op in ops), *inputs, *numbers, len(m.trace.writes), len(m.trace.steps)))
 
 
 def _all_of(m: Machine, nodes: list[ast.expr], negate: bool = False) -> Split:

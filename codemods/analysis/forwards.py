@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from codemods.analysis import graph, syntax
 from codemods.analysis.reuse import Crossing, Reuse
-from codemods.analysis.trace import Frame, Op, Trace
+from codemods.analysis.trace import Frame, Op, Operand, Trace
 from codemods.analysis.values import Tensor
 
 _MAKES_LEAF = ("leaf", "weight", "Parameter")
@@ -102,17 +102,15 @@ def is_fixed_target(reuse: Reuse, crossing: Crossing) -> bool:
     direct = frozenset().union(*map(_weights, fresh))
     if not crossing.below.leaves or not crossing.below.leaves <= direct:
         return False
-    after = graph.downstream([crossing.consumer] if crossing.consumer else [], lambda op, _: op in reuse.fresh.reached)  # type: ignore[union-attr]
-    steps = [(crossing.consumer, crossing.operand)] + [
-        (user, o) for op in after if _only_from_old(op) for user in op.consumers for o in user.operands if o.node is op
-    ]
+    steps = _uses_alone(crossing, reuse.fresh)
     if any(user and user.row and user.row.compares and o.parameter == "target" for user, o in steps):
         return True
     old = [op for op in crossing.below.reached if op.name != "leaf"]
     if all(graph.is_reshaping(op) or op.name in ("cat", "stack", "slice") for op in old):  # a snapshot of the weights
         return any(user is not None and user.row is not None and user.row.compares for user, _ in steps)
     known: dict[Op, frozenset[object]] = {}
-    twins = {(op.name, _weights(op)): op for op in fresh if _weights(op)}
+    built_on = graph.downstream([crossing.consumer] if crossing.consumer else [], graph.recorded)
+    twins = {(op.name, _weights(op)): op for op in fresh if _weights(op) and op not in built_on}
     for op in (op for op in old if _weights(op) and not graph.is_view(op)):
         twin = twins.get((op.name, _weights(op)))
         if twin is None:
@@ -123,6 +121,11 @@ def is_fixed_target(reuse: Reuse, crossing: Crossing) -> bool:
     return True
 
 
-def _only_from_old(op: Op) -> bool:
-    """It merely selects from, or rescales, the old value."""
-    return sum(bool(operand.graph) for operand in op.operands) == 1
+def _uses_alone(crossing: Crossing, fresh: graph.Walk) -> list[tuple[Op | None, Operand]]:
+    """The uses of the old value, and of whatever is computed from it with no other graph mixed in."""
+    steps = [(crossing.consumer, crossing.operand)]
+    for op, _ in steps:
+        if op is not None and sum(bool(operand.graph) for operand in op.operands) == 1:
+            users = (user for user in dict.fromkeys(op.consumers) if user in fresh.reached)
+            steps += [(user, operand) for user in users for operand in user.operands if operand.node is op]
+    return steps

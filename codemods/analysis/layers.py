@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from codemods.analysis import attributes, calls, containers, distributions, dtypes, optimizers, shapes, tensors
 from codemods.analysis.machine import Machine
 from codemods.analysis.operation import Layer
-from codemods.analysis.table import LAYER_OUTPUTS, LAYERS, OPERATIONS
+from codemods.analysis.table import CONTAINERS, LAYER_OUTPUTS, LAYERS, OPERATIONS
 from codemods.analysis.values import (
     FALSE,
     NONE,
@@ -32,7 +32,6 @@ from codemods.analysis.values import (
     unknown,
 )
 
-CONTAINERS: frozenset[str] = frozenset({"Sequential", "ModuleList", "ModuleDict", "ParameterList", "ParameterDict"})
 _RETURN_SELF = frozenset({"to", "cuda", "cpu", "float", "double", "half", "bfloat16", "type", "share_memory"})
 _LISTINGS = frozenset({"parameters", "named_parameters", "modules", "named_modules", "children", "named_children"})
 _CONTAINER_METHODS = frozenset({"append", "extend", "insert", "items", "values", "keys", "update"})
@@ -40,12 +39,13 @@ _METHODS = frozenset(
     "__init__ forward train eval requires_grad_ zero_grad apply register_buffer register_parameter add_module "
     "register_forward_hook load_state_dict state_dict flatten_parameters".split()
 )
+_OPTIMIZER_METHODS = frozenset({"__init__", "step", "zero_grad", "add_param_group", "scale"})
 _OTHER_MODELS = {
-    "optimizer": optimizers.METHODS,
-    "LBFGS": optimizers.METHODS,
-    "scaler": optimizers.METHODS,
+    "optimizer": _OPTIMIZER_METHODS,
+    "LBFGS": _OPTIMIZER_METHODS,
+    "scaler": _OPTIMIZER_METHODS,
     "context": frozenset({"save_for_backward"}),
-    "distribution": distributions.METHODS,
+    "distribution": frozenset({"log_prob", "entropy", "sample", "rsample"}),
     "recording": frozenset[str](),
     "loader": frozenset[str](),
     "dataset": frozenset[str](),
@@ -117,6 +117,8 @@ def note_member(m: Machine, instance: Instance, value: Value) -> None:
 
 def call_instance(m: Machine, instance: Instance, arguments: Arguments) -> Value:
     own = attributes.known_attribute(m, instance, "__call__")
+    if own is None and m.differentiating:  # a MindSpore cell
+        own = attributes.known_attribute(m, instance, "construct")
     if own is not None:
         return calls.call(m, own, arguments)
     forward = attributes.known_attribute(m, instance, "forward")
@@ -170,6 +172,9 @@ def _run_layer(m: Machine, instance: Instance, row: Layer, arguments: Arguments)
         for name, argument in instance.settings.items()
         if name in ("reduction", "reduce", "dim", "start_dim", "end_dim")
     }
+    if "dropout" in operation.name:
+        bound["training"] = Argument(instance.cells.get("training", TRUE))
+        bound["p"] = Argument(instance.settings.get("p", Argument(TRUE)).value)
     if row.name == "Flatten":
         bound.setdefault("start_dim", Argument(Const(1)))
     weights = [instance.cells.get(name, NONE) for name in row.weights]

@@ -6,7 +6,7 @@ from functools import cache
 
 from codemods.analysis import arrays, autograd, builtins, calls, distributions, dtypes, layers, optimizers, tensors
 from codemods.analysis.machine import Machine
-from codemods.analysis.table import LAYERS, OPERATIONS
+from codemods.analysis.table import CONTAINERS, LAYERS, OPERATIONS
 from codemods.analysis.values import (
     FALSE,
     NONE,
@@ -35,7 +35,7 @@ _MINDSPORE_TRANSFORMS = ("grad", "value_and_grad", "GradOperation()")
 _NAMED = frozenset(
     {
         *(f"torch.autograd.{name}" for name in ("Variable", "Function", "grad", "backward", "set_detect_anomaly")),
-        *(f"torch.nn.{name}" for name in (*LAYERS, *layers.CONTAINERS, "Module", "Parameter", "Identity")),
+        *(f"torch.nn.{name}" for name in (*LAYERS, *CONTAINERS, "Module", "Parameter", "Identity")),
         *(f"torch.{name}" for name in (*_RECORDING, "tensor", "Tensor", "from_numpy", "nn", "optim", "autograd")),
     }
 )

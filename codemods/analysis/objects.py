@@ -7,7 +7,7 @@ import ast
 from codemods.analysis import calls, expressions, layers, names
 from codemods.analysis.machine import Machine
 from codemods.analysis.scopes import Definition
-from codemods.analysis.table import LAYERS
+from codemods.analysis.table import CONTAINERS, LAYERS
 from codemods.analysis.trace import Frame
 from codemods.analysis.values import (
     Argument,
@@ -82,7 +82,7 @@ def torch_base(m: Machine, cls: Class) -> str | None:
             if package == "torch.optim":
                 return "optimizer"
             if package == "torch.nn":
-                return name if name in LAYERS or name in layers.CONTAINERS else "Module"
+                return name if name in LAYERS or name in CONTAINERS else "Module"
             if name in ("LightningModule", "PreTrainedModel", "ScriptModule"):
                 return "Module"
     return None

@@ -21,8 +21,6 @@ from codemods.analysis.values import (
     unknown,
 )
 
-METHODS = frozenset({"__init__", "step", "zero_grad", "add_param_group", "scale"})
-
 
 def create(m: Machine, name: str, arguments: Arguments) -> Value:
     instance = Instance(None, "LBFGS" if name == "LBFGS" else "optimizer", m.site)

@@ -347,3 +347,5 @@ SHARED_METHODS = frozenset(
     randint eye arange linspace exponential multinomial bernoulli interpolate embedding dropout int
     cross cummax cummin det kron mode pinv threshold""".split()
 )
+
+CONTAINERS = frozenset({"Sequential", "ModuleList", "ModuleDict", "ParameterList", "ParameterDict"})

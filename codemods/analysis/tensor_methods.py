@@ -27,7 +27,7 @@ from codemods.analysis.values import (
 )
 
 _PLAIN_RESULTS = frozenset({"item", "tolist", "dim", "ndimension", "numel", "nelement", "stride", "is_floating_point"})
-_RESHAPING = frozenset({"resize_", "resize_as_", "squeeze_", "unsqueeze_", "transpose_", "t_", "set_"})
+_RESHAPING = frozenset({"resize_", "resize_as_", "squeeze_", "unsqueeze_", "transpose_", "swapaxes_", "t_", "set_"})
 _HARMLESS = frozenset({"pin_memory", "share_memory_", "retain_grad"})
 
 
@@ -102,6 +102,8 @@ def call(m: Machine, method: Method, arguments: Arguments) -> Value:
         in_table = base in OPERATIONS and name not in _RESHAPING and name != "detach_"
         if in_table and (name != base or name not in IN_PLACE_ONLY) and (certain or _fits(name, found, arguments)):
             receiver = Argument(method.receiver, method.expression)
+            if name == "where" and "condition" in arguments.keywords:
+                return tensors.run(m, name, Arguments([], {**arguments.keywords, "input": receiver}))
             if name == "where" and arguments.positional:
                 arguments, receiver = Arguments([receiver, *arguments.positional[1:]]), arguments.positional[0]
             proves = name not in SHARED_METHODS or (name == "view" and len(arguments.positional) > 1)

@@ -32,7 +32,15 @@ _DATA_PARAMETERS = frozenset(
     value hx target index indices src source mask tensors data""".split()
 )
 _SIZE_PARAMETERS = frozenset({"size", "shape", "dims", "sizes"})
-_SPELLINGS = {"axis": "dim", "keepdims": "keepdim", "self": "input", "x": "input", "A": "input"}
+_SPELLINGS = {
+    "axis": "dim",
+    "keepdims": "keepdim",
+    "self": "input",
+    "x": "input",
+    "A": "input",
+    "mean": "input",
+    "std": "other",
+}
 _KEEPS_LAYOUT = frozenset({"same", "broadcast"})
 
 
@@ -168,6 +176,8 @@ def _variant(name: str, arguments: Arguments) -> Operation | None:
         return OPERATIONS.get(f"{name}imum") if certain else None
     if (name == "where" and len(arguments.all()) < 3) or (name == "type" and len(arguments.all()) < 2):
         return None
+    if name == "einsum" and len(arguments.positional) < 3:  # of one tensor, it can be a view
+        return None
     if name == "view" and second is not None and dtypes.named_by(second.value):
         return None
     return OPERATIONS[name]
@@ -184,6 +194,12 @@ def run(m: Machine, name: str, arguments: Arguments, *, in_place: bool = False, 
 
 def apply(m: Machine, row: Operation, bound: dict[str, Argument], *, in_place: bool, proves: bool = True) -> Value:
     first = bound.get(row.parameters[0])
+    if (
+        first is not None
+        and "dropout" in row.name
+        and False in (flag(bound.get("training"), True), flag(bound.get("p"), True))
+    ):
+        return first.value
     if proves and first is not None and row.parameters[0] == "input":
         for _, option in options(first.value):
             if isinstance(option, Tensor) and option.kind is Kind.UNKNOWN:
@@ -281,10 +297,26 @@ def _save(op: Op, row: Operation, result: Tensor) -> None:
         certain = needed is True and op.graph is True
         op.holds |= certain and (what in ("own", "result") or what in op.arguments)
         if what == "result":
-            saved.append(Saved(result, None, certain))
+            saved.append(Saved(result, None, certain and _keeps_result(row, result)))
         elif not (op.in_place and what == "input"):  # in place, autograd copies the input that it needs
-            saved += [Saved(operand.tensor, operand, certain) for operand in op.operands_for(what)]
+            saved += [
+                Saved(operand.tensor, operand, certain and not _may_copy(row, operand.tensor))
+                for operand in op.operands_for(what)
+            ]
     op.saved = tuple(saved)
+
+
+def _keeps_result(row: Operation, result: Tensor) -> bool:
+    """Only the fused kernels of attention and of the LSTM save their result."""
+    if row.name == "scaled_dot_product_attention":
+        return result.rank in (4, None)
+    return row.name != "nn.lstm" or result.dtype != "float64"
+
+
+def _may_copy(row: Operation, operand: Tensor) -> bool:
+    """A batched product folds its leading axes, which copies an operand whose strides do not allow that."""
+    rank = operand.rank or 0
+    return (row.name == "einsum" and rank > 3) or (row.name == "linear" and rank > 2 and operand.contiguous is False)
 
 
 def write(m: Machine, row: Operation, bound: dict[str, Argument], target: Tensor) -> Tensor:

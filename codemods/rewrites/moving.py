@@ -122,7 +122,7 @@ def into_loop(
     later = [node for node in outside if syntax.start_of(node) > last]
     may_skip = not _surely_runs(destination) or any(not isinstance(h, ast.For) or not _surely_runs(h) for h in heads)
     kept_for = [*before, *(later if isinstance(destination, syntax.FUNCTIONS) or (may_skip and repeatable) else [])]
-    kept_for += [node for parts in taken.values() for part, _ in parts for node in syntax.reads([part], names)]
+    kept_for += syntax.reads(once, names)
     staying = _needed_by(statements, {syntax.dotted(node) or name for node in kept_for for name in names})
     carried = tuple(_carry(source, s, taken, stays=s in staying or scope.opaque) for s in statements)
     rewrites = [Move(carried, source.range_of(first_use))]

@@ -33,6 +33,10 @@ class _Fill(cst.CSTTransformer):
     def visit_Element(self, node: cst.Element) -> None:
         self.loose.add(node.value)
 
+    def visit_BinaryOperation(self, node: cst.BinaryOperation) -> None:
+        sides = (side for side in (node.left, node.right) if isinstance(side, cst.Name))
+        self.loose.update(side for side in sides if isinstance(self.parts.get(side.value), cst.BaseNumber))
+
     def leave_Name(self, original_node: cst.Name, updated_node: cst.Name) -> cst.BaseExpression:
         part = self.parts.get(original_node.value)
         return updated_node if part is None else part if original_node in self.loose else as_operand(part)

@@ -103,7 +103,9 @@ class ExpandedWrite(Rule):
         else:
             rewrite = choices.method(site.source, site.node, "clone")
         effect = Effect.REPAIRS if raises else Effect.CORRECTS
-        guess = Guess.FACT if base_read and not proven else None
+        gives_value = isinstance(write.op.site.node, ast.Call) and not isinstance(write.op.site.statement, ast.Expr)
+        only_for_base = last_read < write.time and not gives_value
+        guess = Guess.FACT if (base_read or only_for_base) and not proven else None
         return fix("clone after expanding", effect, site.source, rewrite, guess=guess)
 
     def observed(self, seen: Seen) -> Iterator[Claim]:

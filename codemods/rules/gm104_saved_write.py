@@ -137,7 +137,11 @@ def _spoiled_by_write(trace: Trace) -> dict[Write, list[Spoiled]]:
                 if not certain and not (event.assumed and saved.operand is None and saved.tensor.certain):
                     continue
                 for write in by_owner.get(saved.tensor.owner, ()):
-                    if op.time < write.time < event.time and _spoils(write, op, saved) and run.reaches(op, write.guard):
+                    if (
+                        op.time < write.time < event.time
+                        and _spoils(write, op, saved, event)
+                        and run.reaches(op, write.guard)
+                    ):
                         found.setdefault(write, []).append(Spoiled(op, saved, event, certain))
                         break
         if not event.assumed and event.retains is not True:
@@ -145,15 +149,11 @@ def _spoiled_by_write(trace: Trace) -> dict[Write, list[Spoiled]]:
     return found
 
 
-def _spoils(write: Write, op: Op, saved: Saved) -> bool:
+def _spoils(write: Write, op: Op, saved: Saved, event: Backward) -> bool:
     if write.op is op and saved.operand is None:
         return False
-    if (
-        graph.comes_from_gradient(write.sources)
-        and graph.repeating_loop(op, write.op) is None
-        and op.passes != write.op.passes
-    ):
-        return False  # a step by hand in a loop, after a forward pass outside it, is GM201's
+    if op.passes != event.passes and graph.comes_from_gradient(write.sources):
+        return False  # a step by hand, after a forward pass outside the loop or in its last pass, is GM201's or GM203's
     hidden = any(one.link is Memory.UNTRACKED for one in saved.tensor.lineage())
     if not write.untracked and not hidden:
         return True

@@ -58,7 +58,7 @@ class LostLeaf(Rule):
                     continue
                 certain = any(_copies(op) for op in chain[:-1])
                 raises = use.name == "optimise"
-                effect = Effect.KEEPS if not certain else Effect.REPAIRS if raises else Effect.CORRECTS
+                effect = Effect.REPAIRS if raises else Effect.CORRECTS
                 if certain or any(op.name in ("to", "type", "type_as") for op in chain):
                     yield self.claim(
                         Severity.HINT if not certain else Severity.ERROR if raises else Severity.WARNING,

@@ -64,9 +64,16 @@ def _only_from(op: Op, tensor: Tensor, depth: int = 5) -> bool:
     )
 
 
+def _is_recorded(write: Write) -> bool:
+    """Under `no_grad` a write leaves its target's graph alone, but a new tensor would have none."""
+    return write.op.recording and not write.untracked and write.op.graph is not False
+
+
 def out_of_place(trace: Trace, write: Write) -> Rewrite | None:
     """The statement's own out-of-place form. The caller has shown that nothing else needs to see the write."""
     site, source = write.op.site, write.op.site.source
+    if not _is_recorded(write):
+        return None
     if syntax.dotted(write.expression) is None or write.op.name in IN_PLACE_ONLY or not _keeps_dtype(trace, write):
         return None
     match site.statement, site.node:
@@ -82,7 +89,7 @@ def out_of_place(trace: Trace, write: Write) -> Rewrite | None:
 
 def clone_first(write: Write, name: str) -> Rewrite | None:
     site = write.op.site
-    if not syntax.runs_once(site.source, site.node) and site.node is not site.statement:
+    if not _is_recorded(write) or (not syntax.runs_once(site.source, site.node) and site.node is not site.statement):
         return None
     return choices.beside(site.source, site.statement, f"{name} = {name}.clone()")
 

@@ -37,7 +37,6 @@ SYNTAX = {
     "slice": lambda tensor: tensor[1:],
     "data": lambda tensor: tensor.data,
 }
-WHERE_BY_KEYWORD = "`x.where(condition=...)` takes `x` for the condition"
 VARIADIC = {"einsum", "meshgrid", "broadcast_tensors"}
 
 # Where one spelling of a row names a parameter differently from the row.
@@ -315,7 +314,7 @@ def test_saves(name):
     assert not {key: names for key, names in missed.items() if names}
 
 
-@rows(faults={"where": WHERE_BY_KEYWORD, "normal": "`mean=` and `std=` are not read as data"})
+@rows()
 def test_a_gradient_flows_where_predicted(name):
     for call in calls_of(name):
         if call.in_place and not row_of(name).differentiable:
@@ -348,7 +347,7 @@ def retyped(call):
                 yield changed
 
 
-@rows(faults={"where": WHERE_BY_KEYWORD, "square": "no rule widens bool alone"})
+@rows(faults={"square": "no rule widens bool alone"})
 def test_dtypes(name):
     for call in (changed for sample in calls_of(name) for changed in retyped(sample)):
         for predicted, output in zip(predict(call)[0], run(call)[0], strict=False):
