@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from codemods.analysis import arrays, calls, dtypes, layers, objects, shapes, tensors
+from codemods.analysis import arrays, calls, dtypes, foreign, layout, objects, shapes, tensors
 from codemods.analysis.machine import Machine
 from codemods.analysis.operation import Memory
 from codemods.analysis.trace import Backward, Operand, Saved
@@ -92,7 +92,7 @@ def read_gradient(m: Machine, tensor: Tensor) -> Value:
 def set_flag(m: Machine, tensor: Tensor, wanted: bool | None) -> Value:
     tensors.record(m, "requires_grad", tensors.operands_of(m, "input", Argument(tensor)))
     if not tensor.certain or tensor.origin is None:
-        layers.doubt_weights(m, tensor, wanted)
+        foreign.doubt_weights(m, tensor, wanted)
         if tensor.weights is not None:
             return tensor
     return tensors.make_leaf(m, tensor, wanted)
@@ -107,11 +107,11 @@ def _rewrap(m: Machine, name: str, bound: dict[str, Argument]) -> Tensor:
     if given is not None:
         result.dtype, result.shape = dtypes.of(given.value), shapes.of(given.value)
         if isinstance(given.value, Tensor):
-            tensors.alias(result, given.value, Memory.DETACHED)
+            layout.alias(result, given.value, Memory.DETACHED)
             result.contiguous, result.beyond_binary = given.value.contiguous, given.value.beyond_binary
         else:
             for operand in op.operands:
-                tensors.may_alias(result, operand.tensor)
+                layout.may_alias(result, operand.tensor)
     return result
 
 
@@ -158,7 +158,7 @@ def construct(m: Machine, name: str, arguments: Arguments) -> Value:
     if name != "torch.tensor":
         for source in sources:
             if isinstance(source, Tensor) and source.kind is not Kind.PLAIN:
-                tensors.may_alias(result, source)
+                layout.may_alias(result, source)
     if "requires_grad" in bound:
         tensors.make_leaf(m, result, flag(bound["requires_grad"]))
     return result
@@ -192,7 +192,7 @@ def apply_function(m: Machine, cls: Class, arguments: Arguments) -> Value:
         if value in kept:
             saved.append(Saved(result, None, op.holds))
         for _, inner in tensors_in(value):
-            tensors.may_alias(result, inner)
+            layout.may_alias(result, inner)
         return result
 
     several = isinstance(outputs, Sequence) and outputs.items

@@ -8,6 +8,7 @@ from codemods.analysis import (
     attributes,
     containers,
     expressions,
+    foreign,
     layers,
     library,
     names,
@@ -113,7 +114,7 @@ def call(m: Machine, callee: Value, arguments: Arguments) -> Value:
         case Tensor(kind=Kind.PLAIN):
             return plain()
         case Tensor():
-            return layers.call_unknown(m, callee, arguments)
+            return foreign.call_unknown(m, callee, arguments)
     return unfollowed(m, arguments)
 
 

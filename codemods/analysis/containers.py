@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from codemods.analysis import attributes, calls, indexing, loops, tensors
+from codemods.analysis import attributes, calls, indexing, layout, loops, tensors
 from codemods.analysis.heap import MOST_ITEMS
 from codemods.analysis.machine import Machine
 from codemods.analysis.trace import Emptying
@@ -104,7 +104,7 @@ def _like(m: Machine, sample: Value) -> Value:
         return any_of(m, (sample,))
     result = tensors.result_of(sample.origin, sample.kind)
     result.dtype, result.shape = sample.dtype, sample.shape
-    return result if sample.parent is None else tensors.alias(result, sample.parent, sample.link)
+    return result if sample.parent is None else layout.alias(result, sample.parent, sample.link)
 
 
 def read_item(m: Machine, holder: Value, expression: ast.expr | None, index: Argument) -> Value:

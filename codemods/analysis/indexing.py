@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from codemods.analysis import dtypes, shapes, tensors
+from codemods.analysis import dtypes, layout, shapes, tensors
 from codemods.analysis.machine import Machine
 from codemods.analysis.operation import Memory
 from codemods.analysis.table import OPERATIONS
@@ -92,13 +92,13 @@ def read(m: Machine, target: Tensor, expression: ast.expr | None, index: Argumen
     if False not in answers:  # the index may be a number, for which nothing is saved
         result = tensors.derive(m, "getitem", [bound["input"]], holds=False)
         result.kind, result.dtype = target.kind, target.dtype
-        tensors.may_alias(result, target)
+        layout.may_alias(result, target)
         return result
     copy = tensors.apply(m, OPERATIONS["getitem"], bound, in_place=False, proves=False)
     if isinstance(copy, Tensor):
         copy.kind, copy.beyond_binary, copy.contiguous = target.kind, target.beyond_binary, None
         if any(isinstance(part, Tensor) and part.rank is None and part.dtype != "bool" for part in parts):
-            tensors.may_alias(copy, target)
+            layout.may_alias(copy, target)
     return copy
 
 
@@ -141,7 +141,7 @@ def _view(
     op = tensors.record(m, name, tensors.operands_of(m, "input", Argument(target, expression)))
     op.row = OPERATIONS["slice"]
     op.graph = tensors.recorded_graph(m, op.operands)
-    result = tensors.alias(tensors.result_of(op, target.kind), target, Memory.VIEW)
+    result = layout.alias(tensors.result_of(op, target.kind), target, Memory.VIEW)
     result.dtype, result.region, result.beyond_binary = target.dtype, parts, target.beyond_binary
     _measure(m, result, target, parts)
     return result

@@ -5,7 +5,18 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from codemods.analysis import attributes, calls, containers, distributions, dtypes, optimizers, shapes, tensors
+from codemods.analysis import (
+    attributes,
+    calls,
+    containers,
+    distributions,
+    dtypes,
+    foreign,
+    layout,
+    optimizers,
+    shapes,
+    tensors,
+)
 from codemods.analysis.machine import Machine
 from codemods.analysis.operation import Layer
 from codemods.analysis.table import CONTAINERS, LAYER_OUTPUTS, LAYERS, OPERATIONS
@@ -19,7 +30,6 @@ from codemods.analysis.values import (
     Const,
     Instance,
     Items,
-    Kind,
     Mapping,
     Method,
     Sequence,
@@ -32,7 +42,7 @@ from codemods.analysis.values import (
     unknown,
 )
 
-_RETURN_SELF = frozenset({"to", "cuda", "cpu", "float", "double", "half", "bfloat16", "type", "share_memory"})
+RETURN_SELF = frozenset({"to", "cuda", "cpu", "float", "double", "half", "bfloat16", "type", "share_memory"})
 _LISTINGS = frozenset({"parameters", "named_parameters", "modules", "named_modules", "children", "named_children"})
 _CONTAINER_METHODS = frozenset({"append", "extend", "insert", "items", "values", "keys", "update"})
 _METHODS = frozenset(
@@ -62,7 +72,7 @@ def has_method(instance: Instance, name: str) -> bool:
         return name in _OTHER_MODELS[instance.model]
     if instance.model in CONTAINERS and name in _CONTAINER_METHODS:
         return True
-    return name in _METHODS or name in _RETURN_SELF or name in _LISTINGS
+    return name in _METHODS or name in RETURN_SELF or name in _LISTINGS
 
 
 def create(m: Machine, name: str, arguments: Arguments) -> Instance:
@@ -195,7 +205,7 @@ def _run_layer(m: Machine, instance: Instance, row: Layer, arguments: Arguments)
         op.layer, op.stateful = instance, row.stateful
     if in_place is None and isinstance(result, Tensor):
         for _, source in tensors_in(bound["input"].value):
-            tensors.may_alias(result, source)
+            layout.may_alias(result, source)
     return _outputs(row, result)
 
 
@@ -238,8 +248,8 @@ def parameters_of(m: Machine, instance: Instance) -> list[Tensor]:
     found: dict[Tensor, None] = {}
     for _, module in modules_of(m, instance):
         for _, child in _children(module):
-            if isinstance(child, Tensor) and (child.parameter or may_be_module(child)):
-                found[child if child.parameter else _stand_in(m, child)] = None
+            if isinstance(child, Tensor) and (child.parameter or foreign.may_be_module(child)):
+                found[child if child.parameter else foreign.stand_in(m, child)] = None
     return list(found)
 
 
@@ -296,7 +306,7 @@ def call_method(m: Machine, instance: Instance, method: Method, arguments: Argum
         case "apply" if instance.pending is None:
             for _, module in modules_of(m, instance)[:12]:
                 calls.call(m, arguments.value(0, "fn"), Arguments.of(module))
-        case _ if name in _RETURN_SELF:
+        case _ if name in RETURN_SELF:
             if name not in ("cuda", "cpu") and not all(dtypes.is_device(value) for value, _ in arguments.all()):
                 m.trace.mixed_precision = True
             m.trace.mixed_precision |= name in ("half", "double", "bfloat16")
@@ -332,69 +342,3 @@ def copy_of(m: Machine, value: Value, copies: dict[Value, Value]) -> Value:
     else:
         copies[value] = value if isinstance(value, Const | Class) else unknown()
     return copies[value]
-
-
-# Objects from libraries that are not modelled, such as a pretrained backbone.
-
-
-def may_be_module(value: Tensor) -> bool:
-    made_by_call = value.origin is not None and value.origin.name == "call" and value.origin.constructs
-    return not value.certain and (value.weights is not None or made_by_call)
-
-
-def _stand_in(m: Machine, module: Tensor) -> Tensor:
-    if module.weights is None:
-        module.weights = new_weight(m)
-        module.weights.holder = module
-        if module.weights.origin is not None and module.weights.node is not None:
-            module.weights.origin.guard = module.weights.node.guard = 0
-            module.weights.origin.passes = module.weights.node.passes = ()
-    return module.weights
-
-
-def doubt_weights(m: Machine, tensor: Tensor, wanted: bool | None) -> None:
-    """Freezing a part of an unknown module leaves open whether the whole still trains."""
-    if may_be_module(tensor):
-        tensors.make_leaf(m, _stand_in(m, tensor), wanted)
-    holder = tensor.holder
-    while holder is not None and wanted is not True:
-        if holder.kind is Kind.UNKNOWN:
-            _stand_in(m, holder).has_graph = None
-        holder = holder.holder
-
-
-def call_unknown(m: Machine, callee: Tensor, arguments: Arguments) -> Value:
-    if callee.weights is None or callee.weights.graph is not True:
-        result = calls.unfollowed(m, arguments)
-        if m.recording is False and result.origin is not None:
-            result.origin.graph = result.has_graph = False
-        return result
-    result = tensors.derive(m, "module", [*arguments.all(), Argument(callee.weights)], holds=True)
-    result.kind, result.outside = Kind.UNKNOWN, True
-    return result
-
-
-def call_unknown_method(
-    m: Machine, holder: Tensor, name: str, expression: ast.expr | None, arguments: Arguments
-) -> Value | None:
-    if name in ("parameters", "named_parameters"):
-        weights = _stand_in(m, holder)
-        if holder.holder is not None:
-            weights.has_graph = None  # a part, which the whole may have frozen
-        return Sequence(
-            "iterator", (weights if name == "parameters" else Sequence("tuple", (plain(), weights)),), False
-        )
-    if name in ("children", "modules", "named_children", "named_modules"):
-        listing = unknown()
-        listing.holder = holder
-        return listing
-    if name in _RETURN_SELF or name in ("train", "eval"):
-        return holder
-    if name in ("step", "zero_grad") and not any(tensors_in(Sequence("tuple", tuple(v for v, _ in arguments.all())))):
-        if name == "zero_grad" and holder.weights is not None:
-            optimizers.clear(m, [holder.weights], complete=True)
-            return NONE
-        optimizers.call_method(m, optimizers.unknown_optimizer(holder), name, expression, arguments)
-        return unknown()
-    member = holder.members.get(name)
-    return call_unknown(m, member, arguments) if isinstance(member, Tensor) and member.weights else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from codemods.analysis import arrays, autograd, calls, dtypes, indexing, layers, optimizers, shapes, tensors
+from codemods.analysis import arrays, autograd, calls, dtypes, foreign, indexing, optimizers, shapes, tensors
 from codemods.analysis.machine import Machine
 from codemods.analysis.table import IN_PLACE_ONLY, OPERATIONS, SHARED_METHODS
 from codemods.analysis.values import (
@@ -116,7 +116,7 @@ def _fits(name: str, receivers: list[Value], arguments: Arguments) -> bool:
     first = arguments.value(0, "dim")
     is_axis = isinstance(first, Const) and isinstance(first.value, int)
     if name in ("to", "cuda", "cpu", "float", "double", "half", "type"):  # modules have these too
-        return not any(isinstance(one, Tensor) and layers.may_be_module(one) for one in receivers)
+        return not any(isinstance(one, Tensor) and foreign.may_be_module(one) for one in receivers)
     if name not in SHARED_METHODS:
         return name != "t" or not arguments.all()
     if any(isinstance(value, Const) and isinstance(value.value, str) for value, _ in arguments.positional):
@@ -181,5 +181,5 @@ def _call_one(m: Machine, tensor: Value, name: str, expression: ast.expr | None,
             return tensor
     if tensor.certain:
         return tensors.opaque(m, [receiver, *arguments.all()], pure=True)
-    found = layers.call_unknown_method(m, tensor, name, expression, arguments)
+    found = foreign.call_unknown_method(m, tensor, name, expression, arguments)
     return found or calls.unfollowed(m, arguments, tensor)

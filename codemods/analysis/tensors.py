@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable
 
-from codemods.analysis import dtypes, shapes
+from codemods.analysis import dtypes, layout, shapes
 from codemods.analysis.guards import ALWAYS, Guard, implies, possible
 from codemods.analysis.heap import join
 from codemods.analysis.machine import Machine
@@ -138,19 +138,6 @@ def make_leaf(m: Machine, tensor: Tensor, wanted: bool | None) -> Tensor:
     return tensor
 
 
-def alias(result: Tensor, source: Tensor, link: Memory) -> Tensor:
-    result.parent, result.link, result.owner = source, link, source.owner
-    source.owner.aliases.append(result)
-    if link not in (Memory.DETACHED, Memory.UNTRACKED) and result.origin and result.origin.recording:
-        result.root = source.root
-    return result
-
-
-def may_alias(result: Tensor, source: Tensor) -> None:
-    result.twin = source
-    source.owner.aliases.append(result)
-
-
 def bind(row: Operation, arguments: Arguments) -> dict[str, Argument]:
     names, given = row.parameters, arguments.positional
     if row.name == "randint" and len(given) == 3 - ("size" in arguments.keywords) - 1:
@@ -162,7 +149,8 @@ def bind(row: Operation, arguments: Arguments) -> dict[str, Argument]:
             given = [*given[:last], Argument(Sequence("tuple", tuple(value for value, _ in rest), not arguments.open))]
     bound = {names[at] if at <= last else f"#{at}": argument for at, argument in enumerate(given)}
     for name, argument in arguments.keywords.items():
-        bound[name if name in names else _SPELLINGS.get(name, name)] = argument
+        spelled = name if name in names else _SPELLINGS.get(name, name)
+        bound[name if spelled in bound else spelled] = argument
     return bound
 
 
@@ -259,7 +247,7 @@ def _compute(m: Machine, row: Operation, bound: dict[str, Argument], proves: boo
         )
     result.beyond_binary = _counts(row, bound)
     if row.name.startswith("dropout") and op.operands:
-        may_alias(result, op.operands[0].tensor)
+        layout.may_alias(result, op.operands[0].tensor)
     _save(op, row, result)
     if "requires_grad" in bound:
         make_leaf(m, result, flag(bound["requires_grad"]))
@@ -348,7 +336,7 @@ def _share(m: Machine, row: Operation, bound: dict[str, Argument], source: Tenso
     def output() -> Tensor:
         result = result_of(op, source.kind)
         result.dtype, result.shape, result.beyond_binary = dtype, shape, source.beyond_binary
-        _lay_out(result, source, row, bound)
+        layout.lay_out(result, source, row, bound)
         return result
 
     if row.outputs == "one":
@@ -361,55 +349,6 @@ def _share(m: Machine, row: Operation, bound: dict[str, Argument], source: Tenso
         number = len(sizes.items.values)
     exact = number is not None and number <= 8
     return Sequence("tuple", tuple(output() for _ in range(number if exact and number else 2)), exact)
-
-
-def _lay_out(result: Tensor, source: Tensor, row: Operation, bound: dict[str, Argument]) -> None:
-    memory = row.memory
-    if memory is Memory.CONVERTED:
-        _convert(result, source, row, bound)
-        return
-    if memory is Memory.RESHAPED:
-        result.contiguous = source.contiguous or None
-        if source.contiguous is False or any(tensor.link is Memory.EXPANDED for tensor in source.lineage()):
-            may_alias(result, source)
-            return
-        memory = Memory.VIEW
-    strides = shapes.strides_of(source)
-    if memory is Memory.EXPANDED:
-        result.repeated_axes = shapes.repeated_axes(source.shape, result.shape)
-        if result.repeated_axes == frozenset():
-            memory = Memory.VIEW
-        elif result.repeated_axes and strides is not None and result.shape is not None:
-            padded = (0,) * (len(result.shape) - len(strides)) + strides
-            result.strides = tuple(0 if axis in result.repeated_axes else step for axis, step in enumerate(padded))
-    elif row.shape in ("transpose", "permute"):
-        order = shapes.axis_order(row, bound, source.rank)
-        result.contiguous = False
-        if order is not None and strides is not None:
-            result.strides = tuple(strides[axis] for axis in order)
-    elif row.shape in ("reshape", "like", "flatten", "squeeze", "unsqueeze", "same"):
-        result.contiguous = source.contiguous
-        result.strides = source.strides if row.shape == "same" else None
-    if result.strides is not None and result.shape is not None:
-        result.contiguous = shapes.is_dense(result.shape, result.strides)
-    alias(result, source, memory)
-
-
-def _convert(result: Tensor, source: Tensor, row: Operation, bound: dict[str, Argument]) -> None:
-    packs = row.name == "contiguous"
-    result.contiguous = (True if len(bound) == 1 else None) if packs else source.contiguous or None
-    if dtypes.is_integer(result.dtype) and result.origin:
-        result.has_graph = result.origin.graph = False
-    if packs:
-        unchanged = source.contiguous
-    elif result.dtype and source.dtype and "float" not in (result.dtype, source.dtype):
-        unchanged = False if result.dtype != source.dtype else True if row.dtype == "named" else None
-    else:
-        unchanged = None
-    if unchanged:
-        alias(result, source, Memory.SAME)
-    elif unchanged is None or packs:
-        may_alias(result, source)
 
 
 def _grids(m: Machine, row: Operation, bound: dict[str, Argument]) -> Value:
@@ -425,8 +364,8 @@ def _grids(m: Machine, row: Operation, bound: dict[str, Argument]) -> Value:
         result.dtype = source.dtype
         repeats = row.name == "meshgrid" or shapes.repeated_axes(source.shape, common)
         if repeats:
-            alias(result, source, Memory.EXPANDED)
+            layout.alias(result, source, Memory.EXPANDED)
         else:
-            may_alias(result, source)
+            layout.may_alias(result, source)
         outputs.append(result)
     return Sequence("tuple", tuple(outputs), given.items.exact)
