@@ -11,14 +11,16 @@ from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from codemods.analysis import syntax
+from codemods.analysis.operation import Memory
 from codemods.analysis.scopes import Definition, Scope, Scopes, blocks_of, targets_of
 from codemods.analysis.table import LAYERS, OPERATIONS
 
 if TYPE_CHECKING:
     from codemods.source.text import Source
 
-_AUTOGRAD = ("backward(", "_anomaly(", ".data[0]", "optim.", "requires_grad=True", "requires_grad_(")
-_GRADIENTS = ("autograd.grad(", " grad(", "=grad(", "mindspore")
+_AUTOGRAD = ("backward(", "_anomaly(", ".data[0]", "requires_grad=True", "requires_grad_(")
+_OPTIMIZERS = tuple(f"optim.{initial}" for initial in "ALNRS")
+_GRADIENTS = (*_OPTIMIZERS, "autograd.grad(", " grad(", "=grad(", "mindspore")
 _BYTES = ("uint8", ".byte(", "ByteTensor")
 _INDEXING = frozenset(name for name, row in OPERATIONS.items() if row.index and not name.endswith("item"))
 _INDEX_CALLS = tuple(f"{dot}{name}{end}(" for name in _INDEXING for dot, end in ((".", ""), (".", "_"), (" ", "")))
@@ -44,6 +46,15 @@ _SCATTERING = ("transpose", "permute", "t", "T", "mT", "expand", "expand_as")
 _SWITCHABLE = tuple(f"nn.{name}(" for name, row in LAYERS.items() if "inplace" in row.parameters)
 _COMPARING = ("eq", "ne", "lt", "le", "gt", "ge", "bool", "isnan", "isinf", "unsqueeze", "view", "expand")
 _NEW_BUFFERS = tuple(name for name, row in OPERATIONS.items() if row.template and not row.differentiable)
+_AT_RISK = (
+    *(
+        f"{name}("
+        for name, row in OPERATIONS.items()
+        if row.memory is Memory.PIECE or ("result", None) in row.saves[:1]
+    ),
+    *(".weight", ".bias", "parameters()", "Parameter("),
+)
+_PARAMETER = ("nn.Parameter(", "torch.nn.Parameter(", "Parameter(")
 _NO_TENSOR = (ast.Constant, ast.List, ast.Tuple, ast.Dict, ast.Set, ast.JoinedStr, ast.ListComp, ast.DictComp)
 _SHORT_PROGRAM = 3_000  # characters
 
@@ -89,7 +100,8 @@ def top_level_matters(scopes: Scopes, scope: Scope) -> bool:
     if has_old_idiom(scope):
         return True
     in_package = scopes.project.resolve(scope.source.path, None, 1) is not None
-    if in_package and not _has(scope.text, (*_AUTOGRAD[:2], "__main__", "manual_seed(", "\nfor ", "\nwhile ")):
+    loops = len(scope.text) < 4 * _SHORT_PROGRAM and _has(scope.text, ("\nfor ", "\nwhile "))
+    if in_package and not loops and not _has(scope.text, ("backward(", "_anomaly(", "__main__", "manual_seed(")):
         return False  # a library's module, which trains nothing when it is imported
     running = [
         s for s in scope.statements if not isinstance(s, (*syntax.FUNCTIONS, ast.ClassDef)) and not any(blocks_of(s))
@@ -128,6 +140,8 @@ def _written(scope: Scope) -> Iterator[tuple[ast.expr, ast.expr | None]]:
         for node in _nodes_near(scope, "_(", "inplace=True"):
             if not isinstance(node, ast.Call) or not isinstance(node.func, ast.Attribute):
                 continue
+            if (syntax.dotted(node.func.value) or "").endswith("init"):
+                continue  # torch.nn.init never records
             if node.func.attr[-1] == "_" and node.func.attr[:-1] in OPERATIONS:
                 yield node.func.value, node.args[0] if node.args else None
             elif node.func.attr in OPERATIONS and node.args and any(word.arg == "inplace" for word in node.keywords):
@@ -135,8 +149,8 @@ def _written(scope: Scope) -> Iterator[tuple[ast.expr, ast.expr | None]]:
 
 
 def _writes_matter(scope: Scope, name: str) -> bool:
-    head = scope.source.text[scope.source.line_start(getattr(scope.node, "lineno", 1) - 1) :][:80]
-    recording = "no_grad" not in head.partition("def ")[0]
+    decorators = "".join(syntax.text_of(scope.source, node) for node in getattr(scope.node, "decorator_list", ()))
+    recording = "no_grad" not in decorators and (name == "forward" or "no_grad" not in scope.text)
     for target, value in _written(scope):
         base = syntax.base_of(target)
         if isinstance(target, ast.Subscript) and isinstance(getattr(target.slice, "value", None), str):
@@ -148,17 +162,35 @@ def _writes_matter(scope: Scope, name: str) -> bool:
             return True
         if isinstance(value, ast.Subscript | ast.Attribute | ast.Call) and _is_view_of(value, base):
             return True
-        is_plain_attribute = (
-            isinstance(target, ast.Attribute) and isinstance(target.value, ast.Name) and name != "forward"
-        )
-        untracked = ".data" in syntax.text_of(scope.source, target) and name != "forward"
-        computed = isinstance(base, ast.Attribute) or any(_may_compute(source) for source in sources)
-        computed &= not any(_called(source) in _NEW_BUFFERS for source in sources) or _reads_itself(scope, base)
-        if not recording or untracked or (is_plain_attribute and isinstance(value, ast.Constant)):
-            continue
-        if computed or (not sources and (syntax.dotted(base) in scope.bindings or name == "forward")):
+        if recording and (_may_be_spoiled if name == "forward" else _may_be_refused)(scope, target, sources):
             return True
     return False
+
+
+def _may_be_spoiled(scope: Scope, target: ast.expr, sources: list[ast.expr]) -> bool:
+    """In `forward` any tensor can have a graph."""
+    if any(_called(source) in _NEW_BUFFERS for source in sources):
+        return _reads_itself(scope, syntax.base_of(target))
+    return not sources or any(map(_may_compute, sources))
+
+
+def _may_be_refused(scope: Scope, target: ast.expr, sources: list[ast.expr]) -> bool:
+    """Elsewhere only a parameter is known to have one, and only some results are at risk whatever they feed."""
+    base = syntax.base_of(target)
+    texts = [syntax.text_of(scope.source, node) for node in (target, *sources)]
+    if not sources and syntax.dotted(base) in scope.bindings:  # it was unpacked, or a loop gave it
+        texts.append(scope.text)
+    if any(".data" in text for text in texts[:2]):
+        return False
+    own = isinstance(base, ast.Attribute) or any(text.startswith("self.") for text in texts[1:])
+    return any(_has(text, _AT_RISK) for text in texts) or (own and _is_parameter(scope.source, texts))
+
+
+def _is_parameter(source: Source, texts: list[str]) -> bool:
+    names = {
+        text.removeprefix("self.").replace("[", ".").partition(".")[0] for text in texts if text.startswith("self.")
+    }
+    return any(f"self.{name} = {spelling}" in source.text for name in names for spelling in _PARAMETER)
 
 
 def _reads_itself(scope: Scope, buffer: ast.expr) -> bool:
@@ -207,7 +239,8 @@ def _merges_axes(scope: Scope) -> bool:
         return False
     for node in _nodes_near(scope, ".view(", ".view_as("):
         if isinstance(node, ast.Attribute) and node.attr in ("view", "view_as"):
-            for value in _values_of(scope, node.value):
+            earlier = [value for value in _values_of(scope, node.value) if syntax.end_of(value) <= syntax.end_of(node)]
+            for value in earlier[-1:]:
                 if _called(value) in _SCATTERING or (
                     isinstance(value, ast.Subscript) and isinstance(value.slice, ast.Tuple)
                 ):
