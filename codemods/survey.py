@@ -41,7 +41,7 @@ def survey(project: Project, path: str, options: Options, observations: Iterable
     claims = [claim for rule in rules for claim in rule.check_file(scopes, scope)]
     by_program: set[FunctionKey] = set()
     by_function: set[FunctionKey] = set()
-    for trace in traces_of(scopes, scope):
+    for trace in traces_of(scopes, scope, every_write=any(rule.every_write for rule in rules)):
         entry = None if trace.entry is None else (path, trace.entry.node.lineno)
         (by_function if entry or trace.speculative else by_program).update(trace.called - {entry})
         if trace.ops or trace.backwards:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from codemods.analysis import autograd, calls, expressions, graph, names, objects, statements, tensors
 from codemods.analysis.guards import TRAINING
 from codemods.analysis.machine import Machine
-from codemods.analysis.relevance import function_matters, has_old_idiom, top_level_matters
+from codemods.analysis.relevance import function_matters, has_old_idiom, has_write, top_level_matters
 from codemods.analysis.scopes import Definition, Scope, Scopes, parameters_of, statements_in
 from codemods.analysis.trace import Backward, Frame, Trace
 from codemods.analysis.values import (
@@ -36,7 +36,7 @@ _PLAIN_ANNOTATIONS = {"int": "int64", "float": "float32", "bool": "bool", "str":
 Nesting = tuple[Definition | ast.ClassDef, ...]
 
 
-def traces_of(scopes: Scopes, scope: Scope) -> Iterator[Trace]:
+def traces_of(scopes: Scopes, scope: Scope, *, every_write: bool = False) -> Iterator[Trace]:
     visited: set[ast.AST] = set()
     if top_level_matters(scopes, scope):
         trace = _run_program(scopes, scope)
@@ -44,7 +44,9 @@ def traces_of(scopes: Scopes, scope: Scope) -> Iterator[Trace]:
         yield trace
         yield from _repeated_custom_backwards(scopes, trace)
     for nesting in _definitions(scope.statements, ()):
-        if function_matters(scopes, scope.source, nesting):
+        if function_matters(scopes, scope.source, nesting) or (
+            every_write and has_write(scopes.of(scope.source, nesting[-1]))
+        ):
             trace = _run_function(scopes, scope, nesting)
             visited |= trace.visited
             yield trace

@@ -148,6 +148,10 @@ def _written(scope: Scope) -> Iterator[tuple[ast.expr, ast.expr | None]]:
                 yield node.args[0], None
 
 
+def has_write(scope: Scope) -> bool:
+    return any(_written(scope))
+
+
 def _writes_matter(scope: Scope, name: str) -> bool:
     decorators = "".join(syntax.text_of(scope.source, node) for node in getattr(scope.node, "decorator_list", ()))
     recording = "no_grad" not in decorators and (name == "forward" or "no_grad" not in scope.text)

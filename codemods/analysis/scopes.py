@@ -104,6 +104,9 @@ class Scope:
 
     @cached_property
     def opaque(self) -> bool:
+        """Whether Python code in it was skipped. A notebook's shell lines and plain magics hold none."""
+        if not self.source.opaque:
+            return False
         return any(isinstance(statement, OpaqueStatement) for statement in self.statements)
 
     @cached_property

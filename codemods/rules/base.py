@@ -80,6 +80,7 @@ class Rule:
     before: ClassVar[str]
     after: ClassVar[str] = ""  # what `fix --unsafe-fixes` makes of `before`, which a test checks
     default: ClassVar[bool] = True
+    every_write: ClassVar[bool] = False  # it also concerns writes that can do no harm
     observes: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, selected: frozenset[str]) -> None:

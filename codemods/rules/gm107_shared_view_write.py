@@ -23,6 +23,7 @@ class SharedViewWrite(Rule):
     name = "shared-view-write"
     summary = "A legal write goes through a view whose base is never read again."
     default = False
+    every_write = True
     before = """
         def first_row(x):
             row = torch.cos(x)[0]
