@@ -23,7 +23,7 @@ def array(dtype: str | None = None) -> Tensor:
 def beyond_binary(value: Value) -> bool:
     if isinstance(value, Sequence):
         return any(beyond_binary(item) for item in value.items.values if item is not value)
-    return value.beyond_binary if isinstance(value, Tensor) else (whole_number(value) or 0) > 1
+    return value.beyond_binary if isinstance(value, Tensor) else 1 < (whole_number(value) or 0) < 255
 
 
 def attribute(source: Tensor, name: str) -> Value:

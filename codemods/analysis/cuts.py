@@ -89,6 +89,40 @@ def reliance(trace: Trace, cut: Op) -> str | None:
     return _second_pass(trace, cut)
 
 
+def acts_as_constant(trace: Trace, cut: Op) -> str | None:
+    """Weaker than `reliance`: it is set against, or weights, another computed value that carries the loss's graph."""
+    after = graph.downstream([cut], graph.differentiable)
+    runs = [trace.derived(graph.intended_passes)[event].reached for event in passes_through(trace, cut)]
+    for op in after:
+        others = [o for o in op.operands if o.node is not None and o.node not in after and o.graph is not False]
+        if op.in_place or op.row is None or not any(o.node and o.node.name != "leaf" for o in others):
+            continue
+        if op.row.compares and _is_distance(op):
+            return "it serves as a target"
+        rest = [user for user in graph.downstream([op], graph.differentiable) if any(user in run for run in runs)]
+        if (
+            op.name == "mul"
+            and any(u.row and u.row.shape == "reduce" for u in rest)
+            and all(u.row and u.row.linear for u in rest)
+        ):
+            return "it weights the loss"
+    return None
+
+
+def cancels_its_source(cut: Op) -> bool:
+    """It is added to what it was computed from, as in a straight-through estimator, or subtracted as a baseline."""
+    above = graph.walk(cut.operands, cut.guard).reached
+    for op in graph.downstream([cut], lambda op, operand: operand.graph is False and graph.differentiable(op, operand)):
+        attached = [operand for operand in op.operands if operand.graph]
+        if (
+            op is not cut
+            and attached
+            and (op.name == "sub" or any(o.node in above for o in attached if o.node and o.node.name != "leaf"))
+        ):
+            return True
+    return False
+
+
 def _is_distance(op: Op) -> bool:
     """A difference measures a distance when it is squared or made absolute. A loss function always does."""
     return op.name not in ("sub", "subtract") or any(u.name in ("pow", "square", "abs", "norm") for u in op.consumers)

@@ -9,7 +9,7 @@ from codemods.analysis import autograd, calls, expressions, graph, names, object
 from codemods.analysis.guards import TRAINING
 from codemods.analysis.machine import Machine
 from codemods.analysis.relevance import function_matters, has_old_idiom, has_write, top_level_matters
-from codemods.analysis.scopes import Definition, Scope, Scopes, parameters_of, statements_in
+from codemods.analysis.scopes import Definition, Scope, Scopes, parameters_of
 from codemods.analysis.trace import Backward, Frame, Trace
 from codemods.analysis.values import (
     NONE,
@@ -27,6 +27,7 @@ from codemods.analysis.values import (
     tensors_in,
     unknown,
 )
+from codemods.source.text import Source
 
 # Expressions evaluated, and calls nested, before calls stop being followed.
 PROGRAM_LIMITS = 150_000, 12
@@ -43,7 +44,7 @@ def traces_of(scopes: Scopes, scope: Scope, *, every_write: bool = False) -> Ite
         visited |= trace.visited
         yield trace
         yield from _repeated_custom_backwards(scopes, trace)
-    for nesting in _definitions(scope.statements, ()):
+    for nesting in _definitions(scope.source, scope.statements, ()):
         if function_matters(scopes, scope.source, nesting) or (
             every_write and has_write(scopes.of(scope.source, nesting[-1]))
         ):
@@ -65,13 +66,15 @@ def _repeated_custom_backwards(scopes: Scopes, program: Trace) -> Iterator[Trace
                 yield _run_function(scopes, scopes.of(source, source.tree), (cls.node, node), repeated=True)
 
 
-def _definitions(found: list[ast.stmt], outer: Nesting) -> Iterator[Nesting]:
+def _definitions(source: Source, found: list[ast.stmt], outer: Nesting) -> Iterator[Nesting]:
     for statement in found:
         if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             nesting = (*outer, statement)
             if not isinstance(statement, ast.ClassDef):
                 yield nesting
-            yield from _definitions(list(statements_in(statement.body)), nesting)
+            scope = Scopes.of(source, statement)
+            if isinstance(statement, ast.ClassDef) or scope.text.count("def ") > 1:
+                yield from _definitions(source, scope.statements, nesting)
 
 
 def _machine(scopes: Scopes, scope: Scope, limits: tuple[int, int], *, lazy: bool) -> Machine:

@@ -49,7 +49,9 @@ def doubt_weights(m: Machine, tensor: Tensor, wanted: bool | None) -> None:
 def call_unknown(m: Machine, callee: Tensor, arguments: Arguments) -> Value:
     if callee.weights is None or callee.weights.graph is not True:
         result = calls.unfollowed(m, arguments)
-        if m.recording is False and result.origin is not None:
+        assert result.origin is not None
+        result.origin.calls_object = True
+        if m.recording is False:
             result.origin.graph = result.has_graph = False
         return result
     result = tensors.derive(m, "module", [*arguments.all(), Argument(callee.weights)], holds=True)

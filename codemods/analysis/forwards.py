@@ -34,7 +34,7 @@ def statements_of(frame: Frame, ops: set[Op], before: int) -> list[ast.stmt]:
     return sorted(found, key=syntax.start_of)
 
 
-def examine(trace: Trace, frame: Frame, statements: list[ast.stmt], before: int) -> Computation:
+def examine(trace: Trace, frame: Frame, statements: list[ast.stmt], before: int, moving: set[Op]) -> Computation:
     found = Computation(statements)
 
     def place(op: Op) -> ast.AST | None:
@@ -43,22 +43,32 @@ def examine(trace: Trace, frame: Frame, statements: list[ast.stmt], before: int)
         return site.node if site is not None and inside else None
 
     ops = [(op, node) for op in trace.ops if (node := place(op)) is not None]
-    computing = {node for op, node in ops if op.graph is True}
+    computing = {node for op, node in ops if op.graph is True or (op.graph is None and op in moving)}
     constant = {node for op, node in ops if op.graph is False and op.result is not None} - computing
     for op, node in ops:
         loads = op.stateful and op.layer is None and op.graph is not True
         if op.name in _MAKES_LEAF and node in computing:
             found.obstacle = "the call that computes it also creates parameters"
+        elif node in computing and _draws_data(op):
+            found.obstacle = "the call that computes it also draws its data"
         elif node in computing:
             found.repeatable &= not (op.random or op.stateful or op.name == "module")
         elif (op.name in _MAKES_LEAF or op.random or loads) and isinstance(node, ast.expr):
             found.once.append(_widened(frame, node, constant, computing))
+    calls = (node for statement in statements for node in ast.walk(statement) if isinstance(node, ast.Call))
+    found.once += [call for call in calls if getattr(call.func, "attr", "") in ("pop", "popleft", "popitem")]
     for effect in trace.effects:
         site = effect.site.within(frame)
         if site is None or effect.site.frame is frame or effect.time >= before or site.node in computing:
             continue
         found.repeatable &= not any(syntax.contains(statement, site.node) for statement in statements)
     return found
+
+
+def _draws_data(op: Op) -> bool:
+    """Noise that a module draws belongs to its forward pass. Any other draw is data."""
+    in_module = getattr(op.site.frame.receiver, "model", None) is not None
+    return op.random and op.graph is False and not op.name.endswith("_like") and not in_module
 
 
 def _widened(frame: Frame, node: ast.expr, constant: set[ast.AST], computing: set[ast.AST]) -> ast.expr:

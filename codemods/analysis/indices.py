@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from codemods.analysis import dtypes, graph
+from codemods.analysis import aliases, dtypes, graph
 from codemods.analysis.operation import Memory
 from codemods.analysis.trace import Op, Operand, Trace
-from codemods.analysis.values import Sequence, Symbol, Tensor
+from codemods.analysis.values import Sequence, Symbol, Tensor, Value, whole_number
 
 _SUBSCRIPTS = ("getitem", "setitem")
 _WIDE = 16  # from this width on, the fast path for an expanded index takes int64 only
@@ -119,8 +119,22 @@ def is_binary(tensor: Tensor) -> bool:
     """Known to hold only zeros and ones."""
     source = list(carriers(tensor))[-1]
     op = source.origin
-    if op is None or source.beyond_binary:
+    values = (write.op.arguments.get("src") for view in aliases.views_of(source) for write in view.writes)
+    if (
+        op is None
+        or source.beyond_binary
+        or any(given is None or whole_number(given.value) not in (0, 1) for given in values)
+    ):
         return False
     if op.name == "tensor":
-        return "data" in op.arguments and isinstance(op.arguments["data"].value, Sequence)
+        return "data" in op.arguments and _lists_bits(op.arguments["data"].value)
     return op.name in ("zeros", "ones") or (graph.is_reshaping(op) and op.operands[0].tensor.dtype == "bool")
+
+
+def _lists_bits(value: Value, depth: int = 4) -> bool:
+    if not isinstance(value, Sequence) or not depth:
+        return False
+    items = value.items.values
+    return all(
+        _lists_bits(item, depth - 1) or dtypes.of(item) == "bool" or whole_number(item) in (0, 1) for item in items
+    )

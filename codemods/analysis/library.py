@@ -29,6 +29,7 @@ from codemods.analysis.values import (
 _FUNCTION_HOMES = ("torch", "torch.nn.functional", "torch.linalg", "torch.special")
 _CLASS_HOMES = ("torch.nn", "torch.autograd", "torch.optim", "torch.utils.data", "torch.distributions")
 _PLAIN_PACKAGES = frozenset("math random time json argparse os sys re datetime glob statistics pathlib logging".split())
+_TAKE_ARRAYS = frozenset({"matplotlib", "seaborn", "cv2", "PIL", "scipy", "sklearn", "pandas"})
 _RECORDING = {"no_grad": False, "inference_mode": False, "enable_grad": True, "set_grad_enabled": None}
 _MODULE_WRAPPERS = ("DataParallel", "DistributedDataParallel", "compile", "script")
 _MINDSPORE_TRANSFORMS = ("grad", "value_and_grad", "GradOperation()")
@@ -74,12 +75,13 @@ def call(m: Machine, name: str, arguments: Arguments) -> Value:
         return _call_mindspore(m, name, arguments)
     if (modelled := builtins.MODELS.get(name)) is not None:
         return modelled(m, arguments)
+    top = "numpy" if top in _TAKE_ARRAYS else top
     if top in ("numpy", *_PLAIN_PACKAGES):
         given = [o for argument in arguments.all() for o in tensors.operands_of(m, "input", argument)]
         op = tensors.record(m, "numpy" if top == "numpy" else "item", given)
         op.random = "random" in name or top == "time"
         if top == "numpy":
-            return arrays.call_function(last, arguments)
+            return arrays.call_function(last if name.startswith("numpy") else "", arguments)
         return plain("float32" if top == "math" and last not in ("floor", "ceil", "prod", "gcd") else None)
     result = calls.unfollowed(m, arguments)
     assert result.origin is not None

@@ -30,6 +30,7 @@ _CUSTOMARY = {
     "Parameter": "torch.nn.Parameter",
     "Tensor": "torch.Tensor",
     "np": "numpy",
+    "plt": "matplotlib.pyplot",
     "xrange": "builtins.range",
 }
 

@@ -55,6 +55,7 @@ _AT_RISK = (
     *(".weight", ".bias", "parameters()", "Parameter("),
 )
 _PARAMETER = ("nn.Parameter(", "torch.nn.Parameter(", "Parameter(")
+_ASSIGNS_IN_PLACE = ("] =", "]=", "+=", "-=", "*=", "/=", "|=", "&=", "^=", "%=", "], ")
 _NO_TENSOR = (ast.Constant, ast.List, ast.Tuple, ast.Dict, ast.Set, ast.JoinedStr, ast.ListComp, ast.DictComp)
 _SHORT_PROGRAM = 3_000  # characters
 
@@ -69,7 +70,7 @@ def has_old_idiom(scope: Scope) -> bool:
     if "retain_variables" in text or _has(text, Scopes.of(scope.source, scope.source.tree).variable_aliases):
         return True
     pieces = text.split("Variable")
-    return any(not left[-1:].isalnum() and right[:1] in "(:) " for left, right in pairwise(pieces))
+    return any(not left[-1:].isalnum() and right[:1] in "(:)" for left, right in pairwise(pieces))
 
 
 def _text(source: Source, statement: ast.stmt) -> str:
@@ -131,13 +132,15 @@ def function_matters(scopes: Scopes, source: Source, nesting: tuple[Definition |
 
 def _written(scope: Scope) -> Iterator[tuple[ast.expr, ast.expr | None]]:
     """Each target of a write, with the value written."""
-    for statement in scope.statements:
+    for statement in scope.statements if _has(scope.text, _ASSIGNS_IN_PLACE) else ():
         if isinstance(statement, ast.AugAssign):
             yield statement.target, statement.value
         elif isinstance(statement, ast.Assign) and not isinstance(statement.targets[0], ast.Name | ast.Attribute):
             yield from ((t, statement.value) for t in targets_of(statement) if isinstance(t, ast.Subscript))
-    if scope.text.count("_(") > scope.text.count("__(") or "inplace=True" in scope.text:
-        for node in _nodes_near(scope, "_(", "inplace=True"):
+    if "_(" in scope.text or "inplace=True" in scope.text:
+        called = {"." + piece.rpartition(".")[2] + "_(" for piece in scope.text.split("_(")[:-1]}
+        switched = ["inplace=True"] if "F." in scope.text or "functional." in scope.text else []
+        for node in _nodes_near(scope, *(word for word in called if word[1:-2] in OPERATIONS), *switched):
             if not isinstance(node, ast.Call) or not isinstance(node.func, ast.Attribute):
                 continue
             if (syntax.dotted(node.func.value) or "").endswith("init"):

@@ -48,6 +48,8 @@ class Reuse:
     loop: Loop | None = None
     crossings: tuple[Crossing, ...] = ()
     fresh: Walk | None = None  # the new part
+    assumed: bool = False  # the old part is not known to have a graph
+    proven: bool = True  # it has one, or the loss could have none
 
     @property
     def raises(self) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from codemods.source.opaque import OpaqueStatement
@@ -131,9 +132,12 @@ class Scope:
 
     @cached_property
     def reassigned_globals(self) -> frozenset[str]:
-        if "global " not in self.text:
-            return frozenset()
-        return frozenset(name for node in ast.walk(self.node) if isinstance(node, ast.Global) for name in node.names)
+        """Read from the text, which is far quicker than a walk. A name too many only makes that name unknown."""
+        pieces = pairwise(self.text.split("global "))
+        lines = (rest.partition("\n")[0] for head, rest in pieces if head.rstrip(" \t")[-1:] in "\r\n:;")
+        return frozenset(
+            name for line in lines for name in line.replace(",", " ").replace(";", " ").replace("#", " ").split()
+        )
 
     @cached_property
     def attribute_bindings(self) -> dict[str, list[tuple[Definition, ast.stmt]]]:

@@ -95,4 +95,6 @@ def detached(expression: str, value: Value, depth: int = 0) -> str | None:
     if len(inner) != 1 or None in inner:
         return None
     each = f"{inner.pop()} for {part} in {expression}"
+    if found[0].names:
+        return f"type({expression})(*({each}))"
     return f"tuple({each})" if found[0].kind == "tuple" else f"[{each}]"

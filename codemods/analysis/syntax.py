@@ -139,10 +139,12 @@ def free_names(node: ast.AST) -> set[str]:
     return {name.id for name in names if isinstance(name.ctx, ast.Load)} - own
 
 
-def assigned(statements: Iterable[ast.stmt]) -> set[str]:
-    """The names and attribute chains that the statements bind, at any depth of their scope."""
+def assigned(block: Iterable[ast.stmt]) -> set[str]:
+    """The names and attribute chains that the statements bind or delete, at any depth of their scope."""
+    statements = list(block)
     targets = (target for statement in statements_in(statements) for target in targets_of(statement))
-    return {name for target in targets if (name := dotted(target))}
+    deleted = (target for s in statements_in(statements) if isinstance(s, ast.Delete) for target in s.targets)
+    return {name for target in (*targets, *deleted) if (name := dotted(target))}
 
 
 def changed(statements: Iterable[ast.stmt]) -> set[str]:

@@ -106,7 +106,8 @@ def call(m: Machine, method: Method, arguments: Arguments) -> Value:
                 return tensors.run(m, name, Arguments([], {**arguments.keywords, "input": receiver}))
             if name == "where" and arguments.positional:
                 arguments, receiver = Arguments([receiver, *arguments.positional[1:]]), arguments.positional[0]
-            proves = name not in SHARED_METHODS or (name == "view" and len(arguments.positional) > 1)
+            proves = name not in SHARED_METHODS or "index" in arguments.keywords
+            proves |= name == "view" and len(arguments.positional) > 1
             return tensors.run(m, base, arguments.after(receiver), in_place=name != base, proves=proves)
     return m.each(method.receiver, lambda one: _call_one(m, one, name, method.expression, arguments))
 

@@ -362,7 +362,7 @@ def _grids(m: Machine, row: Operation, bound: dict[str, Argument]) -> Value:
         op, _ = _start(m, row, {"tensors": Argument(source)})
         result = result_of(op)
         result.dtype = source.dtype
-        repeats = row.name == "meshgrid" or shapes.repeated_axes(source.shape, common)
+        repeats = row.name == "meshgrid" or source.shape is None or shapes.repeated_axes(source.shape, common)
         if repeats:
             layout.alias(result, source, Memory.EXPANDED)
         else:

@@ -136,6 +136,7 @@ class Op(Event):
     random = False
     stateful = False
     severs = False  # it drops a graph that its author may have wanted
+    calls_object = False  # an unknown object was called, as a model or a loss is
     constructs = False  # a library's call that took no tensor, so it may have made a module
     in_place = False
     layer: Instance | None = None

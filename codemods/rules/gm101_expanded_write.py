@@ -13,6 +13,7 @@ from codemods.rules import writes
 from codemods.rules.base import Claim, Rule, fix
 from codemods.rules.seen import Seen
 
+_WHOLE_PROGRAM = 5  # the rank of real sizes, which overrule those assumed of a function on its own
 _FILLS = frozenset({"fill", "zero"})
 _ALIASES_SILENTLY = _FILLS | {"setitem", "masked_fill", "index_fill"}
 
@@ -48,6 +49,8 @@ class ExpandedWrite(Rule):
         for write in trace.writes:
             expanded = aliases.linked_by(write.target, Memory.EXPANDED)
             if expanded is None:
+                if trace.entry is None and any(_expands_nothing(one) for one in write.target.lineage()):
+                    yield self.withdraw(write.op.site.span, _WHOLE_PROGRAM)
                 yield from self._after_conversion(write)
                 continue
             if expanded.origin is None or not _is_torch(expanded, write):
@@ -66,6 +69,7 @@ class ExpandedWrite(Rule):
                 related=[(expanded.origin.site, "the copies made here share their memory")],
                 fixes=[self._clone(write, expanded, raises, proven=raises or uneven is True)],
                 advice="Clone after expanding, and write to the original too if it should change.",
+                rank=1 + raises + _WHOLE_PROGRAM * (trace.entry is None),
             )  # fmt: skip
 
     def _after_conversion(self, write: Write) -> Iterator[Claim]:
@@ -125,6 +129,10 @@ class ExpandedWrite(Rule):
             fixes=[*writes.clones_to_try(write, Effect.CORRECTS), at_view],
             observed=True,
         )
+
+
+def _expands_nothing(tensor: Tensor) -> bool:
+    return tensor.repeated_axes == frozenset()
 
 
 def _is_torch(expanded: Tensor, write: Write) -> bool:

@@ -3,7 +3,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from codemods.analysis import aliases
+from codemods.analysis import aliases, graph
 from codemods.analysis.trace import Trace, Write
 from codemods.analysis.values import Tensor
 from codemods.findings import Effect, Severity
@@ -22,7 +22,8 @@ class GradOutputWrite(Rule):
     error. Saved inputs and outputs are shared in the same way. The fix clones the whole tensor where the function
     gets it, so that every view of it still sees the write.
 
-    Withheld: When the tensor is never bound to a name in `backward`.
+    Withheld: When the tensor is never bound to a name in `backward`. A saved tensor that is updated and does not enter
+    the result, such as a memory bank, is left alone.
     """
 
     code = "GM102"
@@ -54,6 +55,8 @@ class GradOutputWrite(Rule):
                 shared = shared.twin.owner
             if shared.role not in ("gradient", "saved"):
                 continue
+            if shared.role == "saved" and not _shapes_result(write):
+                continue  # state that backward keeps on purpose, such as a memory bank
             what = "the incoming gradient" if shared.role == "gradient" else "a saved tensor"
             binding = aliases.binding_of(shared)
             yield self.claim(
@@ -70,6 +73,12 @@ class GradOutputWrite(Rule):
             message = "this writes to a tensor that other parts of the graph share"
             fixes = writes.clones_to_try(write, Effect.CORRECTS)[::-1]
             yield self.claim(Severity.WARNING, write.span, message, fixes=fixes, observed=True)
+
+
+def _shapes_result(write: Write) -> bool:
+    later = (user for view in aliases.views_of(write.target.owner) for user in view.users if user.time > write.time)
+    ops = graph.downstream([write.op, *later], lambda *_: True)
+    return any(op.result is not None and op.result.owner.returned for op in ops)
 
 
 def _clone(write: Write, shared: Tensor) -> Rewrite | None:

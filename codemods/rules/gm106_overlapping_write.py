@@ -100,6 +100,7 @@ def _half_updated(first: Write, second: Write) -> Mention | None:
         for part in parts:
             readers = {m.site.statement for m in part.mentions if not m.stored}
             binding = aliases.binding_of(part, second.op.site.frame)
-            if binding is not None and binding.time < first.time and readers == both and not part.writes:
+            scaled = all(user.name == "mul" for user in part.users)  # `x + h * y` is a step, which may be meant in turn
+            if binding is not None and binding.time < first.time and readers == both and scaled and not part.writes:
                 bindings.append(binding)
     return bindings[0] if len({binding.site.node for binding in bindings}) == 2 else None

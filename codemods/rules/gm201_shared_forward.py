@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from codemods.analysis import forwards, graph, syntax
 from codemods.analysis.reuse import Cause, Crossing, Reuse, reuses
+from codemods.analysis.suspicion import suspected_reuses
 from codemods.analysis.trace import Event, Frame, Loop, Mention, Op, Site, Trace
 from codemods.analysis.values import Tensor
 from codemods.findings import Effect, Fix, Guess, Severity
@@ -28,7 +29,8 @@ class SharedForward(Rule):
     target, such as PPO's old policy. A loop that never steps may keep the graph instead, which gives the same numbers.
 
     Withheld: When the loop lies in another function than the computation, when the loop also assigns the value, or
-    when one call both creates parameters and uses them.
+    when one call both creates parameters or data and uses them. In a function with no caller in view, it is unsafe
+    unless the value is the only possible source of the loss's graph.
     """
 
     code = "GM201"
@@ -56,14 +58,17 @@ class SharedForward(Rule):
             moved: dict[Frame | None, list[Crossing]] = {}
             for crossing in crossings:
                 if _is_constant(trace, reuse, crossing):
-                    yield self._claim(reuse, crossing, [_detach(trace, reuse, crossing)], _ADVICE)
+                    yield self._claim(trace, reuse, crossing, [_detach(trace, reuse, crossing)], _ADVICE)
                 else:
                     moved.setdefault(_home(reuse, crossing), []).append(crossing)
             for frame, group in moved.items():
                 yield from self._recompute(trace, reuse, frame, group)
+        for reuse in suspected_reuses(trace):
+            frame = _home(reuse, reuse.crossings[0])
+            yield from self._recompute(trace, reuse, frame, list(reuse.crossings))
         yield from self._derived_in_method(trace)
 
-    def _claim(self, reuse: Reuse, crossing: Crossing, fixes: list[Fix | None], advice: str) -> Claim:
+    def _claim(self, trace: Trace, reuse: Reuse, crossing: Crossing, fixes: list[Fix | None], advice: str) -> Claim:
         assert reuse.loop is not None
         site = _place(crossing, reuse.loop.start)
         name = syntax.quoted(site.source, site.node, "this value")
@@ -71,12 +76,13 @@ class SharedForward(Rule):
         if reuse.raises and not any(clash.freed for clash in reuse.clashes):
             harm = "each step changes the weights that its graph saved"
         return self.claim(
-            Severity.ERROR if reuse.raises else Severity.WARNING,
+            Severity.HINT if not reuse.proven else Severity.ERROR if reuse.raises else Severity.WARNING,
             site.span,
-            f"{name} is computed once, but {harm}",
+            f"{name} is computed once, but {harm}" + ("" if reuse.proven else ", if it has one"),
             related=[(reuse.second.site, "this backpropagates through it in every pass")],
             fixes=fixes,
             advice=advice,
+            assuming=trace if reuse.assumed else None,
         )
 
     def _recompute(self, trace: Trace, reuse: Reuse, frame: Frame | None, group: list[Crossing]) -> Iterator[Claim]:
@@ -84,7 +90,9 @@ class SharedForward(Rule):
         steps = any(clash.change for clash in reuse.clashes) or not graph.knows_all_training(trace)
         site = reuse.second.site
         keeps = retaining.set_flag(site.source, site.node, "retain_graph", "True")
-        retain = None if steps else fix("keep the graph for the next pass", effect, site.source, keeps)
+        retain = (
+            None if steps or not reuse.proven else fix("keep the graph for the next pass", effect, site.source, keeps)
+        )
         in_method = frame is not None and site.within(frame) is None
         for crossings in ([one] for one in group) if in_method else [group]:
             fixes, advice = [retain], _ADVICE
@@ -93,7 +101,7 @@ class SharedForward(Rule):
                 fixes = [move, retain] if exact or retain is None else [retain]
             except Unmovable as obstacle:
                 advice = f"It cannot be moved: {obstacle}. {_ADVICE}"
-            yield self._claim(reuse, crossings[0], fixes, advice)
+            yield self._claim(trace, reuse, crossings[0], fixes, advice)
 
     def _derived_in_method(self, trace: Trace) -> Iterator[Claim]:
         """With no training loop in view, `forward` is taken to run once for each step."""
@@ -110,6 +118,8 @@ class SharedForward(Rule):
                 if len(below.leaves) == 1 and not any(leaf.mentions for leaf in below.leaves):
                     continue  # GM405's
                 site, move, advice = stored.site, None, _ADVICE
+                in_forward = (user for user in run.reached if user not in below.reached)
+                is_snapshot = any(o.tensor.root in below.leaves for user in in_forward for o in user.operands)
                 try:
                     rewrites = _as_property(trace, site.frame, set(below.reached), stored.time + 1, site.statement)
                     move = fix(
@@ -117,6 +127,7 @@ class SharedForward(Rule):
                         Effect.REPAIRS,
                         site.source,
                         *rewrites,
+                        guess=Guess.INTENT if is_snapshot else None,
                         reading="replay",
                     )
                 except Unmovable as obstacle:
@@ -237,7 +248,7 @@ def _use_in_loop(tensor: Tensor, reuse: Reuse, crossing: Crossing) -> Site | Non
     reads = [m.site for m in tensor.mentions if m.direct and not m.stored and m.time > reuse.loop.start]
     for site in reads if consumer else ():
         here = consumer.site.within(site.frame) if consumer else None
-        if site.frame is reuse.loop.site.frame and here is not None and here.statement is site.statement:
+        if site.frame is reuse.loop.site.frame and here is not None and syntax.contains(here.node, site.node):
             return (
                 site
                 if not isinstance(site.statement, ast.AugAssign) or site.statement.target is not site.node
@@ -249,7 +260,7 @@ def _use_in_loop(tensor: Tensor, reuse: Reuse, crossing: Crossing) -> Site | Non
 def _as_property(trace: Trace, frame: Frame, ops: set[Op], before: int, last: ast.stmt) -> tuple[Rewrite, ...]:
     own = [s for s in forwards.statements_of(frame, ops, before) if syntax.start_of(s) < syntax.start_of(last)]
     local = [s for s in own if not any("." in name for name in syntax.assigned([s]))]
-    computation = forwards.examine(trace, frame, [*local, last], before)
+    computation = forwards.examine(trace, frame, [*local, last], before, ops)
     if computation.obstacle:
         raise Unmovable(computation.obstacle)
     return moving.into_property(frame.source, computation.statements, computation.once)
@@ -261,7 +272,7 @@ def _move(
     """The move, and whether it is the better fix for a loop that could also just keep its graph."""
     assert reuse.loop is not None
     ops = {op for crossing in crossings for op in crossing.below.reached}
-    guess = None if graph.knows_all_training(trace) else Guess.FACT
+    guess = None if reuse.proven and (reuse.assumed or graph.knows_all_training(trace)) else Guess.FACT
     if frame is not None and in_method:
         stored = _stored_on_self(crossings[0].operand.tensor)
         assert stored is not None
@@ -275,7 +286,7 @@ def _move(
     if any(op.name != "leaf" and not graph.is_view(op) and op.site.within(frame) is None for op in ops):
         raise Unmovable("a part of it is computed in another function")
     statements = moving.whole_statements(frame.source, found, destination)
-    computation = forwards.examine(trace, frame, statements, reuse.loop.start)
+    computation = forwards.examine(trace, frame, statements, reuse.loop.start, ops)
     if computation.obstacle:
         raise Unmovable(computation.obstacle)
     later = [

@@ -153,7 +153,9 @@ def _cut(trace: Trace, reuse: Reuse, crossing: Crossing, holder: Holder, boundar
     rewrite: Rewrite | None
     if not isinstance(store.container, Sequence):
         value = state.detached(name, holder.value)
-        rewrite = choices.beside(source, after, f"{name} = {value}", after=True) if value else None
+        rewrite = (
+            choices.beside(source, after, _if_set(reuse, holder, f"{name} = {value}"), after=True) if value else None
+        )
         return fix(_CUT, effect, source, rewrite, guess=guess, reading="cut")
     queue = store.container
     if any(e.sequence.filled_in & queue.filled_in and store.time < e.time < boundary for e in trace.emptyings):
@@ -168,9 +170,35 @@ def _cut(trace: Trace, reuse: Reuse, crossing: Crossing, holder: Holder, boundar
         return fix("store it detached", effect, store.site.source, rewrite, guess=guess, reading="cut")
     if crossing.operand.tensor.rank == 0:
         guess = Guess.INTENT  # old losses in a sum or mean were more likely meant to be dropped
-    item = state.detached("item", holder.value, 1)
-    rewrite = choices.beside(source, after, f"{name}[:] = [{item} for item in {name}]", after=True) if item else None
+    at = syntax.unused_name(source, "at")
+    item = state.detached(f"{name}[{at}]", holder.value, 1)
+    rewrite = (
+        choices.beside(source, after, f"for {at} in range(len({name})):\n\t{name}[{at}] = {item}", after=True)
+        if item
+        else None
+    )
     return fix(_CUT, effect, source, rewrite, guess=guess, reading="cut")
+
+
+def _if_set(reuse: Reuse, holder: Holder, code: str) -> str:
+    """Guards the statement where a step can end with the state reset to None or to a number."""
+    assert reuse.loop is not None
+    last = holder.expression.rpartition(".")[2]
+    places: list[ast.AST] = [reuse.loop.site.statement]
+    owner = holder.mention.site.frame.function
+    if owner is not None and owner.owner is not None:
+        places += [method for method in owner.owner.node.body if getattr(method, "name", "") != "__init__"]
+    resets = [
+        part.value
+        for node in (inner for place in places for inner in ast.walk(place))
+        if isinstance(node, ast.Assign) and any(n.rpartition(".")[2] == last for n in syntax.assigned([node]))
+        for part in getattr(node.value, "elts", [node.value])
+        if isinstance(part, ast.Constant)
+    ]
+    if not resets:
+        return code
+    is_set = "{} is not None" if all(reset is None for reset in resets) else 'hasattr({}, "detach")'
+    return f"if {is_set.format(holder.expression)}:\n\t{code}"
 
 
 def _uncache(op: Op) -> Fix | None:

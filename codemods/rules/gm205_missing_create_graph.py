@@ -95,7 +95,7 @@ def _residual(trace: Trace, event: Backward, op: Op) -> Accident | None:
     """A derivative by the data, put in one equation with the very network that it was taken of."""
     trained = trace.derived(graph.trained)
     weights = graph.walk(event.roots, event.guard).leaves & trained
-    if not weights or any(operand.tensor.root in trained for operand in event.inputs or ()):
+    if not weights or any(o.tensor.root in trained or not o.tensor.root.leaf for o in event.inputs or ()):
         return None
     for later in cuts.passes_through(trace, op):
         run = trace.derived(graph.intended_passes)[later]

@@ -3,12 +3,13 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from codemods.analysis import cuts, graph
+from codemods.analysis import cuts, graph, syntax
 from codemods.analysis.guards import possible
 from codemods.analysis.trace import Backward, Trace
 from codemods.findings import Effect, Severity
 from codemods.rules import retaining
 from codemods.rules.base import Claim, Rule, fix
+from codemods.source.text import Source
 
 
 class NeedlessRetainGraph(Rule):
@@ -59,10 +60,16 @@ def _sees_every_pass(trace: Trace) -> bool:
     if not trace.complete or trace.speculative or trace.source.is_notebook or trace.handed_over:
         return False
     for source in {trace.source, *(op.site.source for op in trace.ops)}:
-        unvisited = (node for node in ast.walk(source.tree) if isinstance(node, ast.Call) and node not in trace.visited)
-        if any(getattr(call.func, "attr", getattr(call.func, "id", "")) in ("backward", "grad") for call in unvisited):
+        called = {call.func for call in trace.visited if isinstance(call, ast.Call)}
+        uncalled = (node for node in ast.walk(source.tree) if node not in called)
+        if any(_names_a_pass(source, node) for node in uncalled):
             return False
     return True
+
+
+def _names_a_pass(source: Source, node: ast.AST) -> bool:
+    name = getattr(node, "attr", getattr(node, "id", ""))
+    return name == "backward" or (name == "grad" and getattr(syntax.parent_of(source, node), "func", None) is node)
 
 
 def _may_be_needed(trace: Trace, event: Backward) -> bool:

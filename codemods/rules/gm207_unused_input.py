@@ -60,6 +60,8 @@ def _is_unused(trace: Trace, event: Backward, operand: Operand) -> bool:
     assert node is not None
     if operand.graph is False or not node.understood or operand.tensor.twin is not None or operand.guard:
         return False
+    if operand.tensor.holder is not None:  # it stands in for the parameters of an unknown module
+        return False
     if (
         node.name not in ("leaf", "contiguous")
         and node.row

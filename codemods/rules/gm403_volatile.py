@@ -60,8 +60,7 @@ class Volatile(Rule):
         own = [reached for reached in runs if tainted & reached.keys()]
         needed = set().union(*runs)
         if own and all(user in tainted for reached in own for user in reached if user.graph):
-            # The loss has no other graph, so only the first model can have been meant to be frozen.
-            starts = [user for user in starts if not any(o.node in tainted and o.graph for o in user.operands)]
+            starts = []  # the loss has no other graph, so the program only runs because the flag is ignored
         trains = any(user in needed for user in starts)
         obstacle = _obstacle(trace, op, starts, tainted, needed)
         effect = Effect.CORRECTS if trains else Effect.KEEPS

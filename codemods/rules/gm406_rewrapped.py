@@ -39,7 +39,7 @@ class Rewrapped(Rule):
             if not op.severs or not op.recording or not any(operand.graph for operand in op.operands):
                 continue
             accident = cuts.crash(trace, op) or cuts.starvation(trace, op) or cuts.constant_term(trace, op)
-            if accident is None or (not accident.raises and cuts.reliance(trace, op)):
+            if accident is None or (not accident.raises and (cuts.reliance(trace, op) or cuts.cancels_its_source(op))):
                 continue
             site = op.site
             effect = Effect.REPAIRS if accident.raises else Effect.CORRECTS

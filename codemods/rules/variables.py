@@ -59,6 +59,8 @@ def needs_own_object(op: Op) -> bool:
     """`Variable(x)` is a new object: flags set on it, and a graph written into it, leave `x` alone."""
     if is_temporary(op) or op.result is None:
         return False
+    if any(operand.tensor.parameter for operand in op.operands):
+        return True  # a module would register it
     tensors = [op.result, *(operand.tensor for operand in op.operands)]
     flagged = ("requires_grad", "set data", "set volatile", "resize_", "resize_as_", "squeeze_", "unsqueeze_", "t_")
     if any(user.name in (*flagged, "transpose_") and user.time > op.time for t in tensors for user in t.users):
@@ -99,11 +101,17 @@ def equivalent(op: Op) -> tuple[Rewrite | None, bool]:
 
 def clone_of(op: Op) -> Op | None:
     """The `clone()` that is the only use of the result, in the same function."""
-    result = op.result
-    users = [] if result is None else [user for user in result.users if user.name != "leaf"]
-    if result is None or not users or users[0].name != "clone" or users[0].site.frame is not op.site.frame:
-        return None
-    return users[0] if all(user.site.node is users[0].site.node for user in users) else None
+    step = op
+    while step.result is not None:
+        users = [user for user in step.result.users if user.name != "leaf"]
+        if not users or any(user.site.node is not users[0].site.node for user in users):
+            break
+        step = users[0]
+        if step.site.frame is not op.site.frame or step.name == "clone":
+            return step if step.site.frame is op.site.frame else None
+        if step.row is None or step.row.memory is not Memory.CONVERTED:
+            break
+    return None
 
 
 def unused_import(rule: Rule, scopes: Scopes, scope: Scope) -> Iterator[Claim]:

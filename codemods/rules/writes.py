@@ -127,7 +127,7 @@ def leaf_fixes(trace: Trace, write: Write) -> list[Fix | None]:
     has_graph = any(o.graph is not False for o in write.sources)
     descends = graph.comes_from_gradient(write.sources)
     used = _is_used_later(write, held)
-    if held is not leaf and not descends and (used or _feeds_result(write)) and not _base_is_used(write, held):
+    if held is not leaf and not descends and _is_differentiated(trace, write, held) and not _base_is_used(write, held):
         clone = own_view(trace, write, _first_view(held, leaf))
         computes = has_graph or bool(write.op.passes) or site.frame.function is not None
         guess = unsure if computes else Guess.INTENT
@@ -141,6 +141,18 @@ def leaf_fixes(trace: Trace, write: Write) -> list[Fix | None]:
     sources_are_leaves = all(not graph.walk([o]).reached or _is_arithmetic(o.node) for o in write.sources)
     plain_update = (descends and not any(o.graph for o in write.sources)) or sources_are_leaves
     return [no_grad_fix(write.op, unsure if plain_update and not _feeds_result(write) else Guess.INTENT), copy]
+
+
+def _is_differentiated(trace: Trace, write: Write, view: Tensor) -> bool:
+    """Whether the written view itself goes on into a loss."""
+    views = aliases.views_of(view)
+    edges = (
+        edge
+        for event, run in trace.derived(graph.possible_passes).items()
+        if event.time > write.time
+        for edge in run.edges
+    )
+    return any(operand.tensor in views and (op is None or op.time > write.time) for op, operand in edges)
 
 
 def _is_arithmetic(op: Op | None, depth: int = 6) -> bool:
