@@ -27,6 +27,7 @@ rules: $(VENV)/.installed
 benchmark: $(VENV)/.installed build/corpus/.installed
 	"$(BIN)/python" -m benchmarks.check build/corpus
 	"$(BIN)/python" -m benchmarks.editor build/corpus
+	"$(BIN)/python" -m benchmarks.verify
 
 vsix:
 	cd editors/vscode && npm install --no-audit --no-fund && npm run package
