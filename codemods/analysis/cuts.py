@@ -102,7 +102,7 @@ def acts_as_constant(trace: Trace, cut: Op) -> str | None:
         rest = [user for user in graph.downstream([op], graph.differentiable) if any(user in run for run in runs)]
         if (
             op.name == "mul"
-            and any(u.row and u.row.shape == "reduce" for u in rest)
+            and any(u.result and u.result.rank == 0 for u in rest)
             and all(u.row and u.row.linear for u in rest)
         ):
             return "it weights the loss"

@@ -150,17 +150,26 @@ class SharedForward(Rule):
         effect = Effect.CORRECTS if seen.details.get("silent") else Effect.REPAIRS
         fixed = seen.details.get("reading") == "constant" or seen.details.get("mirrored")
         moves = list(_moves_to_try(seen, pair, effect))
-        value = getattr(made.statement, "value", None) if isinstance(made.statement, ast.Assign) else None
-        rewrite = value and choices.method(made.source, value, "detach")
         guess = Guess.FACT if fixed or (seen.details.get("stepped") and not seen.details.get("owned")) else Guess.INTENT
-        constant = fix(_CONSTANT, effect, made.source, rewrite, guess=guess, reading="constant")
+        constants = [
+            fix(
+                _CONSTANT,
+                effect,
+                at.source,
+                choices.method(at.source, at.statement.value, "detach"),
+                guess=guess,
+                reading="constant",
+            )
+            for at in dict.fromkeys((made, *seen.stack("made")))
+            if isinstance(at.statement, ast.Assign)
+        ]
         target = made.statement.targets[0] if isinstance(made.statement, ast.Assign) else made.node
         yield self.claim(
             Severity.WARNING if seen.details.get("silent") else Severity.ERROR,
             span_of(made.source, target),
             f"{syntax.quoted(made.source, target, 'this value')} is computed once, but backpropagated in every pass",
             related=[(seen.at("backward"), "this backpropagates through it"), (seen.at("use"), "it is used here")],
-            fixes=[constant] if fixed else [*moves, constant, _retain(seen)],
+            fixes=constants if fixed else [*moves, *constants, _retain(seen)],
             advice=_ADVICE,
             observed=True,
         )
