@@ -80,6 +80,8 @@ def _identity(value: Value) -> object:
 
 def binary(m: Machine, name: str, left: Argument, right: Argument) -> Value:
     first, second = left.value, right.value
+    if name == "add" and isinstance(second, Sequence) and _may_be_tensor(first):  # a tensor would refuse it
+        first = Sequence(second.kind, containers.contents(m, first).values, False)
     if isinstance(first, Sequence) or (isinstance(second, Sequence) and not _may_be_tensor(first)):
         return _of_sequences(m, name, first, second)
     if isinstance(first, Const) and isinstance(first.value, str):
