@@ -97,6 +97,11 @@ FAULTY = [
         a, b = torch.randn(3, requires_grad=True), torch.randn(3, requires_grad=True)
         (a.tanh() + Reverse.apply(b)).pow(2).sum().backward()
     """, ("neg_()", "neg()"), ("incoming.neg_()", "incoming")),
+    Faulty("two columns swapped as views", "overlapping-write", "corrected", """
+        out = nn.Linear(3, 2)(torch.randn(4, 3))
+        out[:, 0], out[:, 1] = out[:, 1], out[:, 0]
+        (out * torch.randn(4, 2)).sum().backward()
+    """, ("out[:, 0]\n", "out[:, 0].clone()\n"), ("out[:, 0]\n", "out[:, 0].detach().clone()\n")),
     Faulty("a shift over itself", "overlapping-write", "repaired", """
         x = nn.Linear(2, 6)(torch.randn(2))
         x[1:] = x[:-1]
@@ -315,6 +320,45 @@ FAULTY = [
         later[alive] = net(Variable(torch.randn(2, 3), volatile=True)).max(1)[0]
         F.smooth_l1_loss(net(torch.ones(3, 3))[:, 0], 0.9 * later + 1).backward()
     """, (", volatile=True)).max(1)[0]", ")).max(1)[0].detach()"), (", volatile=True)).max(1)[0]", ")).mean(1)")),
+    Faulty("a volatile target whose flag is cleared", "volatile", "corrected", """
+        net = nn.Linear(3, 2)
+        later = net(Variable(torch.randn(4, 3), volatile=True)).max(1)[0]
+        later.volatile = False
+        F.smooth_l1_loss(net(torch.ones(4, 3))[:, 0], 0.9 * later + 1).backward()
+    """, (", volatile=True)).max(1)[0]", ")).max(1)[0].detach()"), (", volatile=True)).max(1)[0]", ")).mean(1)")),
+    Faulty("async in a copy and a conversion", "removed-spelling", "repaired", """
+        w = torch.randn(3, requires_grad=True)
+        x = torch.empty(3).copy_(torch.randn(3), async=True)
+        (w * x.type(torch.float32, async=True).to("cpu", async=True)).sum().backward()
+    """, ("async", "non_blocking"), ("async", "non_blocking", "w * x", "w + x")),
+    *(Faulty(f"a snapshot in {name}", "stale-forward", "repaired", f"""
+        net, x = nn.Linear(3, 4), torch.randn(5, 3)
+        optimizer = optim.SGD(net.parameters(), lr=0.5)
+        old = net(x).{squash}
+        for _ in range(3):
+            out = net(x)
+            loss = out.pow(2).mean() + {term}
+        {STEP}
+    """, (f"(x).{squash}", f"(x).{squash}.detach()"), ("    out = net(x)", f"    out = net(x); old = net(x).{squash}"))
+      for name, squash, term in [
+        ("a written-out cross-entropy", "softmax(1)", "-(old * out.log_softmax(1)).mean()"),
+        ("a divergence", "softmax(1)", "F.kl_div(out.log_softmax(1), old, reduction='batchmean')"),
+        ("a cross-entropy with soft targets", "softmax(1)", "F.cross_entropy(out, old)"),
+        ("a binary cross-entropy", "sigmoid()", "F.binary_cross_entropy_with_logits(out, old)"),
+    ]),
+    *(Faulty(f"the entropy of {name}", "stale-forward", "repaired", f"""
+        w = torch.randn(4, requires_grad=True)
+        optimizer = optim.SGD([w], lr=0.5)
+        {stale}
+        for _ in range(3):
+            loss = w.pow(2).sum() + {term}
+        {STEP}
+    """, (f"{stale}\n", "", "    loss =", f"    {stale}; loss ="), (stale, stale.replace("w.", "w.detach().")))
+      for name, stale, term in [
+        ("stale logits", "logits = w.tanh()", "(logits.softmax(0) * logits.log_softmax(0)).sum()"),
+        ("stale probabilities", "p = w.softmax(0)", "(p * p.log()).sum()"),
+        ("two stale forms", "p, log_p = w.softmax(0), w.log_softmax(0)", "(p * log_p).sum()"),
+    ]),
     Faulty("retain_variables", "removed-spelling", "repaired", """
         w = torch.randn(3, requires_grad=True)
         loss = w.pow(2).sum()

@@ -12,7 +12,7 @@ from ..sites import Site
 from ..tensors import ByIdentity, gradient_of
 from .call import Call
 
-_DETACHING = {"detach", "detach_", "data", "tensor", "volatile="}
+_DETACHING = {"detach", "detach_", "data", "tensor"}
 _ADDING = {"add", "add_", "__radd__", "sub", "sub_", "subtract", "__rsub__", "stack", "cat"}
 _SCALING = {"mul", "mul_", "multiply", "__rmul__", "div", "div_", "divide", "true_divide"}
 _LAYERS = ("linear", "conv", "matmul", "mm", "embedding", "norm", "lstm", "gru", "rnn", "einsum", "attention")
@@ -88,8 +88,12 @@ class Flow:
             return
         for origin, _ in self.tags_of(call.targets):
             origin.written = True
-        if call.name in ("detach_", "volatile="):
+        if call.name == "detach_":
             self._tags.discard(call.inputs[0])
+        if call.name == "volatile=" and not call.args[1]:  # from here on, it is a constant in a graph
+            self._tags[call.inputs[0]] = frozenset(
+                (origin, Stage.TARGET if origin.kind == "volatile" else stage) for origin, stage in tags
+            )
         moved = frozenset(
             (origin, self._advance(call, origin, stage)) for origin, stage in tags if _passes(call, origin)
         )

@@ -6,7 +6,6 @@ import collections
 import functools
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from ..passes import Pass
@@ -17,8 +16,7 @@ from .faults import Choices, Faults
 from .flow import Flow
 from .graph import Note, edge_key, holds_tensors, node_of, note_on, put_note
 from .memory import Memory, Spoiled
-
-MIRROR_DEPTH = 4  # indexing and reshaping between a value and the comparison that it is the fixed side of
+from .mirrors import Mirrors
 
 
 class Walk:
@@ -48,7 +46,7 @@ class Lifetimes:
         self._faults = faults
         self._last_run: dict[tuple[Place, ...], int] = {}
         self._stale: set[Site] = set()
-        self._mirrored: set[Site] = set()
+        self._mirrors = Mirrors()
         self.passes: list[Site] = []
 
     def after(self, call: Call, outputs: list[Tensor]) -> None:
@@ -57,9 +55,7 @@ class Lifetimes:
             if call.recording and node_of(tensor) is not None:
                 views_leaf = tensor._base is not None and tensor._base.is_leaf
                 put_note(tensor.grad_fn, Note(call.site, len(self.passes), self._memory.clock, views_leaf=views_leaf))
-        if (call.compares or call.name == "div") and call.recording and _compares_equals(call):
-            for tensor in call.inputs[:2]:
-                self._mark_mirrored(tensor.grad_fn)
+        self._mirrors.after(call)
 
     def run(self, request: Pass) -> Any:
         memory = self._memory
@@ -152,7 +148,8 @@ class Lifetimes:
         else:
             self._stale.add(made)
             constant = [{f"constant:{made.key}": "detach"}, {edge: "detach"}]
-            details["mirrored"] = made in self._mirrored
+            twins = self._mirrors.twins_of(made)
+            details["mirrored"] = any(self._last_run.get(twin.stack, 0) > oldest.epoch for twin in twins)
             details["other_path"] = all(id(leaf) in fresh_leaves for leaf in owned or leaves)
             self._faults.report("stale-forward", places, {"replay": replay, "constant": constant}, **details)
         return below
@@ -207,24 +204,3 @@ class Lifetimes:
             for child in children_of(node):
                 if child in newly:
                     walk.notes[child].users.add(walk.notes[node].site)
-
-    def _mark_mirrored(self, node: Any) -> None:
-        for _ in range(MIRROR_DEPTH):
-            note = None if node is None else note_on(node)
-            if note is not None:
-                self._mirrored.add(note.site)
-            children = [] if node is None else children_of(node)
-            node = children[0] if len(children) == 1 else None
-
-
-def _compares_equals(call: Call) -> bool:
-    """A value that is compared with a fresh copy of itself is a fixed target: replayed, the two would cancel."""
-    if len(call.inputs) < 2:
-        return False
-    first, second = call.inputs[:2]
-    if first is second or not (first.requires_grad and second.requires_grad) or first.is_meta or first.is_nested:
-        return False
-    alike = (
-        first.shape == second.shape and first.dtype is second.dtype and first.layout is second.layout is torch.strided
-    )
-    return alike and first.device == second.device and torch.allclose(first, second, rtol=1e-5, atol=0)

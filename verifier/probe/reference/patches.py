@@ -128,7 +128,8 @@ def _accept_removed_keywords(reference: Reference) -> None:
         return call
 
     internals.Tensor.backward = accepting(Tensor.backward, "retain_variables", "retain_graph", "retain_variables")
-    internals.Tensor.cuda = accepting(Tensor.cuda, ASYNC, "non_blocking", "async")
+    for name in ("cuda", "copy_", "to", "type"):
+        setattr(Tensor, name, accepting(getattr(Tensor, name), ASYNC, "non_blocking", "async"))
 
 
 def _watch_modules(reference: Reference) -> None:

@@ -30,6 +30,7 @@ class Views:
         self._faults = faults
         self._views: ByIdentity[View] = ByIdentity()
         self._reported: set[tuple[Any, Site]] = set()
+        self._assigned: tuple[int, Site, Any] | None = None  # the clock, site and part of the last `x[i] = view`
 
     def site_of(self, tensor: Tensor) -> Site | None:
         view = self._views.get(tensor)
@@ -46,11 +47,14 @@ class Views:
             if view and view.kind == "expanded":
                 self._write_to_expansion(call, target, view)
             else:
+                self._check_swap(call, target)
                 self._copy_overlapping_sources(call, target)
 
     def after(self, call: Call, result: Any) -> Any:
         if call.name in _SPLITS and call.recording and storage_of(call.inputs[0]) is not None:
             result = _rebuild(call, result)
+        if f"swap:{call.site.key}" in self._plan:
+            result = result.clone()
         if f"own:{call.site.key}" in self._plan:
             result = map_tensors(lambda output: output.clone() if _repeats_memory(output) else output, result)
         for output in tensors_in(result):
@@ -99,6 +103,24 @@ class Views:
         self._faults.report("expanded-write", {"write": call.site, "view": view.site}, choices)
         self._faults.improvise("it writes to an expanded tensor", call.site)
         call.replace(target, target.clone())
+
+    def _check_swap(self, call: Call, target: Tensor) -> None:
+        """In `x[0], x[1] = x[1], x[0]` the second value is a view, which the first write has just overwritten."""
+        source = call.args[2] if call.name == "__setitem__" else None
+        view = self._views.get(source) if isinstance(source, Tensor) else None
+        if source is None or view is None or storage_of(source) is not storage_of(target):
+            return
+        part = target.detach()[call.args[1]]
+        if storage_of(part) is not storage_of(target) or _geometry(part) == _geometry(source):
+            return
+        previous, self._assigned = self._assigned, (self._memory.clock, call.site, _geometry(part))
+        if previous is None or (previous[0] + 1, previous[2]) != (self._memory.clock, _geometry(source)):
+            return
+        if previous[1].statement_key == call.site.statement_key == view.site.statement_key:
+            self._faults.report(
+                "overlapping-write", {"write": call.site}, {ALWAYS: [{f"swap:{view.site.key}": "copy"}]}
+            )
+            self._faults.improvise("it swaps two views", call.site)
 
     def _copy_overlapping_sources(self, call: Call, target: Tensor) -> None:
         memory = storage_of(target)
