@@ -21,7 +21,8 @@ def _print_version(wanted: bool) -> None:
 
 def gradmend(
     version: Annotated[
-        bool, typer.Option("--version", "-V", help="Print the version.", callback=_print_version, is_eager=True)
+        bool,
+        typer.Option("--version", "-V", metavar="", help="Print the version.", callback=_print_version, is_eager=True),
     ] = False,
 ) -> None:
     """Find PyTorch autograd bugs, rewrite them, and run the program to show that the gradients are right."""

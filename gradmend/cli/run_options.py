@@ -31,7 +31,7 @@ class RunOptions:
     rtol: Annotated[float | None, _option(metavar="X", min=0, help="The relative tolerance.")] = None
     atol: Annotated[float | None, _option(metavar="X", min=0, help="The absolute tolerance.")] = None
     assume: Annotated[list[str] | None, _option(metavar="READING", help="Accept this reading of a fault.")] = None
-    cpu: Annotated[bool, _option("--cpu", help="Run code that hard-codes CUDA on the CPU.")] = False
+    cpu: Annotated[bool, _option("--cpu", metavar="", help="Run code that hard-codes CUDA on the CPU.")] = False
 
     def is_wanted(self) -> bool:
         """Whether `--run` was given. The other options are an error without it."""
@@ -59,7 +59,9 @@ def verify(
     after: Annotated[str, typer.Argument(help="The changed version.")],
     running: RunOptions,
     output_format: Annotated[Literal["text", "json"], typer.Option("--format", help="How to print.")] = "text",
-    preserve_results: Annotated[bool, typer.Option("--preserve-results", help="Fail if the numbers change.")] = False,
+    preserve_results: Annotated[
+        bool, typer.Option("--preserve-results", metavar="", help="Fail if the numbers change.")
+    ] = False,
 ) -> int:
     """Run two versions of a program and compare their gradients."""
     if running.run is None:

@@ -33,8 +33,9 @@ def inspection_text(inspection: Inspection, unreported: Sequence[Observation]) -
 
 
 def result_text(result: Result, originals: Sources, unreported: Sequence[Observation]) -> Iterator[Line]:
-    """Places are those of the files as they were before the fixes."""
     report = result.report
+    if result.outcome.histories:
+        yield [("Evidence, with places as they were before the fixes:", "bold")]
     for entry in sorted(result.fixes, key=lambda entry: entry.candidate.finding.span):
         yield _fix_line(entry, originals)
     if report is None:
