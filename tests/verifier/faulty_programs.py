@@ -73,6 +73,12 @@ FAULTY = [
             y += 1
         y.sum().backward()
     """, ("y += 1", "y = y + 1"), ("y += 1", "y = y * 2")),
+    Faulty("the gradient of a sum", "expanded-write", "repaired", """
+        x = torch.randn(4, 3, requires_grad=True)
+        (direction,) = grad(x.sum(), x)
+        direction *= torch.rand(3)
+        nn.Linear(3, 1)(direction).pow(2).sum().backward()
+    """, ("direction *= ", "direction = direction * "), ("direction *= ", "direction = direction + ")),
     Faulty("a row of an expansion", "expanded-write", "corrected", """
         w = torch.randn(3, 4, requires_grad=True)
         mask = torch.ones(4).expand(3, 4)

@@ -135,6 +135,7 @@ class Reference(TorchFunctionMode):
         result = self._lifetimes.run(request)
         if lenient and isinstance(result, tuple) and any(gradient is None for gradient in result):
             result = self._fill_unused(request, result)
+        result = self._views.after_pass(request.site, result)
         self._flow.feed(leaves_under(request.inputs or request.roots))
         self.cuts.after_pass(request, tensors_in(result))
         self._leaves.after_pass()

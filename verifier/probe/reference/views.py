@@ -55,14 +55,25 @@ class Views:
             result = _rebuild(call, result)
         if f"swap:{call.site.key}" in self._plan:
             result = result.clone()
-        if f"own:{call.site.key}" in self._plan:
-            result = map_tensors(lambda output: output.clone() if _repeats_memory(output) else output, result)
+        result = self._owning(call.site, result)
         for output in tensors_in(result):
             memory = storage_of(output)
             source = next((tensor for tensor in call.inputs if storage_of(tensor) is memory), None)
             if memory is not None and source is not None and source is not output and not output.is_inference():
                 self._views[output] = self._describe(call, source, output)
         return result
+
+    def after_pass(self, site: Site, gradients: Any) -> Any:
+        """The gradient of a sum is an expansion."""
+        gradients = self._owning(site, gradients)
+        for gradient in filter(_repeats_memory, tensors_in(gradients)):
+            self._views[gradient] = View("expanded", site, 0)
+        return gradients
+
+    def _owning(self, site: Site, result: Any) -> Any:
+        if f"own:{site.key}" not in self._plan:
+            return result
+        return map_tensors(lambda output: output.clone() if _repeats_memory(output) else output, result)
 
     def _describe(self, call: Call, source: Tensor, output: Tensor) -> View:
         inherited = self._views.get(source)
