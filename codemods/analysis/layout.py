@@ -6,6 +6,7 @@ from codemods.analysis import dtypes, shapes
 from codemods.analysis.operation import Memory, Operation
 from codemods.analysis.values import (
     Argument,
+    Symbol,
     Tensor,
 )
 
@@ -47,6 +48,8 @@ def lay_out(result: Tensor, source: Tensor, row: Operation, bound: dict[str, Arg
         result.contiguous = False
         if order is not None and strides is not None:
             result.strides = tuple(strides[axis] for axis in order)
+    elif row.shape == "windows" and strides is not None and not any(isinstance(n, Symbol) for n in result.shape or ()):
+        result.strides = shapes.window_strides(strides, bound)
     elif row.shape in ("reshape", "like", "flatten", "squeeze", "unsqueeze", "same"):
         result.contiguous = source.contiguous
         result.strides = source.strides if row.shape == "same" else None

@@ -6,7 +6,7 @@ from functools import cache
 
 from codemods.analysis import arrays, autograd, builtins, calls, distributions, dtypes, layers, optimizers, tensors
 from codemods.analysis.machine import Machine
-from codemods.analysis.table import CONTAINERS, LAYERS, OPERATIONS
+from codemods.analysis.table import CONTAINERS, LAYERS, NAMESAKES, OPERATIONS
 from codemods.analysis.values import (
     FALSE,
     NONE,
@@ -26,7 +26,8 @@ from codemods.analysis.values import (
     unknown,
 )
 
-_FUNCTION_HOMES = ("torch", "torch.nn.functional", "torch.linalg", "torch.special")
+_FUNCTION_HOMES = ("torch", "torch.nn.functional", "torch.linalg", "torch.fft", "torch.special")
+_UTILITY_HOMES = ("torch.nn.utils", "torch.nn.utils.convert_parameters", "torch.nn.utils.rnn")
 _CLASS_HOMES = ("torch.nn", "torch.autograd", "torch.optim", "torch.utils.data", "torch.distributions")
 _PLAIN_PACKAGES = frozenset("math random time json argparse os sys re datetime glob statistics pathlib logging".split())
 _TAKE_ARRAYS = frozenset({"matplotlib", "seaborn", "cv2", "PIL", "scipy", "sklearn", "pandas"})
@@ -92,10 +93,10 @@ def call(m: Machine, name: str, arguments: Arguments) -> Value:
 def _call_torch(m: Machine, package: str, name: str, arguments: Arguments) -> Value:
     base = name.removesuffix("_")
     first = arguments.value(0)
-    if package in _FUNCTION_HOMES and base in OPERATIONS and base not in ("slice", "data"):
+    if package in (*_FUNCTION_HOMES, *_UTILITY_HOMES) and base in OPERATIONS and base not in ("slice", "data"):
         if package == "torch.linalg" and "ord" in arguments.keywords:
             arguments.keywords["p"] = arguments.keywords.pop("ord")
-        if package == "torch" and base in ("embedding", "batch_norm"):  # their arguments are in another order
+        if f"{package}.{base}" in NAMESAKES:
             return tensors.opaque(m, arguments.all(), pure=True)
         return tensors.run(m, base, arguments, in_place=base != name)
     if name in _RECORDING:

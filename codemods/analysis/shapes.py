@@ -97,9 +97,11 @@ def can_view(shape: Shape, strides: tuple[int, ...], wanted: Shape) -> bool | No
     if not total or not wanted:
         return None
     if prod(wanted) != total:  # two stand-ins for one size, as in `heads * width` and `channels`
-        if not prod(wanted[:-1]) or total % prod(wanted[:-1]) or not isinstance(wanted[-1], Symbol):
+        others = {at: prod(wanted) // size for at, size in enumerate(wanted) if isinstance(size, Symbol)}
+        at = next((at for at, rest in reversed(others.items()) if rest and not total % rest), None)
+        if at is None:
             return None
-        wanted = (*wanted[:-1], total // prod(wanted[:-1]))
+        wanted = (*wanted[:at], total // others[at], *wanted[at + 1 :])
     breaks = {
         prod(size for size, _ in axes[: position + 1])
         for position in range(len(axes) - 1)
@@ -204,6 +206,10 @@ def _from_first(
             )
         case "rank":
             return tuple(symbol() for _ in first)
+        case "resize":
+            return (*first[:2], *(symbol() for _ in first[2:]))
+        case "windows":
+            return _windows(first, arguments, symbol)
         case "stack":
             return tuple(symbol() for _ in range(len(first) + 1))
         case "linear" if first:
@@ -231,6 +237,24 @@ def _from_first(
             if start is not None and end is not None:
                 return (*first[:start], count(first[start : end + 1]), *first[end + 1 :])
     return None
+
+
+def _windows(before: Shape, arguments: dict[str, Argument], symbol: NewSymbol) -> Shape | None:
+    axis = axis_of(arguments.get("dimension"), len(before))
+    length, step = (arguments.get(name) for name in ("length", "step"))
+    if axis is None or length is None or step is None:
+        return None
+    size, width, stride = before[axis], size_from(length.value, symbol), size_from(step.value, symbol)
+    known = stride > 0 and not any(isinstance(number, Symbol) for number in (size, width, stride))
+    return (*before[:axis], (size - width) // stride + 1 if known else symbol(), *before[axis + 1 :], width)
+
+
+def window_strides(strides: tuple[int, ...], arguments: dict[str, Argument]) -> tuple[int, ...] | None:
+    axis = axis_of(arguments.get("dimension"), len(strides))
+    step = whole_number(arguments["step"].value) if "step" in arguments else None
+    if axis is None or step is None:
+        return None
+    return (*strides[:axis], strides[axis] * step, *strides[axis + 1 :], strides[axis])
 
 
 def _is_reduced(arguments: dict[str, Argument]) -> bool:

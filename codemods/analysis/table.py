@@ -1,6 +1,6 @@
 """What each torch operation does. A test runs every row against the installed torch.
 
-A row serves the tensor method, the functions of that name in torch, torch.nn.functional, torch.linalg and
+A row serves the tensor method, the functions of that name in torch, torch.nn.functional, torch.linalg, torch.fft and
 torch.special, and the in-place form with a trailing underscore. `saves="input:other"` reads "backward needs
 `input` when `other` wants a gradient". Where the saves depend on an option, a row claims the least.
 
@@ -44,6 +44,8 @@ NEW: dict[str, Any] = {"differentiable": False, "template": True}
 op("sigmoid tanh exp exp2 expm1 sqrt rsqrt reciprocal tan expit", saves="result", **EACH)
 op("log log2 log10 log1p sin cos sinh cosh asin acos atan atanh erf erfc lgamma logit", saves="input", **EACH)
 op("asinh acosh erfinv digamma sinc", saves="input", **EACH)
+op("arcsin arccos arctan arcsinh arccosh arctanh gammaln entr i0", saves="input", **EACH)
+op("deg2rad rad2deg", **EACH)
 op("gelu softplus logsigmoid softsign", saves="input", **EACH)
 op("tanhshrink", saves="own", **EACH)
 op("hardshrink softshrink", "input lambd", "input", **EACH)
@@ -61,11 +63,12 @@ op("clamp clip", "input min max", "input min max", dtype="promote", shape="same"
 op("clamp_min", "input min", "input min", dtype="promote", shape="same")
 op("clamp_max", "input max", "input max", dtype="promote", shape="same")
 op("nan_to_num", saves="input", shape="same")
-op("neg", shape="same", linear=True)
+op("neg negative", shape="same", linear=True)
 op("clone", shape="same", linear=True)
-op("round floor ceil trunc sign", shape="same")
+op("round floor ceil trunc frac sign", shape="same")
 op("softmax log_softmax softmin", "input dim", "result", **EACH)
 op("normalize", "input p dim", "input", **EACH)
+op("gumbel_softmax", "input tau hard", "own", random=True, **EACH)
 op("dropout dropout1d dropout2d dropout3d", "input p training inplace", "own", random=True, **EACH)
 
 # Arithmetic and comparison
@@ -75,7 +78,7 @@ op("mul multiply", "input other", PRODUCT, linear=True, **BOTH)
 op("div divide true_divide", "input other", "input:other other", dtype="divide", shape="broadcast", linear=True)
 op("pow", "input exponent", "input exponent result:exponent", **BOTH)
 op("maximum minimum fmax fmin", "input other", "input other", **BOTH)
-op("atan2 logaddexp xlogy", "input other", "input other", dtype="divide", shape="broadcast")
+op("atan2 arctan2 logaddexp xlogy", "input other", "input other", dtype="divide", shape="broadcast")
 op("hypot", "input other", "input:input other:other result", **BOTH)
 op("remainder fmod", "input other", "input:other other:other", **BOTH)
 op("floor_divide", "input other", **BOTH, **FLAT)
@@ -118,6 +121,9 @@ op("cumsum", "input dim", dtype="sum", shape="same")
 op("cumprod", "input dim", "input result", dtype="sum", shape="same")
 op("logcumsumexp", "input dim", "input result", **EACH)
 op("trace", shape="scalar", dtype="sum")
+op("quantile", "input q dim", "own")
+op("trapezoid trapz", dtype="unknown")
+op("cov corrcoef", saves="own", dtype="unknown")
 
 # Products
 op("matmul", "input other", PRODUCT, shape="matmul")
@@ -133,9 +139,30 @@ op("det", saves="input result")
 op("logdet", saves="input")
 op("matrix_exp", saves="input", shape="same")
 op("pinv pinverse", saves="input result", shape="rank")
+op("addmm", "input mat1 mat2", "mat1:mat2 mat2:mat1")
+op("baddbmm", "input batch1 batch2", "batch1:batch2 batch2:batch1")
+op("tensordot", "input other", "own")
+op("multi_dot", "tensors", "tensors", dtype="promote")
+op("matrix_power", "input n", "own", shape="same")
+op("matrix_norm", saves="result")
+op("solve solve_triangular", "input other", "input result")
+op("cholesky_solve", "input other", "input other:other result")
+op("cholesky_inverse", saves="input result", shape="same")
+op("eigvalsh svdvals", saves="result")
+op("dist", "input other", "input other result", dtype="divide", shape="scalar", compares=True)
+op("pdist", saves="input result")
 op("pairwise_distance", "x1 x2", "result", dtype="divide", compares=True)
 op("cdist", "x1 x2", "x1 x2 result", compares=True)
 op("cosine_similarity", "x1 x2 dim", "x1:x1 x2:x2 own", dtype="divide", compares=True)
+
+# Complex numbers, whose dtypes are not tracked
+op("fft ifft irfft fft2 ifft2 irfft2 fftn ifftn irfftn", dtype="unknown", shape="rank")
+op("rfft rfft2 rfftn", saves="own", dtype="unknown", shape="rank")
+op("fftshift ifftshift", shape="same")
+op("polar", "input other", "result", dtype="unknown", shape="broadcast")
+op("complex", "input other", "input:input other:other", dtype="unknown", shape="broadcast")
+op("angle", saves="input", dtype="unknown", shape="same")
+op("view_as_real view_as_complex", memory=Memory.VIEW, dtype="unknown")
 
 # Layers
 op("linear", "input weight bias", "input:weight weight:input", dtype="promote", shape="linear")
@@ -150,7 +177,10 @@ op("group_norm", "input num_groups weight bias", "input weight", **EACH)
 op("rms_norm", "input normalized_shape weight", "input:input weight:input own", **EACH)
 op("local_response_norm", "input size", "input", **EACH)
 op("embedding", "input weight", "input", index="input", accepts=INT, dtype="choice", shape="embedding")
-op("interpolate", "input size", shape="rank")
+op("instance_norm", "input running_mean running_var weight bias", "own", **EACH)
+op("interpolate", "input size", shape="resize")
+op("affine_grid", "theta size")
+op("fold", "input output_size kernel_size")
 op("pixel_shuffle", "input upscale_factor", shape="rank")
 op("pixel_unshuffle", "input downscale_factor", shape="rank")
 op("grid_sample", "input grid", "input grid", dtype="float", shape="rank")
@@ -172,6 +202,13 @@ op("mse_loss smooth_l1_loss huber_loss soft_margin_loss", "input target", "input
 op("binary_cross_entropy binary_cross_entropy_with_logits", "input target", "input target", **LOSS)
 op("kl_div", "input target", "own", **LOSS)
 op("l1_loss", "input target", "own", dtype="promote", shape="loss", compares=True)
+op("poisson_nll_loss", "input target", "target:input input:target own", **LOSS)
+op("multilabel_soft_margin_loss", "input target", "input:input target:input own", **LOSS)
+op("hinge_embedding_loss", "input target", "own", **LOSS)
+op("gaussian_nll_loss", "input target var", "own", **LOSS)
+op("margin_ranking_loss", "input other target", "own", dtype="divide", shape="loss")
+op("cosine_embedding_loss", "input other target", "input other", dtype="divide", shape="loss")
+op("triplet_margin_loss", "input other negative", "own", dtype="divide", shape="loss")
 op("cross_entropy", "input target", "target:input own", index="target", accepts=CLASSES | {"float"}, **LOSS)
 op("nll_loss", "input target", "input target", index="target", accepts=CLASSES, **LOSS)
 op("multi_margin_loss multilabel_margin_loss", "input target", "input target", index="target", accepts=LONG, **LOSS)
@@ -200,6 +237,9 @@ op("setitem", "input index src", "index", index="index", accepts=INT | {"bool", 
 op("cat concat concatenate", "tensors dim", dtype="promote", shape="rank", linear=True)
 op("stack", "tensors dim", dtype="promote", shape="stack", linear=True)
 op("hstack vstack dstack column_stack", "tensors", dtype="promote")
+op("parameters_to_vector", "tensors", dtype="promote", linear=True)
+op("pad_sequence", "tensors", "own")
+op("rot90", shape="rank")
 op("flip", "input dims", shape="same")
 op("fliplr flipud", shape="same")
 op("roll", "input shifts", shape="same")
@@ -227,6 +267,7 @@ op("unsqueeze", "input dim", memory=Memory.VIEW, shape="unsqueeze", linear=True)
 op("select", "input dim position", memory=Memory.VIEW, shape="select")
 op("narrow", "input dim start length", memory=Memory.VIEW, shape="rank")
 op("diagonal", memory=Memory.VIEW)
+op("unfold", "input dimension length step", memory=Memory.VIEW, shape="windows")
 op("slice", "input", memory=Memory.VIEW)
 op("tensor_split", "input sections dim", memory=Memory.VIEW, shape="rank", outputs="many")
 op("expand broadcast_to", "input size", memory=Memory.EXPANDED, shape="expand")
@@ -283,6 +324,7 @@ layer("LayerNorm", "normalized_shape eps elementwise_affine", "layer_norm", WEIG
 layer("RMSNorm", "normalized_shape eps elementwise_affine", "rms_norm", "weight")
 layer("LocalResponseNorm", "size", "local_response_norm")
 layer("GroupNorm", "num_groups num_channels eps affine", "group_norm", WEIGHTS)
+layer("InstanceNorm1d InstanceNorm2d InstanceNorm3d", "num_features", "instance_norm")
 layer("Embedding", "num_embeddings embedding_dim padding_idx max_norm", weights="weight")
 layer("PReLU", weights="weight")
 layer("ReLU ReLU6 SiLU Mish Hardswish Hardsigmoid SELU", "inplace")
@@ -331,6 +373,11 @@ layer("MultiMarginLoss", "p margin weight size_average reduce reduction", "multi
 
 IN_PLACE_ONLY = frozenset({"copy", "fill", "fill_diagonal", "zero", "uniform", "exponential", "setitem"})
 
+# Functions that share a row's name, but take other arguments or do something else.
+NAMESAKES = frozenset(
+    {"torch.embedding", "torch.batch_norm", "torch.instance_norm", "torch.solve", "torch.nn.functional.unfold"}
+)
+
 # In place, these keep their result for backward, and not their input.
 SAVES_RESULT_IN_PLACE = frozenset({"leaky_relu", "elu", "celu", "selu"})
 
@@ -339,13 +386,31 @@ LAYER_OUTPUTS = {"LSTM": 2, "GRU": 1, "RNN": 1, "LSTMCell": 1, "MultiheadAttenti
 
 # Methods that NumPy arrays, pandas objects, strings, plots or communicators have too: calling one proves no tensor.
 SHARED_METHODS = frozenset(
-    """abs add all any argmax argmin argsort bool chunk cholesky clip clone concat concatenate conj copy cos cumprod
-    cumsum data diag diagonal diff div divide dot eq exp expand fill flatten flip floor ceil gather ge gt inv inverse
-    le linear log lt max mean median min mul multiply ne new nonzero norm normal normalize pad pow prod put ravel repeat
-    reshape roll round scatter searchsorted select sign sin slice sort split sqrt squeeze stack std sub subtract sum
-    swapaxes take tile to trace transpose type unbind uniform var view where zero zeros ones empty full rand randn
-    randint eye arange linspace exponential multinomial bernoulli interpolate embedding dropout int
-    cross cummax cummin det kron mode pinv threshold""".split()
+    """abs add all angle any argmax argmin argsort bernoulli bool ceil cholesky chunk clip clone conj copy cos cov cross
+    cummax cummin cumprod cumsum data det diag diagonal diff dist div divide dot eq exp expand exponential fill flatten
+    flip floor gather ge gt int inverse kron le log lt max mean median min mode mul multinomial multiply ne new nonzero
+    norm normal pow prod put quantile ravel repeat reshape roll round scatter select sign sin solve sort split sqrt
+    squeeze std sub subtract sum swapaxes take tile to trace transpose type unbind unfold uniform var view where
+    zero""".split()
+)
+
+# Tensors have no method of these names, so an object that has one is something else.
+FUNCTIONS_ONLY = frozenset(
+    """adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d adaptive_max_pool1d adaptive_max_pool2d
+    adaptive_max_pool3d affine_grid arange avg_pool1d avg_pool2d avg_pool3d batch_norm binary_cross_entropy
+    binary_cross_entropy_with_logits broadcast_tensors bucketize cat cdist celu column_stack complex concat concatenate
+    conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d cosine_embedding_loss cosine_similarity
+    cross_entropy dropout dropout1d dropout2d dropout3d dstack eigvalsh einsum elu embedding empty empty_like entr expit
+    eye fft fft2 fftn fftshift fold full full_like gammaln gaussian_nll_loss gelu glu grid_sample group_norm
+    gumbel_softmax hardsigmoid hardswish hardtanh hinge_embedding_loss hstack huber_loss ifft ifft2 ifftn ifftshift
+    instance_norm interpolate inv irfft irfft2 irfftn kl_div l1_loss layer_norm leaky_relu linear linspace
+    local_response_norm logsigmoid logspace margin_ranking_loss matrix_norm max_pool1d max_pool2d max_pool3d meshgrid
+    mish mse_loss multi_dot multi_margin_loss multilabel_margin_loss multilabel_soft_margin_loss nll_loss normalize
+    one_hot ones ones_like pad pad_sequence pairwise_distance parameters_to_vector pdist pinv pixel_shuffle
+    pixel_unshuffle poisson_nll_loss polar rand rand_like randint randn randn_like randperm relu6 rfft rfft2 rfftn
+    rms_norm scaled_dot_product_attention searchsorted selu silu slice smooth_l1_loss soft_margin_loss softmin softplus
+    softshrink softsign solve_triangular stack svdvals tanhshrink tensordot threshold trapezoid trapz
+    triplet_margin_loss vector_norm view_as_complex view_as_real vstack zeros zeros_like""".split()
 )
 
 CONTAINERS = frozenset({"Sequential", "ModuleList", "ModuleDict", "ParameterList", "ParameterDict"})

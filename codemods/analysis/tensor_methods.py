@@ -6,7 +6,7 @@ import ast
 
 from codemods.analysis import arrays, autograd, calls, dtypes, foreign, indexing, optimizers, shapes, tensors
 from codemods.analysis.machine import Machine
-from codemods.analysis.table import IN_PLACE_ONLY, OPERATIONS, SHARED_METHODS
+from codemods.analysis.table import FUNCTIONS_ONLY, IN_PLACE_ONLY, OPERATIONS, SHARED_METHODS
 from codemods.analysis.values import (
     FALSE,
     NONE,
@@ -99,7 +99,7 @@ def call(m: Machine, method: Method, arguments: Arguments) -> Value:
     base = name.removesuffix("_")
     if found and all(isinstance(t, Tensor) and t.kind in (Kind.TENSOR, Kind.UNKNOWN) for t in found):
         certain = all(isinstance(t, Tensor) and t.certain for t in found)
-        in_table = base in OPERATIONS and name not in _RESHAPING and name != "detach_"
+        in_table = base in OPERATIONS and base not in FUNCTIONS_ONLY and name not in _RESHAPING and name != "detach_"
         if in_table and (name != base or name not in IN_PLACE_ONLY) and (certain or _fits(name, found, arguments)):
             receiver = Argument(method.receiver, method.expression)
             if name == "where" and "condition" in arguments.keywords:
@@ -126,9 +126,9 @@ def _fits(name: str, receivers: list[Value], arguments: Arguments) -> bool:
         return is_axis and len(arguments.all()) >= 3
     if name in ("gather", "select"):
         return is_axis and len(arguments.all()) == 2
-    if name in ("add", "sub", "put", "sort", "split", "take", "new", "normalize", "pad", "dot", "where", "slice"):
+    if name in ("add", "sub", "put", "sort", "split", "take", "new", "dot", "where", "solve", "dist", "unfold"):
         return any(isinstance(one, Tensor) and one.origin and one.origin.understood for one in receivers)
-    return OPERATIONS[name].parameters[0] == "input" and name not in ("data", "linear", "embedding", "dropout")
+    return OPERATIONS[name].parameters[0] == "input" and name != "data"
 
 
 def _call_one(m: Machine, tensor: Value, name: str, expression: ast.expr | None, arguments: Arguments) -> Value:

@@ -29,7 +29,7 @@ from codemods.analysis.values import (
 
 _DATA_PARAMETERS = frozenset(
     """input other exponent min max end weight bias tensor1 tensor2 condition mat2 vec tensor vec2 x1 x2 grid query key
-    value hx target index indices src source mask tensors data""".split()
+    value hx target index indices src source mask tensors data mat1 batch1 batch2 theta var negative""".split()
 )
 _SIZE_PARAMETERS = frozenset({"size", "shape", "dims", "sizes"})
 _SPELLINGS = {
@@ -40,6 +40,9 @@ _SPELLINGS = {
     "A": "input",
     "mean": "input",
     "std": "other",
+    **dict.fromkeys(("logits", "y", "a", "abs", "real", "input1", "anchor"), "input"),
+    **dict.fromkeys(("B", "b", "angle", "imag", "input2", "positive"), "other"),
+    **dict.fromkeys(("parameters", "sequences"), "tensors"),
 }
 _KEEPS_LAYOUT = frozenset({"same", "broadcast"})
 

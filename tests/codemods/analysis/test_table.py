@@ -16,9 +16,11 @@ from codemods.analysis import calls, layers, library, tensor_methods, tensors, v
 from codemods.analysis.machine import Machine
 from codemods.analysis.operation import Memory
 from codemods.analysis.table import (
+    FUNCTIONS_ONLY,
     IN_PLACE_ONLY,
     LAYER_OUTPUTS,
     LAYERS,
+    NAMESAKES,
     OPERATIONS,
     SAVES_RESULT_IN_PLACE,
     SHARED_METHODS,
@@ -28,7 +30,7 @@ from tests.codemods.analysis.table_samples import BY_LAYER, BY_PARAMETER, BY_ROW
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-HOMES = (torch, nn.functional, torch.linalg, torch.special)
+HOMES = (torch, nn.functional, torch.linalg, torch.fft, torch.special, nn.utils, nn.utils.rnn)
 DTYPES = (torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.float32, torch.float64)
 REFUSALS = (RuntimeError, TypeError, IndexError, ValueError)
 SYNTAX = {
@@ -43,7 +45,7 @@ VARIADIC = {"einsum", "meshgrid", "broadcast_tensors"}
 KEYWORDS = {
     "torch.linalg.vector_norm": {"input": "x", "p": "ord"},
     "torch.linalg.norm": {"p": "ord"},
-    **{f"torch.linalg.{name}": {"input": "A"} for name in ("inv", "det", "diagonal")},
+    **{f"torch.linalg.{name}": {"input": "A"} for name in ("inv", "det", "diagonal", "svdvals")},
     **{f"{home}.swapaxes": {"dim0": "axis0", "dim1": "axis1"} for home in ("torch", "Tensor")},
     "torch.normal": {"input": "mean", "other": "std"},
     "Tensor.normal_": {"other": "mean"},
@@ -51,6 +53,20 @@ KEYWORDS = {
     "torch.split": {"input": "tensor", "split_size": "split_size_or_sections"},
     "Tensor.repeat": {"sizes": "repeats"},
     "Tensor.copy_": {"src": "other"},
+    "torch.linalg.solve": {"input": "A", "other": "B"},
+    "torch.linalg.solve_triangular": {"other": "B"},
+    **{f"{home}.cholesky_solve": {"other": "input2"} for home in ("torch", "Tensor")},
+    **{f"torch.{name}": {"input": "y"} for name in ("trapz", "trapezoid")},
+    "torch.tensordot": {"input": "a", "other": "b"},
+    "torch.polar": {"input": "abs", "other": "angle"},
+    "torch.complex": {"input": "real", "other": "imag"},
+    "Tensor.unfold": {"length": "size"},
+    "torch.nn.functional.gumbel_softmax": {"input": "logits"},
+    "torch.nn.functional.margin_ranking_loss": {"input": "input1", "other": "input2"},
+    "torch.nn.functional.cosine_embedding_loss": {"input": "input1", "other": "input2"},
+    "torch.nn.functional.triplet_margin_loss": {"input": "anchor", "other": "positive"},
+    "torch.nn.utils.parameters_to_vector": {"tensors": "parameters"},
+    "torch.nn.utils.rnn.pad_sequence": {"tensors": "sequences"},
 }
 
 
@@ -79,7 +95,7 @@ class Call:
         return replace(self, positional=positional, keywords={n: changes.get(n, v) for n, v in self.keywords.items()})
 
     def float_arguments(self):
-        return [name for name, value in self.arguments.items() if any(t.is_floating_point() for t in leaves(value))]
+        return [name for name, value in self.arguments.items() if any(map(is_continuous, leaves(value)))]
 
     def gradient_choices(self):
         names = self.float_arguments() + ["weights"] * bool(self.module and list(self.module.parameters()))
@@ -90,6 +106,10 @@ def leaves(value):
     return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]
 
 
+def is_continuous(tensor):
+    return tensor.is_floating_point() or tensor.is_complex()
+
+
 def name_of(dtype):
     return str(dtype).removeprefix("torch.")
 
@@ -98,7 +118,7 @@ def run(call, wanting=()):
     """Gives the outputs, and the tensors that each argument held."""
 
     def copy(name):
-        return lambda tensor: tensor.clone().requires_grad_(name in wanting and tensor.is_floating_point()).clone()
+        return lambda tensor: tensor.clone().requires_grad_(name in wanting and is_continuous(tensor)).clone()
 
     given = {name: tree_map_only(torch.Tensor, copy(name), value) for name, value in call.arguments.items()}
     held = {name: leaves(value) for name, value in given.items() if leaves(value)}
@@ -114,7 +134,7 @@ def run(call, wanting=()):
 
 def abstract(value, wanted=False):
     if isinstance(value, torch.Tensor):
-        tensor = values.Tensor(values.Kind.TENSOR, wanted and value.is_floating_point())
+        tensor = values.Tensor(values.Kind.TENSOR, wanted and is_continuous(value))
         tensor.dtype, tensor.shape, tensor.contiguous = name_of(value.dtype), tuple(value.shape), value.is_contiguous()
         return tensor
     if isinstance(value, list | tuple):
@@ -156,8 +176,8 @@ def spellings(row):
         # torch leaves its low-level twins of the functional interface undocumented.
         for home in HOMES:
             function = getattr(home, spelled, None)
-            if inspect.isroutine(function) and function.__doc__:
-                label = f"{home.__name__}.{spelled}"
+            label = f"{home.__name__}.{spelled}"
+            if inspect.isroutine(function) and function.__doc__ and label not in NAMESAKES:
                 yield label, function, lambda m, given, label=label: library.call(m, label, given)
         if hasattr(torch.Tensor, spelled):
 
@@ -456,7 +476,13 @@ def test_in_place_forms_that_save_their_result_instead(name):
 
 def test_shared_methods_cover_arrays_and_builtins():
     shared = {name for name in OPERATIONS if any(hasattr(kind, name) for kind in (np.ndarray, str, list, dict))}
-    assert shared <= SHARED_METHODS
+    assert shared <= SHARED_METHODS | FUNCTIONS_ONLY
+
+
+def test_functions_only():
+    plain = {name for name in OPERATIONS if "." not in name and not name.endswith("item")}
+    methods = {name.removesuffix("_") for name in dir(torch.Tensor)}
+    assert plain - methods == FUNCTIONS_ONLY
 
 
 @pytest.mark.parametrize("name", LAYERS)
