@@ -26,7 +26,16 @@ def crash(trace: Trace, cut: Op) -> Accident | None:
     for event in passes_through(trace, cut):
         if not event.assumed and event.roots and all(root.graph is False for root in event.roots):
             return Accident(event, True, "nothing in this loss has a graph, so backward raises")
+        if event.returns_gradients and _hides_an_input(trace, cut, event):
+            return Accident(event, True, "this reaches one of its inputs by no other way, and so raises")
     return None
+
+
+def _hides_an_input(trace: Trace, cut: Op, event: Backward) -> bool:
+    run = trace.derived(graph.possible_passes)[event]
+    if run.meets_unknown or event.allows_unused or not trace.complete:
+        return False
+    return bool(({o.tensor for o in event.inputs or () if o.graph} & leaves_above(cut)) - run.leaves)
 
 
 def leaves_above(cut: Op) -> set[Tensor]:

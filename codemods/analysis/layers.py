@@ -47,7 +47,7 @@ _LISTINGS = frozenset({"parameters", "named_parameters", "modules", "named_modul
 _CONTAINER_METHODS = frozenset({"append", "extend", "insert", "items", "values", "keys", "update"})
 _METHODS = frozenset(
     "__init__ forward train eval requires_grad_ zero_grad apply register_buffer register_parameter add_module "
-    "register_forward_hook load_state_dict state_dict flatten_parameters".split()
+    "register_forward_hook register_forward_pre_hook load_state_dict state_dict flatten_parameters".split()
 )
 _OPTIMIZER_METHODS = frozenset({"__init__", "step", "zero_grad", "add_param_group", "scale"})
 _OTHER_MODELS = {
@@ -134,13 +134,25 @@ def call_instance(m: Machine, instance: Instance, arguments: Arguments) -> Value
     forward = attributes.known_attribute(m, instance, "forward")
     if instance.model == "Function" or (forward is None and not is_module(instance)):
         return calls.unfollowed(m, arguments)
+    for hook in _hooks(instance, "register_forward_pre_hook"):
+        replaced = calls.call(m, hook, Arguments.of(instance, _inputs(arguments)))
+        if isinstance(replaced, Sequence) or (isinstance(replaced, Tensor) and replaced.certain):
+            inputs = replaced.items.values if isinstance(replaced, Sequence) else (replaced,)
+            arguments = Arguments(list(map(Argument, inputs)), arguments.keywords)
     result = _run_torch_forward(m, instance, arguments) if forward is None else calls.call(m, forward, arguments)
-    hooks = instance.cells.get("<hooks>")
-    for hook in hooks.values if isinstance(hooks, Items) else ():
-        inputs = Sequence("tuple", tuple(value for value, _ in arguments.positional))
-        replaced = calls.call(m, hook, Arguments.of(instance, inputs, result))
+    for hook in _hooks(instance, "register_forward_hook"):
+        replaced = calls.call(m, hook, Arguments.of(instance, _inputs(arguments), result))
         result = result if replaced is NONE else replaced
     return result
+
+
+def _hooks(instance: Instance, registration: str) -> tuple[Value, ...]:
+    hooks = instance.cells.get(f"<{registration}>")
+    return hooks.values if isinstance(hooks, Items) else ()
+
+
+def _inputs(arguments: Arguments) -> Sequence:
+    return Sequence("tuple", tuple(value for value, _ in arguments.positional))
 
 
 def _run_torch_forward(m: Machine, instance: Instance, arguments: Arguments) -> Value:
@@ -278,7 +290,7 @@ def call_method(m: Machine, instance: Instance, method: Method, arguments: Argum
     members = instance.cells.get("<members>")
     match name:
         case "save_for_backward":
-            instance.cells["saved_tensors"] = Sequence("tuple", tuple(value for value, _ in arguments.positional))
+            instance.cells["saved_tensors"] = _inputs(arguments)
         case "__init__":
             set_up(m, instance, arguments)
         case "forward":
@@ -289,10 +301,8 @@ def call_method(m: Machine, instance: Instance, method: Method, arguments: Argum
             return containers.call_method(m, Method(members, name), arguments)
         case "register_buffer" | "register_parameter" | "add_module":
             _register(m, instance, arguments.value(0, "name"), arguments.all()[1].value if arguments.get(1) else NONE)
-        case "register_forward_hook":
-            hooks = instance.cells.get("<hooks>")
-            earlier = hooks.values if isinstance(hooks, Items) else ()
-            m.heap.store(instance.cells, "<hooks>", Items((*earlier, arguments.value(0, "hook"))))
+        case "register_forward_hook" | "register_forward_pre_hook":
+            m.heap.store(instance.cells, f"<{name}>", Items((*_hooks(instance, name), arguments.value(0, "hook"))))
             return unknown()
         case "train" | "eval":
             mode = FALSE if name == "eval" else arguments.value(0, "mode", TRUE)

@@ -146,6 +146,8 @@ def _bound_value(m: Machine, frame: Frame, statement: ast.stmt, name: str) -> Va
         case ast.ClassDef():
             return objects.define_class(m, statement, frame)
         case ast.Assign([ast.Name()], value) | ast.AnnAssign(ast.Name(), _, ast.expr() as value):
+            if isinstance(value, ast.Dict) and not value.keys and frame.parent is None:
+                return Mapping({}, True)  # a cache, in which what this run stores is found again
             if isinstance(value, ast.List | ast.Dict | ast.Set | ast.ListComp | ast.DictComp):
                 return unknown()
             found = settled(expressions.evaluate(m, value))

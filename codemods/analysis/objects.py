@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from codemods.analysis import calls, expressions, layers, names
+from codemods.analysis import calls, expressions, layers, names, syntax
 from codemods.analysis.machine import Machine
 from codemods.analysis.scopes import Definition
 from codemods.analysis.table import CONTAINERS, LAYERS
@@ -17,6 +17,7 @@ from codemods.analysis.values import (
     External,
     Function,
     Instance,
+    Module,
     Tensor,
     Value,
     unknown,
@@ -45,14 +46,22 @@ def define_function(m: Machine, node: Definition, frame: Frame, owner: Class | N
             function.cached = decorator
         elif name in _REPLACING:
             function.replaced = True
-        elif changes_recording(name) or (name in frame.scope.bindings and _may_stop_recording(m, frame, name)):
+        elif changes_recording(name) or _may_stop_recording(m, frame, callee):
             function.recording = False
     return function
 
 
-def _may_stop_recording(m: Machine, frame: Frame, name: str) -> bool:
-    definitions = (node for node in frame.scope.bindings[name] if isinstance(node, ast.FunctionDef | ast.ClassDef))
-    return any(changes_recording(m.scopes.of(frame.source, node).text) for node in definitions)
+def _may_stop_recording(m: Machine, frame: Frame, decorator: ast.expr) -> bool:
+    """Whether it is one of the project's own decorators, and switches gradients."""
+    first, *rest = (syntax.dotted(decorator) or "").split(".")
+    found = names.look_up(m, first, frame) if first else None
+    for name in rest:
+        found = names.module_member(m, found, name) if isinstance(found, Module) else None
+    if isinstance(found, Instance):
+        return found.model == "recording"
+    if isinstance(found, Function | Class):
+        return changes_recording(m.scopes.of(found.frame.source, found.node).text)
+    return isinstance(found, External) and changes_recording(found.name)
 
 
 def define_class(m: Machine, node: ast.ClassDef, frame: Frame) -> Class:

@@ -59,12 +59,20 @@ def holder_of(tensor: Tensor, frame: Frame, boundary: int, used: int) -> Holder 
     """What holds the tensor at the `boundary` between two steps, and gives it to the read before `used`."""
     stores = [m for m in tensor.mentions if m.stored and m.time < used]
     for read in (m for m in tensor.mentions if not m.stored and boundary < m.time < used):
-        name = (syntax.dotted(read.site.node) or "").rpartition(".")[2]
         for store in reversed([m for m in stores if m.time < read.time]):
             expression = _expression(store, frame)
-            if expression is not None and name in expression and store.held is not None:
+            if expression is not None and store.held is not None and _gives(expression, frame, read):
                 return Holder(expression, store.held, store)
     return None
+
+
+def _gives(expression: str, frame: Frame, read: Mention) -> bool:
+    """Whether the read goes through this holder, and not through another that has the same tensor."""
+    node, reader = read.site.node, read.site.frame
+    if not expression.isidentifier() or not isinstance(node, ast.Name):
+        return (syntax.dotted(node) or "").rpartition(".")[2] in expression
+    is_local = node.id in (*reader.scope.bindings, *reader.scope.parameters) and node.id not in reader.redirected
+    return node.id == expression and (reader is frame or not is_local)
 
 
 def _expression(store: Mention, frame: Frame) -> str | None:
@@ -88,9 +96,13 @@ def detached(expression: str, value: Value, depth: int = 0) -> str | None:
     found = [option for _, option in options(value)]
     if all(isinstance(option, Tensor) for option in found):
         return f"{expression}.detach()"
-    if len(found) != 1 or not isinstance(found[0], Sequence) or not any(tensors_in(value)) or depth > 2:
+    if len(found) != 1 or not any(tensors_in(value)) or depth > 2:
         return None
     part = ("part", "piece", "bit")[depth]
+    if isinstance(found[0], Mapping):
+        return _detached_entries(expression, found[0], depth)
+    if not isinstance(found[0], Sequence):
+        return None
     inner = {detached(part, item, depth + 1) for item in found[0].items.values}
     if len(inner) != 1 or None in inner:
         return None
@@ -98,3 +110,15 @@ def detached(expression: str, value: Value, depth: int = 0) -> str | None:
     if found[0].names:
         return f"type({expression})(*({each}))"
     return f"tuple({each})" if found[0].kind == "tuple" else f"[{each}]"
+
+
+def _detached_entries(expression: str, mapping: Mapping, depth: int) -> str | None:
+    """Only the entries that may have a graph, since the others need not be tensors."""
+    entries = []
+    for key, item in mapping.cells.items():
+        if any(tensor.graph is not False for _, tensor in tensors_in(item)):
+            inner = detached(f"{expression}[{key!r}]", item, depth + 1) if isinstance(key, str | int) else None
+            if inner is None or not all(tensor.certain for _, tensor in tensors_in(item)):
+                return None
+            entries.append(f"{key!r}: {inner}")
+    return f"{{**{expression}, {', '.join(entries)}}}" if entries and not mapping.open else None

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from codemods.analysis.guards import Guard
 from codemods.analysis.operation import Memory, Operation
-from codemods.analysis.values import Argument, Cells, Class, Either, Function, Instance, Sequence, Tensor, Value
+from codemods.analysis.values import Argument, Cells, Class, Either, Function, Instance, Sequence, Tensor, Value, flag
 from codemods.findings import Span
 
 if TYPE_CHECKING:
@@ -184,6 +184,10 @@ class Backward(Event):
     op: Op | None = None  # what `autograd.grad` returned
     assumed = False
     arguments: dict[str, Argument]
+
+    @property
+    def allows_unused(self) -> bool:
+        return any(flag(self.arguments.get(name)) is not False for name in ("allow_unused", "materialize_grads"))
 
 
 @dataclass(eq=False)

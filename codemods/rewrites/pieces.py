@@ -29,7 +29,8 @@ def _each(source: Source, tensor: ast.expr, axis: str) -> str:
     return f"{whole}.select({axis}, {at}) for {whole} in [__0] for {at} in range({whole}.size({axis}))"
 
 
-def slices(source: Source, call: ast.AST, shape: Shape | None) -> Rewrite | None:
+def slices(source: Source, call: ast.AST, shape: Shape | None, *, listed: bool) -> Rewrite | None:
+    """`listed` says that a size which is not written out holds a list of sizes."""
     if not isinstance(call, ast.Call) or any(isinstance(a, ast.Starred) for a in call.args):
         return None
     name = call.func.attr if isinstance(call.func, ast.Attribute) else syntax.dotted(call.func)
@@ -45,7 +46,11 @@ def slices(source: Source, call: ast.AST, shape: Shape | None) -> Rewrite | None
     axis = "0" if dim is None else ast.unparse(dim)
     if name == "unbind":
         return choices.template(source, call, f"[{_each(source, given[0], axis)}]", given[0])
-    points = _cut_points(name, given[0], given[1], axis, shape)
+    if name == "split" and listed and syntax.dotted(given[1]):
+        at = syntax.unused_name(source, "at")
+        points: str | None = f"[sum(__1[:{at}]) for {at} in range(1, len(__1))]"
+    else:
+        points = _cut_points(name, given[0], given[1], axis, shape)
     if points is None:
         return None
     return choices.template(source, call, f"__0.tensor_split({points}, dim={axis})", given[0], given[1])

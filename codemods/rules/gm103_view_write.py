@@ -3,10 +3,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from codemods.analysis import aliases, syntax
+from codemods.analysis import aliases, dtypes, syntax
 from codemods.analysis.operation import Memory
 from codemods.analysis.trace import Trace, Write
-from codemods.analysis.values import Tensor
+from codemods.analysis.values import NONE, Sequence, Tensor
 from codemods.findings import Effect, Fix, Guess, Severity
 from codemods.rewrites import pieces
 from codemods.rules import writes
@@ -78,10 +78,12 @@ class ViewWrite(Rule):
             return fix("write to a copy of the piece", Effect.REPAIRS, write.op.site.source, own)
         site = op.site
         if op.name == "iterate":
-            rewrite = pieces.rows(site.source, op.operands[0].expression)
-        else:
-            rewrite = pieces.slices(site.source, site.node, piece.parent.shape if piece.parent else None)
-        return fix(_KEEP_BASE, Effect.REPAIRS, site.source, rewrite)
+            return fix(_KEEP_BASE, Effect.REPAIRS, site.source, pieces.rows(site.source, op.operands[0].expression))
+        sizes = op.arguments["split_size"].value if "split_size" in op.arguments else NONE
+        listed = isinstance(sizes, Sequence)
+        rewrite = pieces.slices(site.source, site.node, piece.parent.shape if piece.parent else None, listed=listed)
+        guess = None if listed or dtypes.is_number(sizes) else Guess.FACT
+        return fix(_KEEP_BASE, Effect.REPAIRS, site.source, rewrite, guess=guess)
 
     def observed(self, seen: Seen) -> Iterator[Claim]:
         write, view = seen.at("write"), seen.at("view")
@@ -96,9 +98,11 @@ class ViewWrite(Rule):
             fixes = writes.clones_to_try(write, Effect.REPAIRS)[:1]
             if view is not None:
                 is_loop = isinstance(view.node, ast.For)
-                rewrite = pieces.rows(view.source, getattr(view.node, "iter", None)) if is_loop else None
-                rewrite = rewrite or pieces.slices(view.source, view.node, None)
-                fixes.insert(0, fix(_KEEP_BASE, Effect.REPAIRS, view.source, rewrite, guess=Guess.FACT))
+                rows = pieces.rows(view.source, getattr(view.node, "iter", None)) if is_loop else None
+                ways = (rows or pieces.slices(view.source, view.node, None, listed=listed) for listed in (False, True))
+                fixes[:0] = [
+                    fix(_KEEP_BASE, Effect.REPAIRS, view.source, way, guess=Guess.FACT) for way in dict.fromkeys(ways)
+                ]
         related = [(view, "the view is made here")]
         yield self.claim(
             Severity.ERROR, write.span, message, related=related, fixes=fixes, advice=writes.LEAF_ADVICE, observed=True

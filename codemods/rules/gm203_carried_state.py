@@ -145,9 +145,10 @@ def _cut(trace: Trace, reuse: Reuse, crossing: Crossing, holder: Holder, boundar
     fresh = {o.tensor.root for op, o in reuse.fresh.edges if op is None or op.time > boundary}
     starved = (crossing.below.leaves & trace.derived(graph.trained)) - fresh
     guess = Guess.INTENT if not recurs or starved else None
-    if after is None:
-        return None
     passes = [event.guard for event in trace.backwards if store.time < event.time < boundary]
+    if after is None:  # a comprehension has no room for a statement
+        at_store = None if passes else _detached_at_store(holder)
+        return fix("store it detached", effect, store.site.source, at_store, guess=guess, reading="cut")
     if guess is None and not all(implies(guard, store.guard) for guard in passes):
         guess = Guess.FACT  # a step may end with something else there, such as None
     rewrite: Rewrite | None
@@ -178,6 +179,13 @@ def _cut(trace: Trace, reuse: Reuse, crossing: Crossing, holder: Holder, boundar
         else None
     )
     return fix(_CUT, effect, source, rewrite, guess=guess, reading="cut")
+
+
+def _detached_at_store(holder: Holder) -> Rewrite | None:
+    site = holder.mention.site
+    target = syntax.dotted(site.node)
+    value = state.detached(target, holder.value) if target and isinstance(site.statement, ast.Assign) else None
+    return choices.beside(site.source, site.statement, f"{target} = {value}", after=True) if value else None
 
 
 def _if_set(reuse: Reuse, holder: Holder, code: str) -> str:

@@ -26,7 +26,8 @@ class EarlyStep(Rule):
     backward pass is limited with `inputs=`.
 
     Withheld: When one optimizer steps twice on one forward pass, when the stepped weights are used or their gradients
-    cleared in between, or when the step and the backward pass are not in one block.
+    cleared in between, or when the step and the backward pass are not in one block. It is unsafe when the later loss
+    belongs to a head on top of the stepped layers, since it may be meant to train them too, or only to probe them.
     """
 
     code = "GM204"
@@ -153,6 +154,7 @@ def _postpone(trace: Trace, reuse: Reuse, step: Update) -> Fix | None:
     if at is None or target is None or at.source is not later.site.source:
         return None
     rewrites: list[Rewrite | None] = []
+    guess = None
     if fed and run.leaves & stepped:
         parameters = own and _own_parameters(own, later.site)
         if (
@@ -163,9 +165,10 @@ def _postpone(trace: Trace, reuse: Reuse, step: Update) -> Fix | None:
         ):
             return None
         rewrites.append(_inputs(at.source, later.site.node, parameters))
+        guess = Guess.INTENT if _is_second_head(trace, reuse, step, own) else None
         needed = graph.restricted(run, own.optimizer.leaves).reached
         if not any(clash.op in needed for clash in reuse.clashes):
-            return fix("send this loss only to its own parameters", Effect.REPAIRS, at.source, *rewrites)
+            return fix("send this loss only to its own parameters", Effect.REPAIRS, at.source, *rewrites, guess=guess)
     between = [op for op in trace.ops if step.time < op.time < later.time]
     cleared = [c for c in trace.clearings if step.time < c.time < later.time and stepped & {*c.optimizer.leaves}]
     if (
@@ -178,4 +181,13 @@ def _postpone(trace: Trace, reuse: Reuse, step: Update) -> Fix | None:
     moves = _reordered(at.source, at.statement, target.statement, optimizer)
     if not moves or (len(moves) == 1 and step.passes != later.passes[: len(step.passes)]):
         return None
-    return fix(_LATER, Effect.REPAIRS, at.source, *rewrites, *moves)
+    return fix(_LATER, Effect.REPAIRS, at.source, *rewrites, *moves, guess=guess)
+
+
+def _is_second_head(trace: Trace, reuse: Reuse, step: Update, own: Update) -> bool:
+    """Its layers take their input from the stepped ones, and are no adversary that the first loss ran through."""
+    passes, heads = trace.derived(graph.passes), set(own.optimizer.leaves)
+    if any(run.leaves & heads for event, run in passes.items() if reuse.clashes[0].op.time < event.time < step.time):
+        return False
+    layers = (op for op in passes[reuse.second].reached if any(o.tensor.root in heads for o in op.operands))
+    return bool(graph.walk([operand for op in layers for operand in op.operands]).leaves & {*step.optimizer.leaves})

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from codemods.analysis import graph, syntax
 from codemods.analysis.operation import Memory
 from codemods.analysis.trace import Backward, Operand, Trace
-from codemods.analysis.values import flag
 from codemods.findings import Severity
 from codemods.rules.base import Claim, Rule
 from codemods.rules.seen import Seen
@@ -32,10 +31,8 @@ class UnusedInput(Rule):
 
     def check(self, trace: Trace) -> Iterator[Claim]:
         for event in trace.backwards:
-            allowed = any(
-                flag(event.arguments.get(name)) is not False for name in ("allow_unused", "materialize_grads")
-            )
-            if not event.returns_gradients or allowed or not event.roots or any(r.graph is False for r in event.roots):
+            has_graph = bool(event.roots) and all(root.graph is not False for root in event.roots)
+            if not event.returns_gradients or event.allows_unused or not has_graph:
                 continue
             for operand in event.inputs or ():
                 if operand.node is not None and operand.tensor.certain and _is_unused(trace, event, operand):

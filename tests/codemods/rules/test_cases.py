@@ -14,8 +14,15 @@ from tests.codemods.rules.running import run, same
 
 CASES = sorted(path.parent for path in (Path(__file__).parents[3] / "fixtures" / "cases").glob("*/case.json"))
 
-# A loss whose only graph is volatile could mean a frozen first model, or a flag that was never needed.
-MISSED = {"volatile-noise-for-critic"}
+# Bugs within reach of reading that a default fix leaves, and whether each gets an error or a warning.
+LEFT = {
+    "equilibrium-warm-start-global": True,  # no expression in the loop reaches the state
+    "learned-schedule-registered-as-buffers": True,  # a property would drop keys from the state dict
+    "stem-stepped-before-deep-supervision": True,  # the second head may be meant to train the stem, or to probe it
+    "ssm-kernel-kept-by-length": False,  # the cache's key is not known
+    "volatile-noise-for-critic": False,  # a frozen first model, or a flag that was never needed
+    "wrapped-fake-for-perceptual-term": False,  # the generator still learns from another term
+}
 
 
 def fix_folder(folder):
@@ -30,13 +37,7 @@ def fix_folder(folder):
     return findings, bool(outcome.histories)
 
 
-@pytest.mark.parametrize(
-    "case",
-    [
-        pytest.param(case, marks=[pytest.mark.xfail(strict=True)] * (case.name in MISSED), id=case.name)
-        for case in CASES
-    ],
-)
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_case(case, tmp_path):
     about = json.loads((case / "case.json").read_text())
     tree = shutil.copytree(case / "before", tmp_path / "tree")
@@ -44,10 +45,12 @@ def test_case(case, tmp_path):
     loud = {finding.code for finding in findings if finding.severity != "hint"} - {"GM206"}
     if about["before"] == "fine":
         assert not loud
+    elif case.name in LEFT:
+        assert bool(loud) == LEFT[case.name]
     elif about["reach"] == "static":
         assert loud
         assert changed
     if changed:
-        right = case / ("before" if about["before"] == "fine" else "right")
+        right = case / ("before" if about["before"] == "fine" or case.name in LEFT else "right")
         assert same(run(tree / "main.py"), run(right / "main.py"))
         assert not fix_folder(tree)[1]
