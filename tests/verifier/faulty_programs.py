@@ -332,6 +332,11 @@ FAULTY = [
         later.volatile = False
         F.smooth_l1_loss(net(torch.ones(4, 3))[:, 0], 0.9 * later + 1).backward()
     """, (", volatile=True)).max(1)[0]", ")).max(1)[0].detach()"), (", volatile=True)).max(1)[0]", ")).mean(1)")),
+    Faulty("a volatile result that goes to NumPy", "volatile", "repaired", """
+        net = nn.Linear(3, 2)
+        weights = net(Variable(torch.randn(4, 3), volatile=True)).numpy()
+        (net(torch.ones(4, 3)) * torch.from_numpy(weights)).sum().backward()
+    """, (", volatile=True))", ")).detach()"), (", volatile=True))", ")).detach().abs()")),
     Faulty("async in a copy and a conversion", "removed-spelling", "repaired", """
         w = torch.randn(3, requires_grad=True)
         x = torch.empty(3).copy_(torch.randn(3), async=True)

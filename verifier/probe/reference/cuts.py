@@ -49,6 +49,8 @@ class Cuts:
     def before(self, call: Call) -> None:
         if any(self._flow.is_volatile(call, origin) for origin in self._honoured):
             call.recording = False
+        if call.name in ("numpy", "__array__") and call.inputs[0].requires_grad:
+            self._export_volatile(call)
 
     def after(self, call: Call, result: Any) -> Any:
         if call.name not in ("tensor", "as_tensor", "new_tensor") or not call.recording:
@@ -151,9 +153,17 @@ class Cuts:
         self._flow.tag(tensor, origin)
         return tensor
 
+    def _export_volatile(self, call: Call) -> None:
+        """A volatile result had no graph, so NumPy could take it."""
+        tensor = call.inputs[0]
+        for origin in self._flow.origins_of([tensor], "volatile"):
+            origin.raised = True
+            origin.report(origin)
+            call.replace(tensor, tensor.detach())
+
     def _report_volatile(self, origin: Origin) -> None:
         # Where the whole loss is volatile, the program trains today and could not if the flag were honoured.
-        matters = origin.arrivals == {Stage.TARGET}
+        matters = origin.arrivals == {Stage.TARGET} or (origin.raised and not origin.arrivals)
         choices = {ALWAYS: [{_key("volatile", origin.site): "honour"}]} if matters else None
         self._faults.report("volatile", {"call": origin.site}, choices, reaches_loss=bool(origin.arrivals))
 
