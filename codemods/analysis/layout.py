@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from codemods.analysis import dtypes, shapes
 from codemods.analysis.operation import Memory, Operation
+from codemods.analysis.trace import Op
 from codemods.analysis.values import (
     Argument,
     Symbol,
@@ -22,6 +23,17 @@ def alias(result: Tensor, source: Tensor, link: Memory) -> Tensor:
 def may_alias(result: Tensor, source: Tensor) -> None:
     result.twin = source
     source.owner.aliases.append(result)
+
+
+def takes_reordered_input(op: Op, depth: int = 8) -> bool:
+    """Convolutions, pools and the like keep their channels last in memory, if their input has them so."""
+    tensor = op.operands[0].tensor if op.operands else None
+    if tensor is None or tensor.contiguous is not None:
+        return tensor is not None and not tensor.contiguous
+    made = tensor.origin
+    if made is None or made.row is None or not depth:
+        return False
+    return "memory_format" in made.arguments or takes_reordered_input(made, depth - 1)
 
 
 def lay_out(result: Tensor, source: Tensor, row: Operation, bound: dict[str, Argument]) -> None:

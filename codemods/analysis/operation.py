@@ -43,6 +43,7 @@ class Operation:
     index: str | None = None  # the parameter that holds positions or classes
     accepts: frozenset[str] = frozenset()  # the dtypes that `index` may have; "float" means soft targets
     mask: str | None = None  # the parameter that should be bool
+    packed: bool = True  # a new result has its last axis innermost in memory, if its operands do
     template: bool = False  # its tensor arguments lend a shape or type, and no values
 
 

@@ -242,8 +242,9 @@ def _compute(m: Machine, row: Operation, bound: dict[str, Argument], proves: boo
     result.dtype = dtypes.infer(row, bound, data)
     result.shape = shapes.infer(row, bound, data, m.symbol)
     ordered = row.shape not in _KEEPS_LAYOUT or all(o.tensor.contiguous for o in op.operands)
-    result.contiguous = True if ordered and row.name != "einsum" and "_like" not in row.name else None
-    if result.contiguous is None and row.shape in _KEEPS_LAYOUT and op.operands:
+    ordered &= row.shape not in ("rank", "resize") or not layout.takes_reordered_input(op)
+    result.contiguous = True if ordered and row.packed and "_like" not in row.name else None
+    if result.contiguous is None and row.packed and row.shape in _KEEPS_LAYOUT and op.operands:
         result.strides = shapes.strides_like(op.operands[0].tensor, result.shape)
         result.contiguous = (
             None if result.strides is None or not result.shape else shapes.is_dense(result.shape, result.strides)

@@ -390,6 +390,17 @@ def test_shapes(name):
                     assert isinstance(size, values.Symbol) or size == real, call.label
 
 
+@rows(lambda row: row.memory is Memory.FRESH and not row.template)
+def test_a_result_is_contiguous_where_predicted(name):
+    def channels_last(tensor):
+        return tensor.movedim(1, -1).contiguous().movedim(-1, 1) if tensor.ndim > 2 else tensor
+
+    for sample in calls_of(name):
+        first = tree_map_only(torch.Tensor, channels_last, sample.arguments[sample.first])
+        for call in (sample, sample.having(**{sample.first: first})):
+            assert not predict(call)[0][0].contiguous or run(call)[0][0].is_contiguous(), call.label
+
+
 def shares_memory(a, b):
     return a.untyped_storage().data_ptr() == b.untyped_storage().data_ptr()
 
