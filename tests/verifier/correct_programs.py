@@ -20,6 +20,12 @@ class Correct:
 
 
 CORRECT = [
+    Correct("one model's input gradient as the target of another", """
+        judge, student, x = nn.Linear(3, 1), nn.Linear(3, 3), torch.randn(4, 3)
+        probe = x.clone().requires_grad_()
+        (slope,) = grad(judge(probe).tanh().sum(), probe)
+        (F.mse_loss(student(x), 2 * slope) + judge(x).pow(2).mean()).backward()
+    """, ("sum(), probe)", "sum(), probe, create_graph=True)")),
     Correct("first-order meta-learning", f"""
         w = torch.randn(3, requires_grad=True)
         optimizer = optim.SGD([w], lr=0.1)

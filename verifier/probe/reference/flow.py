@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..sites import Site
-from ..tensors import ByIdentity, gradient_of
+from ..tensors import ByIdentity, gradient_of, leaves_under
 from .call import Call
 
 _DETACHING = {"detach", "detach_", "data", "tensor"}
@@ -27,7 +27,7 @@ class Stage(enum.Enum):
     JOINED = "it was added to a value with a graph"
     TARGET = "it was compared with a value with a graph"
     WEIGHT = "it scaled a value with a graph"
-    USED = "it went through a model, or was a step on its own input"
+    USED = "it went through a model, was a step on its own input, or is a gradient that teaches another model"
 
 
 class Origin:
@@ -139,7 +139,10 @@ class Flow:
             return stage if stage is not Stage.ALONE or self.is_volatile(call, origin) else Stage.TARGET
         others = self._others(call, origin, stage)
         if stage is Stage.ALONE:
-            return self._first_meeting(call, origin, others)
+            met = self._first_meeting(call, origin, others)
+            is_equation = origin.kind == "missing-create-graph" and met in (Stage.JOINED, Stage.TARGET)
+            is_foreign = is_equation and not any(leaf in origin.leaves for leaf in leaves_under(others))
+            return Stage.USED if is_foreign else met
         if stage is Stage.TERM and call.name not in _ADDING and (others or call.name not in _LINEAR):
             return Stage.WEIGHT if others else Stage.JOINED
         return Stage.USED if stage is not Stage.TERM and _applies_weights(call, others) else stage
