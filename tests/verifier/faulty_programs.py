@@ -264,6 +264,13 @@ FAULTY = [
     """, ("; first.step()", "", "backward(); second.step()",
           "backward(inputs=[*actor.parameters()]); first.step(); second.step()"),
        ("; first.step()", "", "second.step()", "first.step(); second.step()")),
+    Faulty("an image that ascends its own gradient", "leaf-write", "repaired", """
+        def dream(image):
+            for _ in range(2):
+                image += grad(image.sin().sum(), image)[0]
+        canvas = torch.rand(3, requires_grad=True)
+        dream(canvas)
+    """, ("image +=", "image.data +="), ("image +=", "image = image +")),
     Faulty("a gradient penalty without a graph", "missing-create-graph", "corrected", f"""
         critic = nn.Sequential(nn.Linear(2, 3), nn.Tanh(), nn.Linear(3, 1))
         optimizer = optim.SGD(critic.parameters(), lr=0.1)

@@ -4,8 +4,8 @@ import pytest
 
 from tests.verifier.correct_programs import CORRECT, Correct
 from tests.verifier.faulty_programs import FAULTY, Faulty
-from tests.verifier.harness import Lab, edited
-from verifier import Verdict
+from tests.verifier.harness import Lab, edited, program
+from verifier import Cause, Verdict
 
 
 @pytest.mark.parametrize("case", FAULTY, ids=lambda case: case.name)
@@ -26,3 +26,24 @@ def test_a_correct_program_has_no_fault_and_cannot_be_corrected(lab: Lab, case: 
 
     wrong = lab.verify(case.source, edited(case.source, *case.wrong), explore=False)
     assert wrong.verdict is Verdict.MISMATCH, wrong.reason
+
+
+@pytest.mark.parametrize(
+    ("stepped", "waiting", "first_loss"),
+    [("head", "stem", "head(features)"), ("stem", "head", "features")],
+    ids=["both losses add up in the stem", "a second head"],
+)
+def test_an_early_step_between_losses_that_may_cooperate_has_no_reference(lab: Lab, stepped, waiting, first_loss):
+    text = program(f"""
+        stem, head = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2)), nn.Linear(2, 1)
+        early, late = optim.SGD({stepped}.parameters(), 0.3), optim.SGD({waiting}.parameters(), 0.3)
+        features = stem(torch.randn(4, 2))
+        first, second = {first_loss}.pow(2).mean(), head(features).abs().mean()
+        first.backward(retain_graph=True); early.step()
+        second.backward(); late.step()
+    """)
+    limited = edited(
+        text, "; early.step()", "", "backward();", f"backward(inputs=[*{waiting}.parameters()]); early.step();"
+    )
+    report = lab.verify(text, limited, explore=False)
+    assert (report.verdict, report.cause) == (Verdict.INCONCLUSIVE, Cause.NO_REFERENCE)

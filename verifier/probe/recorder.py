@@ -68,6 +68,7 @@ class Recorder:
 
     def after_grad(self, request: Pass, gradients: Sequence[Tensor | None]) -> None:
         with unseen():
+            self._register([tensor for tensor in request.inputs if tensor.is_leaf])  # the program may update them
             sketches = [sketch(gradient, self._log) for gradient in gradients]
             self._write("grad", place=request.site.stack[:1], gradients=sketches)
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..passes import Pass
 from ..sites import Place, Site
-from ..tensors import children_of, is_accumulator, nodes_under
+from ..tensors import children_of, gradient_of, is_accumulator, nodes_under
 from .call import Call
 from .faults import Choices, Faults
 from .flow import Flow
@@ -26,7 +26,10 @@ class Walk:
         self.site = request.site
         self.start = start  # stands for the backward call, as the user of the roots
         self.roots = [root.grad_fn for root in request.roots if root.grad_fn is not None]
-        self.nodes = [node for node in nodes_under(self.roots) if not is_accumulator(node)]
+        found = list(nodes_under(self.roots))
+        self.nodes = [node for node in found if not is_accumulator(node)]
+        self.leaves = request.inputs or [node.variable for node in found if is_accumulator(node)]
+        self.carrying = {id(leaf) for leaf in self.leaves if leaf.is_leaf and gradient_of(leaf) is not None}
         self.notes = {
             root: note_on(root) or put_note(root, Note(start.site, start.epoch, start.clock)) for root in self.roots
         }
@@ -47,6 +50,7 @@ class Lifetimes:
         self._last_run: dict[tuple[Place, ...], int] = {}
         self._stale: set[Site] = set()
         self._mirrors = Mirrors()
+        self._last_fed: set[int] = set()  # the leaves of the previous pass
         self.passes: list[Site] = []
 
     def after(self, call: Call, outputs: list[Tensor]) -> None:
@@ -81,6 +85,7 @@ class Lifetimes:
                 memory.retire(memory.unpacked)
             memory.unpacked, memory.spoiled = [], []
             self.passes.append(request.site)
+            self._last_fed = set(map(id, walk.leaves))
 
     def _examine(self, walk: Walk) -> None:
         self._memory.peeking = True
@@ -182,6 +187,8 @@ class Lifetimes:
         if write and write.by_optimizer:
             places = {"step": write.site, "backward": walk.site, "saved": saved.site}
             self._faults.report("early-step", places, silent=spoiled.silent)
+            if self._may_cooperate(walk, write.site):
+                self._faults.improvise("a loss after this step may or may not be meant for its weights", write.site)
             return
         self._faults.report(
             "saved-write",
@@ -197,6 +204,18 @@ class Lifetimes:
             silent=spoiled.silent,
         )
 
+    def _may_cooperate(self, walk: Walk, step: Site) -> bool:
+        """The two losses add up in the weights that are yet to step, or those are a head on the stepped ones."""
+        storages = ((leaf, self._memory.storage(leaf)) for leaf in walk.leaves)
+        stepped = {id(leaf) for leaf, held in storages if held and held.last_write and held.last_write.site is step}
+        waiting = {id(leaf) for leaf in walk.leaves if leaf in self._flow.owned} - stepped
+        if not stepped & self._last_fed:
+            return False
+        if waiting & self._last_fed:
+            return bool(waiting & self._last_fed & walk.carrying)
+        heads = [node for node in walk.nodes if any(_feeds(child, waiting) for child in children_of(node))]
+        return any(is_accumulator(node) and id(node.variable) in stepped for node in nodes_under(heads))
+
     def _mark_freed(self, walk: Walk) -> None:
         newly = {node for node in walk.executed if walk.notes[node].freed_by is None}
         for node in newly:
@@ -204,3 +223,9 @@ class Lifetimes:
             for child in children_of(node):
                 if child in newly:
                     walk.notes[child].users.add(walk.notes[node].site)
+
+
+def _feeds(node: Any, leaves: set[int]) -> bool:
+    """Whether it stands for one of these weights, perhaps transposed."""
+    below = [node] if is_accumulator(node) else children_of(node)
+    return len(below) == 1 and is_accumulator(below[0]) and id(below[0].variable) in leaves
