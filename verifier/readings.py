@@ -150,5 +150,5 @@ def _is_accident(kind: str, seen: Mapping[str, Any]) -> bool:
         return False
     if kind == "variable-cut":
         stands_in = seen["written"] and (seen["starved"] or not (seen["weighs"] or seen["residual"]))
-        return bool(stands_in or (seen["starved"] and seen["owned"]))
+        return bool(stands_in or (trainable and seen["only_path"]) or (seen["starved"] and seen["owned"]))
     return bool(seen["only_path"] or (seen["starved"] and (seen["owned"] or not seen["single"])))

@@ -143,6 +143,6 @@ def _second_pass(trace: Trace, cut: Op) -> str | None:
         return None
     above = {op for op in graph.walk(cut.operands, cut.guard).reached if op.holds}
     others = [e for e, run in trace.derived(graph.passes).items() if e not in events and above & run.reached.keys()]
-    if above and len([event for event in (*events, *others) if not event.assumed]) > 1:
+    if above and len([event for event in (*events, *others) if not event.assumed and not event.creates_graph]) > 1:
         return "its source's graph would be backpropagated twice"
     return None

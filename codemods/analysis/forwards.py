@@ -126,9 +126,15 @@ def is_fixed_target(reuse: Reuse, crossing: Crossing) -> bool:
         if twin is None:
             return False
         ours, theirs = _data_sources(op, known), _data_sources(twin, known)
-        if (ours or theirs) and not ours & theirs:
+        if not (ours & theirs if ours or theirs else _is_set_against(steps, twin)):
             return False
     return True
+
+
+def _is_set_against(steps: list[tuple[Op | None, Operand]], twin: Op) -> bool:
+    """A function of the weights alone is often wanted in two places, and only a comparison makes one a snapshot."""
+    meetings = (op for op, _ in steps if op and op.row and (op.row.compares or op.name in ("mul", "div")))
+    return any(twin in graph.walk(op.operands).reached for op in meetings)
 
 
 def _uses_alone(crossing: Crossing, fresh: graph.Walk) -> list[tuple[Op | None, Operand]]:

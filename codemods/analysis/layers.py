@@ -203,9 +203,9 @@ def _run_layer(m: Machine, instance: Instance, row: Layer, arguments: Arguments)
     if weights:
         bound["weight"] = Argument(weights[0])
         bound["bias"] = Argument(Sequence("tuple", tuple(weights[1:])))
-    names = ("input", "target") if operation.compares else ("input", "hx", "value")
+    names = operation.parameters if operation.compares or operation.shape == "loss" else ("input", "hx", "value")
     bound |= arguments.bind(names)
-    bound.setdefault("input", bound.get("query") or Argument(unknown()))
+    bound.setdefault(names[0], bound.get("query") or Argument(unknown()))
     if instance.settings.get("max_norm", Argument(NONE)).value is not NONE:
         recording, m.recording = m.recording, False
         tensors.apply(m, OPERATIONS["fill"], {"input": bound["weight"]}, in_place=True)
@@ -216,7 +216,7 @@ def _run_layer(m: Machine, instance: Instance, row: Layer, arguments: Arguments)
     for op in m.trace.ops[first_op:]:
         op.layer, op.stateful = instance, row.stateful
     if in_place is None and isinstance(result, Tensor):
-        for _, source in tensors_in(bound["input"].value):
+        for _, source in tensors_in(bound[names[0]].value):
             layout.may_alias(result, source)
     return _outputs(row, result)
 

@@ -209,6 +209,7 @@ op("gaussian_nll_loss", "input target var", "own", **LOSS)
 op("margin_ranking_loss", "input other target", "own", dtype="divide", shape="loss")
 op("cosine_embedding_loss", "input other target", "input other", dtype="divide", shape="loss")
 op("triplet_margin_loss", "input other negative", "own", dtype="divide", shape="loss")
+op("ctc_loss", "input target input_lengths target_lengths", "input target", dtype="divide", shape="loss")
 op("cross_entropy", "input target", "target:input own", index="target", accepts=CLASSES | {"float"}, **LOSS)
 op("nll_loss", "input target", "input target", index="target", accepts=CLASSES, **LOSS)
 op("multi_margin_loss multilabel_margin_loss", "input target", "input target", index="target", accepts=LONG, **LOSS)
@@ -366,6 +367,13 @@ layer("BCELoss", "weight size_average reduce reduction", "binary_cross_entropy")
 layer("BCEWithLogitsLoss", "weight size_average reduce reduction", "binary_cross_entropy_with_logits")
 layer("CrossEntropyLoss", "weight size_average ignore_index reduce reduction", "cross_entropy")
 layer("NLLLoss", "weight size_average ignore_index reduce reduction", "nll_loss")
+layer("CTCLoss", "blank reduction", "ctc_loss")
+layer("TripletMarginLoss", "margin p eps swap size_average reduce reduction", "triplet_margin_loss")
+layer("MarginRankingLoss", "margin size_average reduce reduction", "margin_ranking_loss")
+layer("CosineEmbeddingLoss", "margin size_average reduce reduction", "cosine_embedding_loss")
+layer("MultiLabelSoftMarginLoss", "weight size_average reduce reduction", "multilabel_soft_margin_loss")
+layer("CosineSimilarity", "dim", "cosine_similarity")
+layer("PairwiseDistance", "p", "pairwise_distance")
 layer("SoftMarginLoss", "size_average reduce reduction", "soft_margin_loss")
 layer("MultiLabelMarginLoss", "size_average reduce reduction", "multilabel_margin_loss")
 layer("MultiMarginLoss", "p margin weight size_average reduce reduction", "multi_margin_loss")
@@ -400,8 +408,8 @@ FUNCTIONS_ONLY = frozenset(
     adaptive_max_pool3d affine_grid arange avg_pool1d avg_pool2d avg_pool3d batch_norm binary_cross_entropy
     binary_cross_entropy_with_logits broadcast_tensors bucketize cat cdist celu column_stack complex concat concatenate
     conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d cosine_embedding_loss cosine_similarity
-    cross_entropy dropout dropout1d dropout2d dropout3d dstack eigvalsh einsum elu embedding empty empty_like entr expit
-    eye fft fft2 fftn fftshift fold full full_like gammaln gaussian_nll_loss gelu glu grid_sample group_norm
+    cross_entropy ctc_loss dropout dropout1d dropout2d dropout3d dstack eigvalsh einsum elu embedding empty empty_like
+    entr expit eye fft fft2 fftn fftshift fold full full_like gammaln gaussian_nll_loss gelu glu grid_sample group_norm
     gumbel_softmax hardsigmoid hardswish hardtanh hinge_embedding_loss hstack huber_loss ifft ifft2 ifftn ifftshift
     instance_norm interpolate inv irfft irfft2 irfftn kl_div l1_loss layer_norm leaky_relu linear linspace
     local_response_norm logsigmoid logspace margin_ranking_loss matrix_norm max_pool1d max_pool2d max_pool3d meshgrid

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable
 
-from codemods.analysis import dtypes, layout, shapes
+from codemods.analysis import arrays, dtypes, layout, shapes
 from codemods.analysis.guards import ALWAYS, Guard, implies, possible
 from codemods.analysis.heap import join
 from codemods.analysis.machine import Machine
@@ -18,6 +18,7 @@ from codemods.analysis.values import (
     Const,
     Kind,
     Sequence,
+    Slice,
     Tensor,
     Value,
     flag,
@@ -40,7 +41,8 @@ _SPELLINGS = {
     "A": "input",
     "mean": "input",
     "std": "other",
-    **dict.fromkeys(("logits", "y", "a", "abs", "real", "input1", "anchor"), "input"),
+    "targets": "target",
+    **dict.fromkeys(("logits", "log_probs", "y", "a", "abs", "real", "input1", "anchor"), "input"),
     **dict.fromkeys(("B", "b", "angle", "imag", "input2", "positive"), "other"),
     **dict.fromkeys(("parameters", "sequences"), "tensors"),
 }
@@ -326,7 +328,10 @@ def write(m: Machine, row: Operation, bound: dict[str, Argument], target: Tensor
     if op.recording and not root.leaf:
         op.previous, root.node = root.node, op
         root.has_graph = any_graph((graph_before, op.graph))
-    target.owner.beyond_binary = target.beyond_binary = False
+    one_entry = row.name == "setitem" and not all(isinstance(part, Slice) for part in target.region or ())
+    one_entry = one_entry and dtypes.is_number(bound["src"].value)
+    counts = one_entry and (target.owner.beyond_binary or arrays.beyond_binary(bound["src"].value))
+    target.owner.beyond_binary = target.beyond_binary = counts
     return target
 
 

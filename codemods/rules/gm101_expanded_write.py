@@ -96,7 +96,8 @@ class ExpandedWrite(Rule):
         assert op is not None and expanded.parent is not None
         bases = aliases.sharing(expanded) - aliases.views_of(expanded)
         last_read = max((m.time for m in aliases.reads_after(aliases.views_of(expanded), op.time)), default=0)
-        if any(op.time < other.time < last_read for base in bases for other in base.writes):
+        others = (other for base in bases for other in base.writes if other.op.site.node is not write.op.site.node)
+        if any(op.time < other.time < last_read for other in others):
             return None
         site, first_reads = op.site, {m.site.node for base in bases for m in base.mentions if m.time < write.time}
         base_read = any(m.site.node not in first_reads for m in aliases.reads_after(bases, write.time))

@@ -4,11 +4,11 @@ import ast
 from collections.abc import Iterator
 
 from codemods.analysis import aliases, graph, state, syntax
-from codemods.analysis.guards import implies
+from codemods.analysis.guards import TRAINING, implies
 from codemods.analysis.reuse import Cause, Crossing, Reuse, reuses
 from codemods.analysis.state import Holder
-from codemods.analysis.trace import Op, Site, Trace
-from codemods.analysis.values import Sequence, tensors_in
+from codemods.analysis.trace import Frame, Op, Site, Trace
+from codemods.analysis.values import Sequence, Tensor, tensors_in
 from codemods.findings import Effect, Fix, Guess, Severity
 from codemods.rewrites import choices
 from codemods.rewrites.vocabulary import Respell, Rewrite
@@ -26,8 +26,9 @@ class CarriedState(Rule):
     stepped. The fix detaches it at the boundary between steps, and not where it is computed, so that gradients still
     flow through time within a step. A list that is filled beside one that each step empties is emptied too.
 
-    Withheld: When the loop has no expression that reaches the state. It is unsafe when the value is a cache that is
-    never recomputed, or the only route to some parameters, since detaching would stop them from learning.
+    Withheld: When the loop has no expression that reaches the state, and its reads also see values of their own step.
+    It is unsafe when the value is a cache that is never recomputed, or the only route to some parameters, since
+    detaching would stop them from learning.
     """
 
     code = "GM203"
@@ -49,7 +50,11 @@ class CarriedState(Rule):
                 assert reuse.loop is not None and node is not None
                 boundary = reuse.loop.beginnings[graph.pass_of(reuse.second, reuse.loop) or 0]
                 used = crossing.consumer.time if crossing.consumer else reuse.second.time
-                holder = _holder(reuse, crossing, boundary, used)
+                frame, body = _step_of(reuse)
+                holders = (state.holder_of(one, frame, boundary, used) for one in crossing.operand.tensor.lineage())
+                holder = next(filter(None, holders), None)
+                after = _boundary(trace, reuse, frame, body, holder, boundary) if holder else None
+                cut = _cut(trace, reuse, crossing, holder, boundary, frame.source, after) if holder and after else None
                 site = holder.mention.site if holder else node.site
                 name = f"`{holder.expression}`" if holder else "this value"
                 yield self.claim(
@@ -57,7 +62,7 @@ class CarriedState(Rule):
                     site.span,
                     f"{name} carries its graph into the next step",
                     related=[(reuse.second.site, "the next pass of this runs into the old graph")],
-                    fixes=[_uncache(node), _cut(trace, reuse, crossing, holder, boundary) if holder else None],
+                    fixes=[_uncache(node), cut or _cut_at_use(trace, reuse, crossing, boundary)],
                     advice=_ADVICE,
                 )
 
@@ -99,18 +104,23 @@ def _guessed(source: Source, rewrite: Rewrite) -> Fix | None:
     return fix(_CUT, Effect.REPAIRS, source, rewrite, guess=Guess.FACT, reading="cut")
 
 
-def _holder(reuse: Reuse, crossing: Crossing, boundary: int, used: int) -> Holder | None:
+def _step_of(reuse: Reuse) -> tuple[Frame, ast.AST | None]:
+    """Where one step is written: in the loop, or in the function that a comprehension calls."""
     assert reuse.loop is not None
-    frame = reuse.loop.site.frame
-    found = (state.holder_of(tensor, frame, boundary, used) for tensor in crossing.operand.tensor.lineage())
-    return next((holder for holder in found if holder), None)
+    site = reuse.loop.site
+    if isinstance(site.statement, syntax.LOOPS):
+        return site.frame, site.statement
+    frames = (at.frame for at in reuse.first.site.stack()) if reuse.first else ()
+    called = next((frame for frame in frames if frame.caller and frame.caller.frame is site.frame), None)
+    return (called, called.scope.node) if called else (site.frame, None)
 
 
-def _boundary(trace: Trace, reuse: Reuse, holder: Holder, boundary: int) -> ast.stmt | None:
-    """The statement of the loop after which the step has no more use for the graph."""
+def _boundary(
+    trace: Trace, reuse: Reuse, frame: Frame, loop: ast.AST | None, holder: Holder, boundary: int
+) -> ast.stmt | None:
+    """The statement of the step after which it has no more use for the graph."""
     assert reuse.loop is not None
-    loop, frame = reuse.loop.site.statement, reuse.loop.site.frame
-    if not isinstance(loop, syntax.LOOPS):
+    if loop is None:
         return None
     start = max((time for time in reuse.loop.beginnings if time < boundary), default=0)
     events = [(e.time, e.site) for e in (*trace.backwards, *trace.steps) if start < e.time < boundary]
@@ -131,24 +141,42 @@ def _boundary(trace: Trace, reuse: Reuse, holder: Holder, boundary: int) -> ast.
             isinstance(outer, syntax.LOOPS) or not all(syntax.contains(outer, other) for other in backwards)
         ):
             last = outer
-    return last
+    return None if isinstance(last, ast.Return) else last
 
 
-def _cut(trace: Trace, reuse: Reuse, crossing: Crossing, holder: Holder, boundary: int) -> Fix | None:
-    assert reuse.loop is not None and reuse.fresh is not None
-    source, name, store = reuse.loop.site.source, holder.expression, holder.mention
-    effect = Effect.REPAIRS if reuse.raises else Effect.CORRECTS
-    after = _boundary(trace, reuse, holder, boundary)
+def _doubt(trace: Trace, reuse: Reuse, crossing: Crossing, boundary: int) -> Guess | None:
     node = crossing.operand.node
-    assert node is not None
+    assert node is not None and reuse.fresh is not None
     recurs = any(op.site.node is node.site.node and op.time > boundary for op in trace.by_name[node.name])
     fresh = {o.tensor.root for op, o in reuse.fresh.edges if op is None or op.time > boundary}
     starved = (crossing.below.leaves & trace.derived(graph.trained)) - fresh
-    guess = Guess.INTENT if not recurs or starved else None
-    passes = [event.guard for event in trace.backwards if store.time < event.time < boundary]
-    if after is None:  # a comprehension has no room for a statement
-        at_store = None if passes else _detached_at_store(holder)
-        return fix("store it detached", effect, store.site.source, at_store, guess=guess, reading="cut")
+    return Guess.INTENT if not recurs or starved else None
+
+
+def _cut_at_use(trace: Trace, reuse: Reuse, crossing: Crossing, boundary: int) -> Fix | None:
+    """Where the state has no name in the loop, a read that never sees a value of its own step will do."""
+    consumer, expression, loop = crossing.consumer, crossing.operand.expression, reuse.loop
+    if consumer is None or expression is None or loop is None or consumer.in_place or consumer.hidden:
+        return None
+    for op in (op for op in trace.by_name[consumer.name] if op.site.node is consumer.site.node):
+        given = [value for value, node in op.arguments.values() if node is expression]
+        if not given or not all(isinstance(value, Tensor) and value.certain for value in given):
+            return None
+        made = (o.node for o in op.operands if o.expression is expression and o.graph is not False)
+        if any(node is None or graph.repeating_loop(node, op) is not loop for node in made):
+            return None
+    effect, source = Effect.REPAIRS if reuse.raises else Effect.CORRECTS, consumer.site.source
+    rewrite, guess = choices.method(source, expression, "detach"), _doubt(trace, reuse, crossing, boundary)
+    return fix("detach it where the next step reads it", effect, source, rewrite, guess=guess, reading="cut")
+
+
+def _cut(
+    trace: Trace, reuse: Reuse, crossing: Crossing, holder: Holder, boundary: int, source: Source, after: ast.stmt
+) -> Fix | None:
+    name, store = holder.expression, holder.mention
+    effect = Effect.REPAIRS if reuse.raises else Effect.CORRECTS
+    guess = _doubt(trace, reuse, crossing, boundary)
+    passes = [event.guard | TRAINING for event in trace.backwards if store.time < event.time < boundary]
     if guess is None and not all(implies(guard, store.guard) for guard in passes):
         guess = Guess.FACT  # a step may end with something else there, such as None
     rewrite: Rewrite | None
@@ -179,13 +207,6 @@ def _cut(trace: Trace, reuse: Reuse, crossing: Crossing, holder: Holder, boundar
         else None
     )
     return fix(_CUT, effect, source, rewrite, guess=guess, reading="cut")
-
-
-def _detached_at_store(holder: Holder) -> Rewrite | None:
-    site = holder.mention.site
-    target = syntax.dotted(site.node)
-    value = state.detached(target, holder.value) if target and isinstance(site.statement, ast.Assign) else None
-    return choices.beside(site.source, site.statement, f"{target} = {value}", after=True) if value else None
 
 
 def _if_set(reuse: Reuse, holder: Holder, code: str) -> str:

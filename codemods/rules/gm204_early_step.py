@@ -27,7 +27,8 @@ class EarlyStep(Rule):
 
     Withheld: When one optimizer steps twice on one forward pass, when the stepped weights are used or their gradients
     cleared in between, or when the step and the backward pass are not in one block. It is unsafe when the later loss
-    belongs to a head on top of the stepped layers, since it may be meant to train them too, or only to probe them.
+    may be meant to train the stepped weights too: when both losses add up in the second optimizer, or when that holds a
+    head on top of the stepped layers.
     """
 
     code = "GM204"
@@ -165,7 +166,7 @@ def _postpone(trace: Trace, reuse: Reuse, step: Update) -> Fix | None:
         ):
             return None
         rewrites.append(_inputs(at.source, later.site.node, parameters))
-        guess = Guess.INTENT if _is_second_head(trace, reuse, step, own) else None
+        guess = Guess.INTENT if _may_cooperate(trace, reuse, step, own) else None
         needed = graph.restricted(run, own.optimizer.leaves).reached
         if not any(clash.op in needed for clash in reuse.clashes):
             return fix("send this loss only to its own parameters", Effect.REPAIRS, at.source, *rewrites, guess=guess)
@@ -184,10 +185,11 @@ def _postpone(trace: Trace, reuse: Reuse, step: Update) -> Fix | None:
     return fix(_LATER, Effect.REPAIRS, at.source, *rewrites, *moves, guess=guess)
 
 
-def _is_second_head(trace: Trace, reuse: Reuse, step: Update, own: Update) -> bool:
-    """Its layers take their input from the stepped ones, and are no adversary that the first loss ran through."""
+def _may_cooperate(trace: Trace, reuse: Reuse, step: Update, own: Update) -> bool:
+    """An adversary's gradients are cleared after the first loss has run through it."""
     passes, heads = trace.derived(graph.passes), set(own.optimizer.leaves)
-    if any(run.leaves & heads for event, run in passes.items() if reuse.clashes[0].op.time < event.time < step.time):
-        return False
+    fed = [e.time for e, run in passes.items() if reuse.clashes[0].op.time < e.time < step.time and run.leaves & heads]
+    if fed:
+        return not any(fed[-1] < c.time < reuse.second.time and heads & {*c.optimizer.leaves} for c in trace.clearings)
     layers = (op for op in passes[reuse.second].reached if any(o.tensor.root in heads for o in op.operands))
     return bool(graph.walk([operand for op in layers for operand in op.operands]).leaves & {*step.optimizer.leaves})

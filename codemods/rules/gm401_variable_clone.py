@@ -19,9 +19,8 @@ class VariableClone(Rule):
     """A well-known answer to in-place errors is to write `Variable(x).clone()` before `scatter_`. It ends the error by
     cutting the gradient, since `Variable(x)` detaches. Where the copy is written in place and stands in for `x`, the
     fix is `x.clone()`, and the layers before it start to learn. Where the cut is relied on, and under
-    `--preserve-results`, it is `x.detach().clone()`. That is so for a target, a weight of the loss,
-    a copy that is compared with its own
-    source, and a copy that becomes a new leaf. The import goes once nothing uses it.
+    `--preserve-results`, it is `x.detach().clone()`. That is so for a target, a weight of the loss, a copy that is
+    compared with its own source, and a copy that becomes a new leaf. The import goes once nothing uses it.
 
     Withheld: When `Variable` is called with `*args` or `**kwargs`.
     """
@@ -64,11 +63,14 @@ class VariableClone(Rule):
             return fix("clone with the graph", effect, site.source, rewrite, guess=guess, reading="attached")
 
         has_graph = any(operand.graph for operand in op.operands)
-        accident = cuts.crash(trace, op) or cuts.starvation(trace, op)
-        if reason := cuts.reliance(trace, op) or (accident is None and cuts.acts_as_constant(trace, op)):
+        accident, relied_on = variables.accident(trace, op), cuts.reliance(trace, op)
+        if reason := relied_on or (accident is None and cuts.acts_as_constant(trace, op)):
             message = f"this detaches {name}, as it should: {reason}"
             fixes = [keep, attach(Effect.CORRECTS, Guess.INTENT)]
-            return self.claim(Severity.HINT, site.span, message, fixes=fixes, rank=_RELIED_ON, settled=True)
+            sure = bool(relied_on) or trace.entry is None  # without a caller, the other factor may have no graph
+            return self.claim(
+                Severity.HINT, site.span, message, fixes=fixes, rank=_RELIED_ON if sure else _UNKNOWN, settled=sure
+            )
         writes = [write for view in aliases.views_of(clone.result) for write in view.writes if write.op.recording]
         writes.sort(key=lambda write: write.time)
         if writes and writes[0].target is clone.result and writes[0].op.name in ("zero", "fill", "copy", "uniform"):

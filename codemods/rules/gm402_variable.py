@@ -20,8 +20,9 @@ class Variable(Rule):
     """Tensors have been variables since torch 0.4, but `Variable(x)` is not the identity: it shares `x`'s memory and
     drops its graph. It becomes `x` where `x` is known to have no graph, and `x.detach()` otherwise, with
     `.requires_grad_()` where the flag was set. The cut is an accident, and is removed, only when backward raises
-    because of it, or when it keeps every gradient from parameters that an optimizer steps. `type(x) == Variable` is
-    never true any more, and becomes an `isinstance` test. The import goes once nothing uses it, in any file.
+    because of it, when it keeps every gradient from parameters that an optimizer steps, or when it makes a term of the
+    loss a constant. `type(x) == Variable` is never true any more, and becomes an `isinstance` test. The import goes
+    once nothing uses it, in any file.
 
     Withheld: When `Variable` is called with `*args` or `**kwargs`, or the name is bound to a wrapper that does so.
     """
@@ -84,7 +85,7 @@ class Variable(Rule):
             return self.claim(Severity.HINT, site.span, _OUTDATED, fixes=[keep], rank=rank, settled=settled)
         name = syntax.quoted(site.source, expression, "its argument")
         relied_on = cuts.reliance(trace, op) is not None
-        accident = None if relied_on else cuts.crash(trace, op) or cuts.starvation(trace, op)
+        accident = None if relied_on else variables.accident(trace, op)
         effect = Effect.REPAIRS if accident and accident.raises else Effect.CORRECTS
         bare = choices.template(site.source, site.node, "__0", expression)
         attach = fix(

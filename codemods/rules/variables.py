@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from codemods.analysis import aliases, syntax
+from codemods.analysis import aliases, cuts, syntax
 from codemods.analysis.operation import Memory
 from codemods.analysis.scopes import Scope, Scopes
-from codemods.analysis.trace import Op
+from codemods.analysis.trace import Op, Trace
 from codemods.analysis.values import Kind, Tensor
 from codemods.findings import Effect, Guess, Severity
 from codemods.rewrites import choices
@@ -97,6 +97,13 @@ def equivalent(op: Op) -> tuple[Rewrite | None, bool]:
         ):
             return Remove(site.source.range_of(site.statement)), False
     return choices.template(site.source, site.node, text, *parts), bool(detaches)
+
+
+def accident(trace: Trace, op: Op) -> cuts.Accident | None:
+    found = cuts.crash(trace, op) or cuts.starvation(trace, op)
+    if found is None and any(operand.graph for operand in op.operands) and not cuts.cancels_its_source(op):
+        return cuts.constant_term(trace, op)
+    return found
 
 
 def clone_of(op: Op) -> Op | None:

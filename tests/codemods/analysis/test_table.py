@@ -60,6 +60,7 @@ KEYWORDS = {
     "torch.tensordot": {"input": "a", "other": "b"},
     "torch.polar": {"input": "abs", "other": "angle"},
     "torch.complex": {"input": "real", "other": "imag"},
+    "torch.nn.functional.ctc_loss": {"input": "log_probs", "target": "targets"},
     "Tensor.unfold": {"length": "size"},
     "torch.nn.functional.gumbel_softmax": {"input": "logits"},
     "torch.nn.functional.margin_ranking_loss": {"input": "input1", "other": "input2"},
@@ -229,7 +230,10 @@ def calls_of_layer(row):
         settings = {name: known[name] for name in row.parameters}
         extra = {name: value for name, value in variant.items() if name not in (*row.parameters, "call")}
         given = variant.get("call") or [floats(3, 4) for _ in range(1 + OPERATIONS[row.runs].compares)]
-        given = dict(zip(("input", "target" if OPERATIONS[row.runs].compares else "hx", "value"), given, strict=False))
+        measures = OPERATIONS[row.runs].compares or OPERATIONS[row.runs].shape == "loss"
+        given = dict(
+            zip(OPERATIONS[row.runs].parameters if measures else ("input", "hx", "value"), given, strict=False)
+        )
         for changes in ({}, {"inplace": True}) if "inplace" in settings else ({},):
             chosen = list((settings | changes).values())
 

@@ -19,9 +19,19 @@ LEFT = {
     "equilibrium-warm-start-global": True,  # no expression in the loop reaches the state
     "learned-schedule-registered-as-buffers": True,  # a property would drop keys from the state dict
     "stem-stepped-before-deep-supervision": True,  # the second head may be meant to train the stem, or to probe it
+    "decoder-stepped-before-coverage-loss": True,  # the second loss may be meant for the decoder too
+    "explainer-edge-mask-installed-once": True,  # a call that is made for its effect is not moved
+    "loss-normaliser-in-nonlocal": True,  # no expression reaches the state, which starts as a number
+    "pose-regressor-minimised-by-helper": True,  # one helper makes both steps
     "ssm-kernel-kept-by-length": False,  # the cache's key is not known
     "volatile-noise-for-critic": False,  # a frozen first model, or a flag that was never needed
-    "wrapped-fake-for-perceptual-term": False,  # the generator still learns from another term
+    "alignment-plot-rescales-through-numpy": False,  # memory shared with NumPy is not followed
+    "censored-patients-tilde-on-bytes": False,  # the array is not known to hold only zeros and ones
+    "centre-crop-flattened-for-head": False,  # the bounds of the slice are not known
+    "deep-sdf-codes-cast-by-factory": False,  # the dtype is not known
+    "exits-retain-flag-off-by-one": False,  # the flag is not known
+    "hop-frames-windowed-in-place": False,  # no rule covers overlapping windows
+    "residue-pair-ids-wrap-at-256": False,  # values are not tracked, so neither is overflow
 }
 
 
