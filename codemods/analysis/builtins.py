@@ -17,6 +17,7 @@ from codemods.analysis import (
     tensors,
 )
 from codemods.analysis.machine import Machine
+from codemods.analysis.operation import Memory
 from codemods.analysis.table import LAYERS
 from codemods.analysis.values import (
     FALSE,
@@ -237,6 +238,9 @@ def _is_a(m: Machine, value: Value, kind: Value) -> bool | None:
         return False if (plain_kind or known_layer) and not value.open else None
     if not isinstance(kind, External):
         return False if isinstance(kind, Class) and isinstance(value, Sequence | Const) else None
+    if kind.name == "torch.nn.Parameter" and isinstance(value, Tensor) and value.certain:
+        row = value.origin.row if value.origin else None
+        return value.parameter or (False if row is not None and row.memory is not Memory.CONVERTED else None)
     is_tensor_type = kind.name in ("torch.Tensor", "torch.autograd.Variable")
     if not is_tensor_type and not kind.name.startswith("builtins."):
         return None

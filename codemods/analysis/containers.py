@@ -84,7 +84,8 @@ def unpack(m: Machine, given: Argument, count: int) -> list[Value]:
     if isinstance(value, Sequence) and len(value.items.values) == count:
         return list(value.items.values)
     if isinstance(value, Sequence) and value.items.values and not value.items.exact:
-        return [_like(m, value.items.values[position % len(value.items.values)]) for position in range(count)]
+        samples = value.items.values
+        return [_like(m, samples, position % len(samples)) for position in range(count)]
     if isinstance(value, Tensor) and value.role == "size" and value.holder is not None:
         sizes = [indexing.size_of(m, value.holder, Const(axis)) for axis in range(count)]
         value.holder.shape = tuple(s.value for s in sizes if isinstance(s, Const) and isinstance(s.value, int))
@@ -96,12 +97,13 @@ def unpack(m: Machine, given: Argument, count: int) -> list[Value]:
     return [unknown() for _ in range(count)]
 
 
-def _like(m: Machine, sample: Value) -> Value:
+def _like(m: Machine, samples: tuple[Value, ...], position: int) -> Value:
     """Another output of the operation that gave a sample."""
+    sample = samples[position]
     if not isinstance(sample, Tensor) or sample.origin is None or sample.origin.result is None:
-        return any_of(m, (sample,))
+        return any_of(m, samples)
     if sample.parent is None and sample.origin.name != "grad":
-        return any_of(m, (sample,))
+        return any_of(m, samples)
     result = tensors.result_of(sample.origin, sample.kind)
     result.dtype, result.shape = sample.dtype, sample.shape
     return result if sample.parent is None else layout.alias(result, sample.parent, sample.link)
@@ -146,7 +148,7 @@ def _sequence_item(m: Machine, sequence: Sequence, index: Value) -> Value:
     if position is not None and -len(values) <= position < len(values):
         if exact or (position in (0, -1) and not sequence.every):
             return values[position]
-        return _like(m, values[position])
+        return _like(m, values, position)
     return any_of(m, values)
 
 

@@ -12,7 +12,9 @@ from codemods.analysis.values import (
     NONE,
     Argument,
     Const,
+    Instance,
     Kind,
+    Mapping,
     Sequence,
     Slice,
     Symbol,
@@ -111,7 +113,8 @@ def store(m: Machine, target: Tensor, expression: ast.expr | None, index: Argume
     if target.kind in (Kind.PLAIN, Kind.ARRAY):
         target.beyond_binary = False
         return
-    if not target.certain and len(parts) == 1 and isinstance(parts[0], Const) and isinstance(parts[0].value, str):
+    by_name = len(parts) == 1 and isinstance(parts[0], Const) and isinstance(parts[0].value, str)
+    if not target.certain and (by_name or all(isinstance(one, Instance | Mapping) for _, one in options(source.value))):
         target.members[key_of(parts[0])] = unknown()
         tensors.opaque(m, [source])
         return

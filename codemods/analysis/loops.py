@@ -22,6 +22,7 @@ from codemods.analysis.values import (
     Tensor,
     Value,
     options,
+    plain,
     tensors_in,
     unknown,
 )
@@ -63,6 +64,8 @@ def elements(m: Machine, given: Argument) -> Elements:
                     values = (*values[: most - 1], Either(tuple((ALWAYS, item) for item in values[most - 1 :])))
                 m.trace.complete &= value.every or not any(tensors_in(value))
             exact = value.items.exact and len(values) <= most
+            if len(values) > most and all(isinstance(item, Const) for item in values):
+                values = (*values[:2], plain())  # a later constant may take another branch than the first two
             count = len(values) if len(values) <= most else 2
             return Elements(lambda at: m.narrow(values[at]), count, exact, False, value.items.exact and bool(values))
         case Counting(numbers=range() as numbers) if not numbers[_most_counted(m) :]:
