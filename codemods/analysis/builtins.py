@@ -238,10 +238,9 @@ def _is_a(m: Machine, value: Value, kind: Value) -> bool | None:
         return False if (plain_kind or known_layer) and not value.open else None
     if not isinstance(kind, External):
         return False if isinstance(kind, Class) and isinstance(value, Sequence | Const) else None
-    if kind.name == "torch.nn.Parameter" and isinstance(value, Tensor) and value.certain:
-        row = value.origin.row if value.origin else None
-        return value.parameter or (False if row is not None and row.memory is not Memory.CONVERTED else None)
     is_tensor_type = kind.name in ("torch.Tensor", "torch.autograd.Variable")
+    if isinstance(value, Tensor) and kind.name.startswith("torch.") and not is_tensor_type:
+        return _is_of_torch_class(value, kind.name)
     if not is_tensor_type and not kind.name.startswith("builtins."):
         return None
     name = kind.name.removeprefix("builtins.")
@@ -252,6 +251,16 @@ def _is_a(m: Machine, value: Value, kind: Value) -> bool | None:
     if isinstance(value, Sequence | Mapping):
         return name == (value.kind if isinstance(value, Sequence) else "dict")
     return None
+
+
+def _is_of_torch_class(tensor: Tensor, name: str) -> bool | None:
+    if name.endswith("Tensor"):
+        tensor.dtype_tested = True
+        return None
+    if name == "torch.nn.Parameter" and tensor.parameter:
+        return True
+    row = tensor.origin.row if tensor.origin else None
+    return False if tensor.certain and row is not None and row.memory is not Memory.CONVERTED else None
 
 
 @models("getattr")

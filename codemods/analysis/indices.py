@@ -44,6 +44,8 @@ def is_refused(op: Op, operand: Operand) -> bool:
     assert row is not None
     if tensor.dtype is None or not tensor.certain or not all(o.tensor.certain for o in op.operands_for("input")):
         return False
+    if (operand.guard or op.guard) and any(one.dtype_tested for one in carriers(tensor)):
+        return False  # the program asked for the dtype, so this branch may be the one for integers
     if dtypes.is_float(tensor.dtype):
         return "float" not in row.accepts or _are_class_numbers(op, tensor)
     if tensor.dtype == "int32" and op.name in ("scatter_add", "gather") and (op.name != "gather" or op.graph):

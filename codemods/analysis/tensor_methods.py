@@ -52,10 +52,10 @@ def attribute(m: Machine, tensor: Tensor, name: str, expression: ast.expr | None
                 return autograd.read_gradient(m, tensor)
             case "requires_grad" if tensor.graph is not None and tensor.certain:
                 return TRUE if tensor.graph else FALSE
-            case "dtype" if tensor.certain and tensor.dtype not in (None, "float"):
-                return External(f"torch.{tensor.dtype}")
             case "dtype":
                 tensor.dtype_tested = True
+                if tensor.certain and tensor.dtype not in (None, "float"):
+                    return External(f"torch.{tensor.dtype}")
             case "device":
                 return External("torch.device()")
             case "ndim" if tensor.rank is not None:

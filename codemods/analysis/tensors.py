@@ -179,6 +179,8 @@ def _variant(name: str, arguments: Arguments) -> Operation | None:
 def run(m: Machine, name: str, arguments: Arguments, *, in_place: bool = False, proves: bool = True) -> Value:
     """`proves` says that the call would fail on anything but a tensor."""
     row = _variant(name, arguments)
+    if row is None and name == "type" and isinstance(asked := arguments.value(0), Tensor):
+        asked.dtype_tested = True
     if row is None or (arguments.open and not row.template and row.memory is Memory.FRESH and not in_place):
         return opaque(m, arguments.all(), pure=True)
     bound = bind(row, arguments)
