@@ -12,9 +12,10 @@ COMPOUND = frozenset(
     {"if", "elif", "else", "for", "while", "try", "except", "finally", "with", "def", "class", "match", "case"}
 )
 
+# Atomic groups stand in for `(...)*+`, which Python 3.11.0 to 3.11.4 matches wrongly (CPython's gh-106052).
 _STRING = r"""
-    '''(?:[^'\\]++|\\.|'(?!''))*+''' | \"\"\"(?:[^"\\]++|\\.|"(?!""))*+\"\"\"
-  | '(?!'')(?:[^'\\\r\n]++|\\\r\n|\\.)*+' | "(?!"")(?:[^"\\\r\n]++|\\\r\n|\\.)*+"
+    '''(?>(?:[^'\\]++|\\.|'(?!''))*)''' | \"\"\"(?>(?:[^"\\]++|\\.|"(?!""))*)\"\"\"
+  | '(?!'')(?>(?:[^'\\\r\n]++|\\\r\n|\\.)*)' | "(?!"")(?>(?:[^"\\\r\n]++|\\\r\n|\\.)*)"
 """
 _FLAGS = re.VERBOSE | re.DOTALL
 _TOKEN = re.compile(
@@ -28,7 +29,7 @@ _WORD_OR_TEXT = re.compile(
     _FLAGS,
 )
 _WORD = re.compile(r"[^\W\d]\w*")
-_BLANK_LINES = re.compile(r"(?:[ \t\f]*+(?:#[^\r\n]*+)?(?:\r\n|\n|\r|\Z))*+")
+_BLANK_LINES = re.compile(r"(?>(?:[ \t\f]*+(?:#[^\r\n]*+)?(?:\r\n|\n|\r|\Z))*)")
 _INDENT = re.compile(r"[ \t\f]*")
 _KEYWORD = re.compile(r"(?:async[ \t]+)?(\w+)|@")
 _ESCAPE = re.compile(r"(?:[\w., \t]+=[ \t]*)?[%!](?!=)|\?")

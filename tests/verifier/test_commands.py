@@ -138,12 +138,12 @@ def test_compiled_code(lab: Lab) -> None:
 
 
 def test_an_environment_with_torch_and_nothing_of_gradmend(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.delenv("PYTHONPATH", raising=False)
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / ".venv"], check=True)
     (packages,) = tmp_path.glob(".venv/lib/*/site-packages")
     for entry in Path(sysconfig.get_path("purelib")).iterdir():
         if entry.name.startswith(("torch", "functorch", "numpy", "typing_extensions", "sympy", "mpmath")):
             (packages / entry.name).symlink_to(entry)
+    monkeypatch.setenv("PYTHONPATH", str(packages))  # or Debian's own sitecustomize hides this one
     (packages / "sitecustomize.py").write_text("import builtins\nbuiltins.CUSTOMISED = True\n")
     checks = "import importlib.util as util\nassert CUSTOMISED and not util.find_spec('verifier')\n"
     assert mend(tmp_path, {"main.py": checks + SMALL}, ".venv/bin/python main.py").verdict is Verdict.REPAIRED
