@@ -53,7 +53,7 @@ def look_up(m: Machine, name: str, start: Frame) -> Value:
             return found
         if frame.parent is None:
             break
-        if name in frame.scope.bindings or name in frame.scope.parameters:
+        if frame.scope.binds(name):
             return on_demand(m, frame, name) or unknown()
         frame = frame.parent
     found = global_name(m, frame, name)

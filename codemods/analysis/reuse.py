@@ -9,6 +9,7 @@ from codemods.analysis import graph
 from codemods.analysis.graph import Change, Walk
 from codemods.analysis.guards import Guard, possible
 from codemods.analysis.trace import Backward, Loop, Op, Operand, Trace, Update
+from codemods.findings import Effect
 
 
 class Cause(Enum):
@@ -54,6 +55,11 @@ class Reuse:
     @property
     def raises(self) -> bool:
         return any(clash.raises for clash in self.clashes)
+
+    @property
+    def effect(self) -> Effect:
+        """What mending it does to the program."""
+        return Effect.REPAIRS if self.raises else Effect.CORRECTS
 
     @property
     def first(self) -> Backward | None:

@@ -103,6 +103,9 @@ class Scope:
             return []
         return [parameter.arg for parameter in parameters_of(self.node)]
 
+    def binds(self, name: str) -> bool:
+        return name in self.bindings or name in self.parameters
+
     @cached_property
     def opaque(self) -> bool:
         """Whether Python code in it was skipped. A notebook's shell lines and plain magics hold none."""

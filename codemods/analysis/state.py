@@ -71,7 +71,7 @@ def _gives(expression: str, frame: Frame, read: Mention) -> bool:
     node, reader = read.site.node, read.site.frame
     if not expression.isidentifier() or not isinstance(node, ast.Name):
         return (syntax.dotted(node) or "").rpartition(".")[2] in expression
-    is_local = node.id in (*reader.scope.bindings, *reader.scope.parameters) and node.id not in reader.redirected
+    is_local = reader.scope.binds(node.id) and node.id not in reader.redirected
     return node.id == expression and (reader is frame or not is_local)
 
 

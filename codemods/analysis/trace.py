@@ -91,6 +91,10 @@ class Event:
     def __init__(self, moment: Moment) -> None:
         self.time, self.site, self.guard, self.passes = moment
 
+    def is_in_pass_of(self, other: Event) -> bool:
+        """Whether it happens in the same pass of every loop that is around `other`."""
+        return self.passes[: len(other.passes)] == other.passes
+
 
 class Mention(NamedTuple):
     """A name, attribute or subscript that read a tensor or was bound to it."""

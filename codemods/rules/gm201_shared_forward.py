@@ -86,7 +86,7 @@ class SharedForward(Rule):
         )
 
     def _recompute(self, trace: Trace, reuse: Reuse, frame: Frame | None, group: list[Crossing]) -> Iterator[Claim]:
-        effect = Effect.REPAIRS if reuse.raises else Effect.CORRECTS
+        effect = reuse.effect
         steps = any(clash.change for clash in reuse.clashes) or not graph.knows_all_training(trace)
         site = reuse.second.site
         keeps = retaining.set_flag(site.source, site.node, "retain_graph", "True")
@@ -236,7 +236,7 @@ def _detach(trace: Trace, reuse: Reuse, crossing: Crossing) -> Fix | None:
     elif appended := [m.site for m in stores if m.direct and isinstance(m.site.node, ast.Call) and m.site.node.args]:
         site = appended[-1]
         rewrite = choices.method(site.source, site.node.args[-1], "detach")  # type: ignore[attr-defined]
-    effect = Effect.REPAIRS if reuse.raises else Effect.CORRECTS
+    effect = reuse.effect
     if rewrite is None and stores and not outside and isinstance(stores[-1].site.statement, ast.Assign):
         site = stores[-1].site
         return fix(

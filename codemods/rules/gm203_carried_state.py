@@ -116,11 +116,11 @@ def _step_of(reuse: Reuse) -> tuple[Frame, ast.AST | None]:
 
 
 def _boundary(
-    trace: Trace, reuse: Reuse, frame: Frame, loop: ast.AST | None, holder: Holder, boundary: int
+    trace: Trace, reuse: Reuse, frame: Frame, body: ast.AST | None, holder: Holder, boundary: int
 ) -> ast.stmt | None:
     """The statement of the step after which it has no more use for the graph."""
     assert reuse.loop is not None
-    if loop is None:
+    if body is None:
         return None
     start = max((time for time in reuse.loop.beginnings if time < boundary), default=0)
     events = [(e.time, e.site) for e in (*trace.backwards, *trace.steps) if start < e.time < boundary]
@@ -128,13 +128,13 @@ def _boundary(
     views = (view for _, tensor in tensors_in(holder.value) for view in aliases.views_of(tensor))
     events += [(write.time, write.op.site) for view in views for write in view.writes if start < write.time < boundary]
     sites: list[Site] = [at for _, site in sorted(events, key=lambda e: e[0]) if (at := site.within(frame))]
-    sites = [site for site in sites if syntax.contains(loop, site.statement)]
+    sites = [site for site in sites if syntax.contains(body, site.statement)]
     if not sites:
         return None
     last = sites[-1].statement
     backwards = [at.statement for e in trace.backwards if start < e.time < boundary and (at := e.site.within(frame))]
     for outer in syntax.ancestors(frame.source, last):
-        if outer is loop:
+        if outer is body:
             break
         # Leave inner loops, and any branch that a step can take its backward pass without.
         if isinstance(outer, ast.stmt) and (
@@ -165,16 +165,15 @@ def _cut_at_use(trace: Trace, reuse: Reuse, crossing: Crossing, boundary: int) -
         made = (o.node for o in op.operands if o.expression is expression and o.graph is not False)
         if any(node is None or graph.repeating_loop(node, op) is not loop for node in made):
             return None
-    effect, source = Effect.REPAIRS if reuse.raises else Effect.CORRECTS, consumer.site.source
+    source = consumer.site.source
     rewrite, guess = choices.method(source, expression, "detach"), _doubt(trace, reuse, crossing, boundary)
-    return fix("detach it where the next step reads it", effect, source, rewrite, guess=guess, reading="cut")
+    return fix("detach it where the next step reads it", reuse.effect, source, rewrite, guess=guess, reading="cut")
 
 
 def _cut(
     trace: Trace, reuse: Reuse, crossing: Crossing, holder: Holder, boundary: int, source: Source, after: ast.stmt
 ) -> Fix | None:
-    name, store = holder.expression, holder.mention
-    effect = Effect.REPAIRS if reuse.raises else Effect.CORRECTS
+    name, store, effect = holder.expression, holder.mention, reuse.effect
     guess = _doubt(trace, reuse, crossing, boundary)
     passes = [event.guard | TRAINING for event in trace.backwards if store.time < event.time < boundary]
     if guess is None and not all(implies(guard, store.guard) for guard in passes):

@@ -180,7 +180,7 @@ def _postpone(trace: Trace, reuse: Reuse, step: Update) -> Fix | None:
         return None
     optimizer = None if step.expression is None else ast.unparse(step.expression)
     moves = _reordered(at.source, at.statement, target.statement, optimizer)
-    if not moves or (len(moves) == 1 and step.passes != later.passes[: len(step.passes)]):
+    if not moves or (len(moves) == 1 and not later.is_in_pass_of(step)):
         return None
     return fix(_LATER, Effect.REPAIRS, at.source, *rewrites, *moves, guess=guess)
 

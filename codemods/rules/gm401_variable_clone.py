@@ -63,7 +63,8 @@ class VariableClone(Rule):
             return fix("clone with the graph", effect, site.source, rewrite, guess=guess, reading="attached")
 
         has_graph = any(operand.graph for operand in op.operands)
-        accident, relied_on = variables.accident(trace, op), cuts.reliance(trace, op)
+        relied_on = cuts.reliance(trace, op)
+        accident = None if relied_on else variables.accident(trace, op)
         if reason := relied_on or (accident is None and cuts.acts_as_constant(trace, op)):
             message = f"this detaches {name}, as it should: {reason}"
             fixes = [keep, attach(Effect.CORRECTS, Guess.INTENT)]

@@ -127,7 +127,7 @@ def _obstacle(trace: Trace, op: Op, starts: list[Op], tainted: set[Op], needed: 
     if (kept and not starts) or None in sites:
         return "It is used outside this function."
     statements = {site.statement for site in sites if site}
-    for other in (other for other in trace.ops if other.time > op.time and other.passes[: len(op.passes)] == op.passes):
+    for other in (other for other in trace.ops if other.time > op.time and other.is_in_pass_of(op)):
         at = other.site.within(frame)
         if (
             at is not None

@@ -9,7 +9,7 @@ from codemods.analysis import aliases, graph, syntax
 from codemods.analysis.operation import Memory
 from codemods.analysis.scopes import Scopes, targets_of
 from codemods.analysis.table import IN_PLACE_ONLY
-from codemods.analysis.trace import Event, Op, Site, Trace, Write
+from codemods.analysis.trace import Op, Site, Trace, Write
 from codemods.analysis.values import Tensor
 from codemods.findings import Effect, Fix, Guess
 from codemods.rewrites import choices
@@ -146,11 +146,7 @@ def leaf_fixes(trace: Trace, write: Write) -> list[Fix | None]:
 
 def _projects_after_step(trace: Trace, write: Write) -> bool:
     """A function of the leaf alone, such as its normalisation, that ends a training step."""
-
-    def is_in_this_step(event: Event) -> bool:
-        return bool(event.passes) and event.passes == write.op.passes[: len(event.passes)]
-
-    events = [event for event in (*trace.backwards, *trace.steps) if is_in_this_step(event)]
+    events = [event for event in (*trace.backwards, *trace.steps) if event.passes and write.op.is_in_pass_of(event)]
     ends_step = bool(events) and all(event.time < write.time for event in events)
     return ends_step and graph.walk(write.sources).leaves <= {write.target.root}
 
