@@ -92,7 +92,7 @@ def libraries(corpus: Path, rounds: int) -> None:
 def long_function(rounds: int) -> None:
     """In this process, as start-up would flatter the ratio."""
     from codemods.api import check
-    from gradmend.interpreter import tune_interpreter
+    from gradmend.workers.gc_tuning import tune_interpreter
 
     def seconds(lines: int) -> float:
         head = "import torch\ndef train(flag):\n    weight = torch.randn(4, 4, requires_grad=True)\n"

@@ -9,7 +9,7 @@ import sys
 from typing import NoReturn
 
 from gradmend.errors import UsageError
-from gradmend.interpreter import tune_interpreter
+from gradmend.workers.gc_tuning import tune_interpreter
 
 
 def main() -> NoReturn:
@@ -41,12 +41,6 @@ def run(arguments: list[str]) -> int:
 
 
 def _dispatch(arguments: list[str]) -> int:
-    if arguments[:1] == ["check"] and not any(argument.startswith("-") for argument in arguments):
-        # With no option there is nothing to parse, and loading Typer takes longer than checking a file.
-        from gradmend.cli.check import check
-        from gradmend.engine import Engine
-
-        return check(Engine(arguments[1:]))
     from gradmend.cli.app import application
 
     try:
@@ -57,7 +51,7 @@ def _dispatch(arguments: list[str]) -> int:
 
 
 def _fail(message: str) -> int:
-    from gradmend.reports.terminal import print_error
+    from gradmend.terminal.output import print_error
 
     print_error(message)
     return 2

@@ -14,14 +14,14 @@ from codemods.source.encoding import UnreadableError
 from codemods.source.limits import MAX_NOTEBOOK_BYTES
 from codemods.source.text import Source
 from codemods.survey import Options
-from gradmend.discovery import discover, is_excluded, nearby_files, project_root
 from gradmend.errors import UsageError
-from gradmend.files import Change, Disk, WriteError, project_on_disk
-from gradmend.interpreter import Collector
-from gradmend.reports.places import shown_path
-from gradmend.reports.progress import with_progress
-from gradmend.reports.terminal import printable
+from gradmend.files.discovery import discover, is_excluded, nearby_files, project_root
+from gradmend.files.reading import Change, Disk, WriteError, project_on_disk
 from gradmend.settings import Overrides, SettingsFinder
+from gradmend.terminal.output import printable
+from gradmend.terminal.places import shown_path
+from gradmend.terminal.progress import with_progress
+from gradmend.workers.gc_tuning import Collector
 
 BYTES_A_PROCESS = 400_000  # less code than this is read before another process is of use
 MOST_PROCESSES = 16
@@ -109,7 +109,7 @@ class Engine:
             prepared = Collector(project).preparing(paths) if shares else paths
             results = survey_in_turn(project, prepared, options, observations)
         else:
-            from gradmend.pool import Job, survey_in_pool
+            from gradmend.workers.pool import Job, survey_in_pool
 
             job = Job(self.root, self.disk, tuple(project.overlays.values()), options, tuple(observations))
             results = survey_in_pool(job, paths, processes)

@@ -7,17 +7,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
-from verifier.command import Command
-from verifier.compare import compare
-from verifier.judge import Judge
+from verifier.comparison.compare import compare
+from verifier.execution.command import Command
+from verifier.execution.runner import Runner
 from verifier.options import Assumption, Options
-from verifier.problems import find_problem, no_gradient, version_notes
-from verifier.readings import moved
-from verifier.reference import Reference
 from verifier.report import Inspection, Outcome, Report
-from verifier.run_cache import RunCache
-from verifier.runner import Runner
+from verifier.verdict.judge import Judge
+from verifier.verdict.problems import find_problem, no_gradient, version_notes
 from verifier.versions import Version
+from verifier.witnesses.cache import RunCache
+from verifier.witnesses.lenient import Reference
+from verifier.witnesses.readings import moved
 
 
 class Session:

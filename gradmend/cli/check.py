@@ -9,10 +9,10 @@ from typing import Literal, TextIO
 
 from codemods.findings import Finding, Severity
 from gradmend.engine import Engine
-from gradmend.reports.places import Sources
 from gradmend.reports.summary import check_summary
-from gradmend.reports.terminal import print_error, print_lines
 from gradmend.reports.text import framed, headline
+from gradmend.terminal.output import print_error, print_lines
+from gradmend.terminal.places import Sources
 
 Format = Literal["text", "concise", "json", "sarif", "github"]
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from codemods.rules import all_rules
 from codemods.selection import UnknownRuleError, codes_of
 from gradmend.errors import UsageError
-from gradmend.reports.terminal import Line, print_lines
+from gradmend.terminal.output import Line, print_lines
 
 
 def explain(selector: str | None) -> int:

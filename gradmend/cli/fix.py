@@ -12,11 +12,11 @@ from codemods.source.text import Source
 from gradmend.cli.check import close, print_findings
 from gradmend.engine import Engine
 from gradmend.errors import UsageError
-from gradmend.files import Change, WriteError
+from gradmend.files.reading import Change, WriteError
+from gradmend.files.writing import write
 from gradmend.reports.diff import diff_lines, patch
 from gradmend.reports.summary import fix_summary
-from gradmend.reports.terminal import print_lines
-from gradmend.writing import write
+from gradmend.terminal.output import print_lines
 
 
 def fix(engine: Engine, *, diff: bool, interactive: bool) -> int:

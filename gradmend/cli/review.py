@@ -6,9 +6,9 @@ import sys
 
 from codemods.fixing import Proposal
 from gradmend.reports.diff import diff_lines
-from gradmend.reports.places import Sources
-from gradmend.reports.terminal import print_lines
 from gradmend.reports.text import framed
+from gradmend.terminal.output import print_lines
+from gradmend.terminal.places import Sources
 
 _ANSWERS = ("yes", "no", "all", "quit")
 

@@ -43,15 +43,15 @@ class RunOptions:
 
 
 def check_with_run(engine: Engine, running: RunOptions, output_format: Format) -> int:
-    from gradmend.running import commands
+    from gradmend.cli import with_run
 
-    return commands.check(engine, running, output_format)
+    return with_run.check(engine, running, output_format)
 
 
 def fix_with_run(engine: Engine, running: RunOptions, *, diff: bool, interactive: bool) -> int:
-    from gradmend.running import commands
+    from gradmend.cli import with_run
 
-    return commands.fix(engine, running, diff=diff, interactive=interactive)
+    return with_run.fix(engine, running, diff=diff, interactive=interactive)
 
 
 def verify(
@@ -66,6 +66,6 @@ def verify(
     """Run two versions of a program and compare their gradients."""
     if running.run is None:
         raise UsageError('verify needs the command that trains, as in --run "python train.py"')
-    from gradmend.running import commands
+    from gradmend.cli import with_run
 
-    return commands.verify(before, after, running, output_format, preserve_results=preserve_results)
+    return with_run.verify(before, after, running, output_format, preserve_results=preserve_results)

@@ -12,9 +12,9 @@ from codemods.findings import Finding
 from codemods.project import Project
 from codemods.source.limits import MAX_CODE_BYTES
 from codemods.source.text import Source
-from gradmend.discovery import is_excluded, is_project_root, nearby_files, project_root
 from gradmend.errors import UsageError
-from gradmend.files import File, list_folder, read_bytes
+from gradmend.files.discovery import is_excluded, is_project_root, nearby_files, project_root
+from gradmend.files.reading import File, list_folder, read_bytes
 from gradmend.lsp.documents import Document
 from gradmend.settings import Settings, SettingsFinder, default_settings
 

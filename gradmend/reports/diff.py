@@ -9,9 +9,9 @@ from collections.abc import Iterator
 
 from codemods.source.lines import split_lines
 from codemods.source.text import Source
-from gradmend.files import Change
-from gradmend.reports.places import shown_path
-from gradmend.reports.terminal import Line
+from gradmend.files.reading import Change
+from gradmend.terminal.output import Line
+from gradmend.terminal.places import shown_path
 
 _GIT_LINE = re.compile(rb"[^\n]*\n|[^\n]+")  # to git, a carriage return ends no line
 _NEEDS_QUOTING = re.compile(rb'["\\\x00-\x1f\x7f]')

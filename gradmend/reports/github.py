@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from codemods.findings import Finding, Severity
 from gradmend.engine import Engine
-from gradmend.reports.places import Place
 from gradmend.reports.saved_places import SavedPlaces
-from gradmend.reports.terminal import printable
 from gradmend.reports.text import describe_fix
+from gradmend.terminal.output import printable
+from gradmend.terminal.places import Place
 
 _COMMANDS = {Severity.ERROR: "error", Severity.WARNING: "warning", Severity.HINT: "notice"}
 

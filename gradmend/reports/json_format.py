@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from codemods.findings import Finding, Fix, Span
 from gradmend.engine import Engine
-from gradmend.reports.places import Place
+from gradmend.terminal.places import Place
 
 
 def json_report(engine: Engine, findings: Sequence[Finding]) -> str:

@@ -16,9 +16,9 @@ from codemods.source.encoding import UnreadableError
 from codemods.source.text import Source
 from gradmend import __version__
 from gradmend.engine import Engine
-from gradmend.reports.places import Place, shown_path
 from gradmend.reports.saved_places import SavedPlaces
 from gradmend.reports.text import describe_fix
+from gradmend.terminal.places import Place, shown_path
 
 Json = dict[str, object]
 

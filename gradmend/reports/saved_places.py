@@ -7,7 +7,7 @@ from codemods.source.encoding import UnreadableError
 from codemods.source.notebook import json_offsets
 from codemods.source.text import Source
 from gradmend.engine import Engine
-from gradmend.reports.places import Place
+from gradmend.terminal.places import Place
 
 
 class SavedPlaces:

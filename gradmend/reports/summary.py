@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from codemods.findings import Effect, Finding, Fix, Severity, Span
 from gradmend.engine import Engine
-from gradmend.reports.places import Place, Sources
-from gradmend.reports.terminal import Line, counted
+from gradmend.terminal.output import Line, counted
+from gradmend.terminal.places import Place, Sources
 
 
 def check_summary(engine: Engine, findings: Sequence[Finding]) -> Iterator[Line]:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from codemods.findings import Effect, Finding, Fix, Severity, Span
 from codemods.source.text import Source
-from gradmend.reports.places import Place, Sources, lines_above
-from gradmend.reports.terminal import Line, printable, width
+from gradmend.terminal.output import Line, printable, width
+from gradmend.terminal.places import Place, Sources, lines_above
 
 SEVERITY_STYLES = {Severity.ERROR: "bold red", Severity.WARNING: "bold yellow", Severity.HINT: "bold cyan"}
 _MARGIN = "bold blue"

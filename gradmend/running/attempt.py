@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from codemods.findings import Edit, Effect, Finding, Fix, Guess, Span
 from codemods.fixing import MAX_PASSES, Fixer, FixError, Proposal, apply_checked, conflict, merged_edits, propose
 from gradmend.engine import Engine
-from gradmend.files import WriteError
+from gradmend.files.reading import WriteError
 from gradmend.running.trials import Trials
 from gradmend.running.workspace import Workspace
 from verifier import READINGS, Assumption, Lines, Version

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from gradmend.discovery import discover, nearby_files, project_root
+from gradmend.files.discovery import discover, nearby_files, project_root
 from gradmend.settings import Overrides, SettingsFinder
 from tests.samples import EXPANDED, EXPANDED_FIXED
 

@@ -33,9 +33,9 @@ def before_each_survey(monkeypatch, action):
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_a_pool_finds_and_fixes_what_one_process_does(large, monkeypatch, method):
-    import gradmend.pool
+    import gradmend.workers.pool
 
-    monkeypatch.setattr(gradmend.pool, "START_METHOD", method)
+    monkeypatch.setattr(gradmend.workers.pool, "START_METHOD", method)
     assert large.findings("--jobs", "2") == large.findings("--jobs", "1") != []
     large.run("fix", "--jobs", "2")
     assert [large.read(f"{number}.py") for number in (0, 1, 4, 5)] == [EXPANDED_FIXED, SCATTER_FIXED] * 2

@@ -9,8 +9,8 @@ import pytest
 from codemods.fixing import Fixer
 from gradmend.cli.fix import deliver
 from gradmend.engine import Engine
-from gradmend.files import WriteError
-from gradmend.writing import write
+from gradmend.files.reading import WriteError
+from gradmend.files.writing import write
 from tests.samples import EXPANDED, EXPANDED_FIXED
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from verifier.changes import changed_pieces
-from verifier.spellings import respell
+from verifier.diffs.async_keyword import respell
+from verifier.diffs.changed_code import changed_pieces
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import pytest
 
 from tests.verifier.harness import COMMAND, write_tree
 from verifier import Cause, Outcome, Session, Verdict, Version
-from verifier.layout import LARGE_FILE, MANY_FILES
+from verifier.execution.tree_plan import LARGE_FILE, MANY_FILES
 
 # Programs without torch start fastest when they are not forked from an interpreter that has it.
 FRESH = f"exec {shlex.quote(sys.executable)} main.py;"

@@ -11,10 +11,10 @@ from types import TracebackType
 from typing import Any
 
 from .config import NEWEST_TORCH, OLDEST_TORCH, STOP_MARKER, Config
-from .files import FileGuard
-from .imports import Importer
-from .lines import LineWatcher
+from .isolation.files import FileGuard
+from .isolation.imports import Importer
 from .log import Log
+from .observe.lines import LineWatcher
 from .sites import Sites
 
 
@@ -39,7 +39,7 @@ def start() -> None:
         log.write("torch", version=version, too_old=release < OLDEST_TORCH, untried=release > NEWEST_TORCH)
         if release < OLDEST_TORCH:
             os._exit(1)
-        from .attach import attach_to_torch
+        from .observe.attach import attach_to_torch
 
         attach_to_torch(config, log, sites, guard, importer, seed)
 

@@ -6,7 +6,7 @@ import sys
 
 from tests.samples import CLEAN, EXPANDED, notebook
 
-IMPATIENT = "import gradmend.reports.progress as p; p.PATIENCE = 0; from gradmend.__main__ import main; main()"
+IMPATIENT = "import gradmend.terminal.progress as p; p.PATIENCE = 0; from gradmend.__main__ import main; main()"
 
 
 def on_a_terminal(*arguments, **environment):

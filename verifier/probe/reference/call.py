@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..observe.tensors import map_tensors, storage_of, tensors_in
 from ..sites import Site
-from ..tensors import map_tensors, storage_of, tensors_in
 
 _AUGMENTED = {f"__i{name}__" for name in ("add", "sub", "mul", "div", "truediv", "floordiv", "mod", "pow")} | {
     f"__i{name}__" for name in ("and", "or", "xor", "lshift", "rshift")

@@ -11,12 +11,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..passes import Pass
+from ..observe.passes import Pass
+from ..observe.tensors import leaves_under, tensors_in
 from ..sites import Site
-from ..tensors import leaves_under, tensors_in
 from .call import Call
 from .faults import ALWAYS, Faults
-from .flow import Flow, Origin, Stage
+from .taint import Flow, Origin, Stage
 
 CALLS_EXAMINED = 3  # for each place: finding the leaves below a cut takes a walk of the graph
 _READINGS = {"variable-cut": "attached", "rewrapped": "stack", "missing-create-graph": "create-graph"}

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..tensors import map_tensors, tensors_in
+from ..observe.tensors import map_tensors, tensors_in
 from .call import Call
 from .faults import ALWAYS, Faults
-from .flow import Flow
+from .taint import Flow
 
 _SCATTERS = ("scatter", "scatter_add", "scatter_reduce", "index_add", "index_copy", "index_fill", "index_reduce")
 _SUBSCRIPTS = ("__getitem__", "__setitem__")

@@ -7,14 +7,14 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ..names import find_named
+from ..observe.names import find_named
+from ..observe.tensors import ByIdentity, children_of, gradient_of, is_accumulator, map_tensors, storage_of
 from ..sites import Site, Sites, stack
-from ..tensors import ByIdentity, children_of, gradient_of, is_accumulator, map_tensors, storage_of
 from .call import Call
 from .faults import ALWAYS, Choices, Faults
-from .flow import Flow, Origin
 from .graph import node_of, note_of
 from .memory import Memory
+from .taint import Flow, Origin
 from .views import Views
 
 LONGEST_CONVERSION = 6  # nodes between a leaf and the tensor that was meant to be it

@@ -8,15 +8,15 @@ from typing import Any
 
 from torch import Tensor
 
-from ..passes import Pass
+from ..observe.passes import Pass
+from ..observe.tensors import children_of, gradient_of, is_accumulator, nodes_under
 from ..sites import Place, Site
-from ..tensors import children_of, gradient_of, is_accumulator, nodes_under
 from .call import Call
 from .faults import Choices, Faults
-from .flow import Flow
+from .fixed_targets import Mirrors
 from .graph import Note, edge_key, holds_tensors, node_of, note_on, put_note
 from .memory import Memory, Spoiled
-from .mirrors import Mirrors
+from .taint import Flow
 
 
 class Walk:

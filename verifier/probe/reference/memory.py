@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from ..observe.tensors import ByIdentity, internals, map_tensors, storage_of, tensors_in, unseen
 from ..sites import Site, Sites, stack
-from ..tensors import ByIdentity, internals, map_tensors, storage_of, tensors_in, unseen
 from .call import Call
 from .faults import Faults
 

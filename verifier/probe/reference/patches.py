@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from .. import modes
-from ..imports import Importer
-from ..tensors import internals, is_transformed
+from ..isolation.imports import Importer
+from ..observe import modes
+from ..observe.tensors import internals, is_transformed
 
 if TYPE_CHECKING:
     from .run import Reference

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from ..observe.tensors import ByIdentity, map_tensors, tensors_in
 from ..sites import Site
-from ..tensors import ByIdentity, map_tensors, tensors_in
 from .call import Call
 from .faults import Faults
 from .graph import node_of

@@ -11,23 +11,23 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from .. import modes
-from ..imports import Importer
+from ..isolation.imports import Importer
 from ..log import Log
-from ..passes import Pass
+from ..observe import modes
+from ..observe.passes import Pass
+from ..observe.tensors import internals, is_transformed, leaves_under, map_tensors, tensors_in
 from ..sites import Sites
-from ..tensors import internals, is_transformed, leaves_under, map_tensors, tensors_in
 from .call import Call
 from .cuts import Cuts
 from .dtypes import Dtypes
 from .faults import Faults
-from .flow import Flow
 from .leaves import Leaves
 from .lifetimes import Lifetimes
 from .memory import Memory
 from .patches import patch_torch
 from .replay import Entry, Tape
 from .stale import StaleValues
+from .taint import Flow
 from .views import Views
 
 _TENSOR_ATTRIBUTES = {"data", "T", "mT", "H", "mH", "real", "imag", "data=", "volatile="}

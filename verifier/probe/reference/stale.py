@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from torch import Tensor
 
-from ..passes import Pass
+from ..observe.passes import Pass
+from ..observe.tensors import map_tensors
 from ..sites import Site
-from ..tensors import map_tensors
 from .call import Call
 from .graph import edge_key, note_of
 from .lifetimes import Lifetimes

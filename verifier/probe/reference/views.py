@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from ..observe.tensors import ByIdentity, map_tensors, storage_of, tensors_in
 from ..sites import Site
-from ..tensors import ByIdentity, map_tensors, storage_of, tensors_in
 from .call import Call
 from .faults import ALWAYS, Faults
 from .memory import Memory

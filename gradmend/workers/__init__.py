@@ -1,0 +1,1 @@
+"""Spreads the reading over processes."""

@@ -1,0 +1,1 @@
+"""Runs a command on one version, apart from the user's files."""

@@ -1,0 +1,184 @@
+"""Connects the recorder, and the reference run if this is one, to torch."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import functools
+import inspect
+import os
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..config import Config
+from ..isolation.cpu import pretend_cuda
+from ..isolation.files import FileGuard
+from ..isolation.imports import Importer
+from ..log import Log
+from ..reference.run import Reference
+from ..sites import Sites
+from . import modes
+from .passes import Pass
+from .recorder import Recorder
+from .tensors import internals, is_transformed
+
+_LIBRARIES = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep)
+
+
+def attach_to_torch(config: Config, log: Log, sites: Sites, guard: FileGuard, importer: Importer, seed: int) -> None:
+    torch.manual_seed(seed)
+    _guard_native_writers(guard)
+    _run_compiled_code_eagerly()
+    recorder = Recorder(config, log, sites)
+    pretending = config.cpu and not torch.cuda.is_available()
+    if pretending:
+        pretend_cuda()
+    reference = Reference(config.plan, log, sites, importer) if config.reference else None
+    if pretending or reference:
+        _enter_modes_in_custom_backward(reference)
+    _watch_passes(recorder, reference, sites)
+    _watch_optimizers(recorder, reference)
+    _watch_reads(recorder, reference)
+    atexit.register(recorder.finish)
+
+
+def _watch_passes(recorder: Recorder, reference: Reference | None, sites: Sites) -> None:
+    running = threading.local()
+
+    def watched(function: Callable[..., Any]) -> Callable[..., Any]:
+        names = list(inspect.signature(function).parameters)
+
+        @functools.wraps(function)
+        def watch(*args: Any, **kwargs: Any) -> Any:
+            # A checkpoint runs a backward within a backward, and a subclass sends the call here a second time.
+            nested = getattr(running, "now", False) or internals._C._current_graph_task_id() != -1
+            if nested or is_transformed() or len(args) > len(names):
+                with modes.outside():
+                    return function(*args, **kwargs)
+            running.now = True
+            try:
+                with modes.outside():
+                    request = Pass(function, {**dict(zip(names, args)), **kwargs}, sites.here(function.__name__))
+                    recorder.before_pass(request)
+                    result = reference.differentiate(request) if reference else request.run()
+                    if request.accumulates:
+                        recorder.after_backward(request)
+                    else:
+                        recorder.after_grad(request, list(result.values() if isinstance(result, dict) else result))
+                    return result
+            finally:
+                running.now = False
+
+        return watch
+
+    internals.autograd.backward = watched(torch.autograd.backward)
+    internals.autograd.grad = watched(torch.autograd.grad)
+
+
+def _watch_optimizers(recorder: Recorder, reference: Reference | None) -> None:
+    optimizers = sys.modules["torch.optim.optimizer"]
+    add_param_group = optimizers.Optimizer.add_param_group
+
+    @functools.wraps(add_param_group)
+    def add_watched_group(optimizer: Any, group: Any) -> Any:
+        recorder.has_optimizer = True
+        if reference and isinstance(group, dict):
+            reference.adopt(group)
+        return add_param_group(optimizer, group)
+
+    def before(optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        recorder.before_step(optimizer)
+        if reference:
+            reference.memory.stepping = True
+        closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
+        if not callable(closure):
+            recorder.consume(optimizer)
+            return None
+
+        def watched_closure(*closure_args: Any, **closure_kwargs: Any) -> Any:
+            with reference.in_closure() if reference else contextlib.nullcontext():
+                loss = closure(*closure_args, **closure_kwargs)
+            recorder.consume(optimizer)
+            return loss
+
+        if "closure" in kwargs:
+            return args, {**kwargs, "closure": watched_closure}
+        return (args[0], watched_closure, *args[2:]), kwargs
+
+    def after(optimizer: Any, _args: Any, _kwargs: Any) -> None:
+        if reference:
+            reference.memory.stepping = False
+        recorder.after_step(optimizer)
+
+    optimizers.Optimizer.add_param_group = add_watched_group
+    optimizers.register_optimizer_step_pre_hook(before)
+    optimizers.register_optimizer_step_post_hook(after)
+
+
+def _watch_reads(recorder: Recorder, reference: Reference | None) -> None:
+    stored = internals.Tensor.grad
+
+    def read(tensor: Tensor) -> Any:
+        gradient = stored.__get__(tensor)
+        if not sys._getframe(1).f_code.co_filename.startswith(_LIBRARIES) and not is_transformed():
+            recorder.on_read(tensor, gradient)
+            if reference:
+                reference.on_read(tensor, gradient)
+        return gradient
+
+    internals.Tensor.grad = _Gradient(read, stored.__set__, stored.__delete__)
+
+
+class _Gradient(property):
+    __name__ = "grad"  # tensor subclasses ask which attribute is being read
+
+
+def _enter_modes_in_custom_backward(reference: Reference | None) -> None:
+    node_type = internals.autograd.function.BackwardCFunction
+    apply = node_type.apply
+
+    def apply_inside(node: Any, *gradients: Any) -> Any:
+        with (
+            reference.memory.lending(gradients) if reference else contextlib.nullcontext(gradients) as own,
+            modes.inside(),
+        ):
+            return apply(node, *own)
+
+    node_type.apply = apply_inside
+
+
+def _guard_native_writers(guard: FileGuard) -> None:
+    def guarded(function: Callable[..., Any], position: int) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def write(*args: Any, **kwargs: Any) -> Any:
+            if len(args) > position:
+                args = (*args[:position], guard.before_native_write(args[position]), *args[position + 1 :])
+            elif "f" in kwargs:
+                kwargs["f"] = guard.before_native_write(kwargs["f"])
+            return function(*args, **kwargs)
+
+        return write
+
+    internals.save = internals.serialization.save = guarded(torch.save, 1)
+    for script in (internals._C.ScriptModule, internals._C.ScriptFunction):
+        script.save = guarded(script.save, 1)
+
+
+def _run_compiled_code_eagerly() -> None:
+    """Compiled code hides its operations from the probe, and rounds differently."""
+    compile_model = torch.compile
+
+    @functools.wraps(compile_model)
+    def compile_eagerly(*args: Any, **kwargs: Any) -> Any:
+        if hasattr(torch.compiler, "set_stance"):
+            torch.compiler.set_stance("force_eager")
+        else:
+            os.environ["TORCHDYNAMO_DISABLE"] = "1"
+        return compile_model(*args, **kwargs)
+
+    internals.compile = compile_eagerly
