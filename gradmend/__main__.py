@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import gc
 import io
 import os
@@ -10,6 +11,8 @@ from typing import NoReturn
 
 from gradmend.errors import UsageError
 from gradmend.workers.gc_tuning import tune_interpreter
+
+_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS)
 
 
 def main() -> NoReturn:
@@ -29,11 +32,14 @@ def run(arguments: list[str]) -> int:
     except UsageError as error:
         status = _fail(str(error))
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again as it exits
+        _abandon_output()
         status = 1
     except KeyboardInterrupt:
         status = 130
     except Exception as error:
+        if isinstance(error, OSError) and error.errno in _DISK_ERRORS:
+            _abandon_output()
+            return _fail(f"cannot write {error.filename or 'the output'}: {str(error.strerror).lower()}")
         if os.environ.get("GRADMEND_DEBUG"):
             raise
         status = _fail(f"internal error: {type(error).__name__}: {error} (GRADMEND_DEBUG=1 shows where)")
@@ -48,6 +54,11 @@ def _dispatch(arguments: list[str]) -> int:
     except SystemExit as done:
         return done.code if isinstance(done.code, int) else 0
     return 0
+
+
+def _abandon_output() -> None:
+    """Or Python complains again as it exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _fail(message: str) -> int:

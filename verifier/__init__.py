@@ -45,7 +45,7 @@ def verify(
     command: str | Sequence[str],
     options: Options | None = None,
 ) -> Report:
-    """Runs `command` in a shadow of each version, and compares the gradients.
+    """Runs `command` on each version, and compares the gradients.
 
     `before` and `after` are two files, or each a folder or a git revision. This executes the program, and is no
     sandbox. Raises `VerifierError` if the arguments are wrong; whatever the program does ends in a report.

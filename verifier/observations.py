@@ -90,6 +90,7 @@ class Observation:
     places: Mapping[str, tuple[Place, ...]]
     details: Mapping[str, str | int | bool | None] = field(default_factory=dict)
     harmless: bool = False  # a fact, or something that the reference run left as it is
+    library: Mapping[str, Place] = field(default_factory=dict)  # by role: the line of another package that did it
 
     @property
     def main_role(self) -> str:

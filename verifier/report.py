@@ -38,6 +38,13 @@ class Cause(StrEnum):
     NO_REFERENCE = "no-reference"
     OTHER_READING = "other-reading"
     OTHER_RESULTS = "other-results"
+    OTHER_START = "other-initial-values"
+    OTHER_DRAWS = "other-random-draws"
+    OTHER_PARAMETERS = "other-parameters"
+    ROUNDING = "within-rounding"
+    NEVER_STEPPED = "optimizer-never-stepped"
+    PROBE_FAILED = "probe-failed"
+    FILES_CHANGED = "files-changed"
 
 
 @dataclass(frozen=True)
@@ -67,6 +74,7 @@ class Outcome:
     steps: int = 0  # of the optimizer that took the most
     passes: int = 0  # calls of backward and autograd.grad
     output: str = ""  # the end of what it printed
+    autograd_error: bool = False  # it was autograd that raised
 
     @property
     def ran(self) -> bool:
@@ -78,7 +86,8 @@ class TensorResult:
     """One tensor over all the steps compared. For one of over 4,096 elements, the figures are of a sketch of it."""
 
     name: str
-    quantity: str  # "loss", "gradient", "value", "returned gradient", "buffer" or "variable"
+    # "loss", "gradient", "value", "returned gradient", "buffer", "optimizer", "scheduler", "variable" or "result"
+    quantity: str
     agrees: bool
     max_absolute: float  # up to and including the first step that differs
     max_relative: float  # as a share of the tensor's largest element

@@ -7,10 +7,10 @@ from typing import Annotated, Literal
 import typer
 
 from gradmend import __version__
-from gradmend.cli import run_options
 from gradmend.cli.file_options import FileOptions
 from gradmend.cli.groups import command_with_groups
 from gradmend.cli.run_options import RunOptions
+from gradmend.errors import UsageError
 
 
 def _print_version(wanted: bool) -> None:
@@ -38,7 +38,9 @@ def check(
 ) -> int:
     """Report autograd bugs. With --run, also those that one run of the program shows."""
     if running.is_wanted():
-        return run_options.check_with_run(files.engine(), running, output_format)
+        from gradmend.cli import with_run
+
+        return with_run.check(files.engine(), running, output_format)
     from gradmend.cli.check import check
 
     return check(files.engine(), output_format)
@@ -49,13 +51,37 @@ def fix(
     running: RunOptions,
     diff: Annotated[bool, typer.Option("--diff", metavar="", help="Print the changes, and write nothing.")] = False,
     interactive: Annotated[bool, typer.Option("--interactive", "-i", metavar="", help="Ask before each fix.")] = False,
+    verified_only: Annotated[
+        bool, typer.Option("--verified-only", metavar="", help="With --run, write no fix that is unconfirmed.")
+    ] = False,
 ) -> int:
     """Rewrite the bugs. With --run, verify the gradients before anything is written."""
     if running.is_wanted():
-        return run_options.fix_with_run(files.engine(), running, diff=diff, interactive=interactive)
+        from gradmend.cli import with_run
+
+        return with_run.fix(files.engine(), running, diff=diff, interactive=interactive, verified_only=verified_only)
+    if verified_only:
+        raise UsageError("--verified-only only applies with --run CMD")
     from gradmend.cli.fix import fix
 
     return fix(files.engine(), diff=diff, interactive=interactive)
+
+
+def verify(
+    before: Annotated[str, typer.Argument(help="The original: a folder, a file or a git revision.")],
+    after: Annotated[str, typer.Argument(help="The changed version.")],
+    running: RunOptions,
+    output_format: Annotated[Literal["text", "json"], typer.Option("--format", help="How to print.")] = "text",
+    preserve_results: Annotated[
+        bool, typer.Option("--preserve-results", metavar="", help="Fail if the numbers change.")
+    ] = False,
+) -> int:
+    """Run two versions of a program and compare their gradients."""
+    if not running.run:
+        raise UsageError('verify needs the command that trains, as in --run "python train.py"')
+    from gradmend.cli import with_run
+
+    return with_run.verify(before, after, running, output_format, preserve_results=preserve_results)
 
 
 def explain(
@@ -83,7 +109,7 @@ def application(first_argument: str | None) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback()(gradmend)
-    commands = (check, fix, run_options.verify, explain, lsp)
+    commands = (check, fix, verify, explain, lsp)
     for command in [command for command in commands if command.__name__ == first_argument] or commands:
         app.command()(command_with_groups(command))
     return app

@@ -21,7 +21,7 @@ def check(engine: Engine, output_format: Format = "text") -> int:
     return report(engine, engine.checker.findings(), output_format)
 
 
-def report(engine: Engine, findings: Sequence[Finding], output_format: Format) -> int:
+def report(engine: Engine, findings: Sequence[Finding], output_format: Format, *, has_more: bool = False) -> int:
     """Prints the findings and their summary, and returns the exit status."""
     match output_format:
         case "text":
@@ -41,7 +41,7 @@ def report(engine: Engine, findings: Sequence[Finding], output_format: Format) -
 
             print(github_report(engine, findings), end="", flush=True)
     if engine.paths or not engine.errors:
-        print_lines(check_summary(engine, findings), sys.stderr)
+        print_lines(check_summary(engine, findings, has_more=has_more), sys.stderr)
     return close(engine, findings)
 
 

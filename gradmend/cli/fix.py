@@ -33,7 +33,7 @@ def reviewer(engine: Engine) -> Callable[[Proposal], bool]:
     return Review(engine.source).approve
 
 
-def deliver(engine: Engine, outcome: Outcome, *, diff: bool) -> int:
+def deliver(engine: Engine, outcome: Outcome, *, diff: bool, has_more: bool = False) -> int:
     """Writes the fixed texts or prints their diff, reports what is left, and returns the exit status."""
     changes = []
     for path, history in sorted(outcome.histories.items()):
@@ -70,7 +70,7 @@ def deliver(engine: Engine, outcome: Outcome, *, diff: bool) -> int:
     remaining = [unwritten.in_original(finding) for finding in outcome.remaining]
     print_findings(engine, remaining, sources, sys.stderr if diff or engine.stdin_path else sys.stdout)
     if fixed or remaining or not engine.errors:
-        print_lines(fix_summary(engine, fixed, remaining, sources, is_preview=diff), sys.stderr)
+        print_lines(fix_summary(engine, fixed, remaining, sources, is_preview=diff, has_more=has_more), sys.stderr)
     return max(close(engine, remaining), int(diff and bool(changes)))
 
 

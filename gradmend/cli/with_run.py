@@ -2,19 +2,30 @@
 
 from __future__ import annotations
 
-import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from codemods.findings import Finding
+from gradmend.cli.check import Format, report
+from gradmend.cli.fix import deliver, reviewer
+from gradmend.cli.run_options import RunOptions
+from gradmend.engine import Engine
 from gradmend.errors import UsageError
+from gradmend.files.reading import WriteError
+from gradmend.reports.fix_text import inspections_text, result_text
+from gradmend.reports.verdict_json import verdict_json
 from gradmend.reports.verdict_text import touched_lines, verdict_text
+from gradmend.running.claims import touches
+from gradmend.running.loop import Status, fix_and_verify
+from gradmend.running.trials import Trials
+from gradmend.running.workspace import Workspace
 from gradmend.terminal.output import print_lines
+from gradmend.terminal.progress import counting_runs
 from verifier import (
     Assumption,
     Cause,
@@ -27,74 +38,67 @@ from verifier import (
     resolve_versions,
 )
 
-if TYPE_CHECKING:
-    from codemods.findings import Finding
-    from gradmend.cli.check import Format
-    from gradmend.cli.run_options import RunOptions
-    from gradmend.engine import Engine
-    from gradmend.running.workspace import Workspace
-
 
 def verify(before: str, after: str, running: RunOptions, output_format: str, *, preserve_results: bool) -> int:
     with _usage_errors():
         old, new = resolve_versions(before, after)
     with _session(running, [old.root, new.root]) as session:
-        report = session.verify(old, new)
+        judged = session.verify(old, new)
     if output_format == "json":
-        from gradmend.reports.verdict_json import verdict_json
-
-        sys.stdout.write(verdict_json(report))
+        sys.stdout.write(verdict_json(judged))
     else:
-        print_lines(verdict_text(report), sys.stdout)
-    return int(not report.verified or (preserve_results and report.verdict is Verdict.CORRECTED))
+        print_lines(verdict_text(judged), sys.stdout)
+    return int(not judged.verified or (preserve_results and judged.verdict is Verdict.CORRECTED))
 
 
 def check(engine: Engine, running: RunOptions, output_format: Format) -> int:
-    from gradmend.cli.check import report
-    from gradmend.reports.fix_text import inspection_text
-    from gradmend.running.workspace import Workspace
-
     workspace = Workspace(engine)
     with _session(running, [workspace.root]) as session:
-        inspection = _inspect(session, workspace)
+        inspections = _inspect(session, workspace)
+        each = [session.only([command]) for command in inspections]
+        observations = Trials(each, workspace.version(), False).observations(workspace.version())
         touched = session.touched()
-    findings = engine.checker.findings(workspace.for_rules(inspection.observations))
-    status = report(engine, findings, output_format)
-    print_lines(
-        [*inspection_text(inspection, _unreported(inspection, findings, engine, workspace)), *touched_lines(touched)],
-        sys.stderr,
-    )
-    return max(status, int(_is_incomplete(inspection)))
+    findings = engine.checker.findings(workspace.for_rules(observations))
+    unreported = _unreported(inspections.values(), findings, engine, workspace)
+    crashed = any(map(_is_incomplete, inspections.values()))
+    status = report(engine, findings, output_format, has_more=bool(unreported) or crashed)
+    print_lines([*inspections_text(inspections, unreported), *touched_lines(touched)], sys.stderr)
+    return max(status, int(crashed or bool(touched) or _is_beyond_rules(unreported, engine, workspace)))
 
 
-def fix(engine: Engine, running: RunOptions, *, diff: bool, interactive: bool) -> int:
-    from gradmend.cli.fix import deliver, reviewer
-    from gradmend.reports.fix_text import result_text
-    from gradmend.running.loop import Status, fix_and_verify
-    from gradmend.running.workspace import Workspace
-
+def fix(engine: Engine, running: RunOptions, *, diff: bool, interactive: bool, verified_only: bool) -> int:
     workspace = Workspace(engine)
     approve = reviewer(engine) if interactive else None
     with _session(running, [workspace.root], shows_progress=not interactive) as session:
         _inspect(session, workspace)
-        result = fix_and_verify(engine, workspace, session, approve)
-        touched = () if result.report else session.touched()
+        try:
+            result = fix_and_verify(engine, workspace, session, approve, verified_only=verified_only)
+        except WriteError as error:
+            raise UsageError(f"{error}. Nothing was written; run it again") from None
+        touched = session.touched()
     histories = result.outcome.histories
-    unreported = _unreported(result.inspection, result.outcome.remaining, engine, workspace)
-    status = deliver(engine, result.outcome, diff=diff)
+    inspections = [*result.inspections.values(), *result.false_starts.values()]
+    unreported = _unreported(result.inspections.values(), result.outcome.remaining, engine, workspace)
+    crashed = any(map(_is_incomplete, inspections))
+    status = deliver(engine, result.outcome, diff=diff, has_more=bool(unreported) or crashed)
     lines = result_text(
-        result, lambda path: histories[path].original if path in histories else engine.source(path), unreported
+        result,
+        lambda path: histories[path].original if path in histories else engine.source(path),
+        unreported,
+        "" if diff else _verify_later(workspace),
     )
     print_lines([*lines, *touched_lines(touched)], sys.stderr)
     unconfirmed = any(entry.applied and entry.status is Status.UNCONFIRMED for entry in result.fixes)
-    return max(status, int(unconfirmed or _is_incomplete(result.inspection)))
+    return max(status, int(unconfirmed or crashed or bool(touched) or _is_beyond_rules(unreported, engine, workspace)))
 
 
-def _inspect(session: Session, workspace: Workspace) -> Inspection:
-    inspection = session.inspect(workspace.version())
-    if inspection.problem and inspection.problem.cause is Cause.NOT_FOUND:
-        raise UsageError(f"{inspection.problem.reason}\n{inspection.problem.advice}")
-    return inspection
+def _inspect(session: Session, workspace: Workspace) -> dict[str, Inspection]:
+    inspections = {}
+    for command in session.commands:
+        inspections[command] = inspection = session.only([command]).inspect(workspace.version())
+        if inspection.problem and inspection.problem.cause is Cause.NOT_FOUND:
+            raise UsageError(f"{inspection.problem.reason}\n{inspection.problem.advice}")
+    return inspections
 
 
 def _is_incomplete(inspection: Inspection) -> bool:
@@ -102,23 +106,35 @@ def _is_incomplete(inspection: Inspection) -> bool:
 
 
 def _unreported(
-    inspection: Inspection, findings: Sequence[Finding], engine: Engine, workspace: Workspace
+    inspections: Iterable[Inspection], findings: Sequence[Finding], engine: Engine, workspace: Workspace
 ) -> list[Observation]:
-    """The faults that no finding speaks of, such as one in a file that is not being checked."""
-    from gradmend.running.workspace import touches
+    """The faults that no finding speaks of, and those in a library, whose lines no finding can show."""
+    lines = [span for finding in findings for span in workspace.places(finding, engine.source)]
+    faults = (fault for inspection in inspections for fault in inspection.faults)
+    return [fault for fault in faults if fault.main_role in fault.library or not touches(lines, fault)]
 
-    spans = [span for finding in findings for span in (finding.span, *(related.span for related in finding.related))]
-    lines = [workspace.lines(span, engine.source(span.path)) for span in spans]
-    return [fault for fault in inspection.faults if not touches(lines, fault)]
+
+def _is_beyond_rules(unreported: Sequence[Observation], engine: Engine, workspace: Workspace) -> bool:
+    """One in a file that is being checked has no finding only if the user has turned that off."""
+    checked = set(map(workspace.relative, engine.paths))
+    return any(fault.library or not fault.place or fault.place.path not in checked for fault in unreported)
+
+
+def _verify_later(workspace: Workspace) -> str:
+    if any((folder / ".git").exists() for folder in (workspace.root, *workspace.root.parents)):
+        return "gradmend verify HEAD . --run CMD (once they are committed, name the commit before them)"
+    return "gradmend verify ORIGINAL . --run CMD, where ORIGINAL is a copy from before the fixes"
 
 
 @contextmanager
 def _session(running: RunOptions, roots: Sequence[Path], *, shows_progress: bool = True) -> Iterator[Session]:
     given = {field.name: getattr(running, field.name) for field in fields(Options)}
-    with _usage_errors(), _ending_politely(), _progress(shows_progress) as on_run:
+    first, *more = dict.fromkeys(running.run or [""])
+    with _usage_errors(), _ending_politely(), counting_runs(shows_progress) as on_run:
         given["assume"] = tuple(Assumption.parse(text) for texts in running.assume or () for text in texts.split(","))
         options = Options(**{name: value for name, value in given.items() if value is not None})
-        with Session(running.run or "", roots, options, on_run) as session:
+        with Session(first, roots, options, on_run, more_commands=more) as session:
+            print_lines(([("warning", "bold yellow"), f": {warning}"] for warning in session.warnings), sys.stderr)
             yield session
 
 
@@ -143,22 +159,3 @@ def _ending_politely() -> Iterator[None]:
     finally:
         for number in ordinary:
             signal.signal(number, signal.SIG_DFL)
-
-
-@contextmanager
-def _progress(wanted: bool) -> Iterator[Callable[[str], None]]:
-    """One line on a terminal that says which run is under way. No thread redraws it, since the pool may still fork."""
-    if not (wanted and sys.stderr.isatty()) or os.environ.get("TERM") == "dumb":
-        yield lambda _: None
-        return
-    count = 0
-
-    def show(label: str) -> None:
-        nonlocal count
-        count += 1
-        print(f"\r\x1b[KRun {count}: {label}", end="", file=sys.stderr, flush=True)
-
-    try:
-        yield show
-    finally:
-        print("\r\x1b[K", end="", file=sys.stderr, flush=True)

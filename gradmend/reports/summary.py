@@ -11,10 +11,13 @@ from gradmend.terminal.output import Line, counted
 from gradmend.terminal.places import Place, Sources
 
 
-def check_summary(engine: Engine, findings: Sequence[Finding]) -> Iterator[Line]:
+def check_summary(engine: Engine, findings: Sequence[Finding], *, has_more: bool = False) -> Iterator[Line]:
+    """`has_more` says that a run showed a fault or a crash, which the report is about to give."""
     files = counted(len(engine.paths), "file")
     if not engine.paths:
         yield ["No Python files or notebooks to check."]
+    elif not findings and has_more:
+        yield [f"No rule has a finding in {files}, but see what the run showed:"]
     elif not findings and engine.checker.failures:
         yield ["Nothing found in the files that could be checked."]
     elif not findings:
@@ -32,10 +35,11 @@ def fix_summary(
     sources: Sources,
     *,
     is_preview: bool,
+    has_more: bool = False,
 ) -> Iterator[Line]:
     """`fixed` has each fix with its finding, and the place to show for it."""
     if not fixed and not remaining:
-        yield from check_summary(engine, ())
+        yield from check_summary(engine, (), has_more=has_more)
         return
     if fixed:
         files = counted(len({fix.path for _, fix, _ in fixed}), "file")

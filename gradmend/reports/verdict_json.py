@@ -21,5 +21,6 @@ def _fault(fault: Observation) -> dict[str, object]:
         "message": fault.message,
         "reading": fault.reading and {"name": fault.reading, "meaning": READINGS[fault.reading]},
         "places": {role: [asdict(place) for place in stack] for role, stack in fault.places.items()},
+        "library": {role: asdict(place) for role, place in fault.library.items()},
         "details": dict(fault.details),
     }

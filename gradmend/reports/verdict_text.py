@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from gradmend.terminal.output import Line, counted, width
 from verifier import READINGS, Cause, ChangedLines, Ending, Observation, Outcome, Report, TensorResult, Verdict
 
 MOST_ROWS = 16
-_EXPLAINED_BY_NUMBERS = (None, Cause.OTHER_READING, Cause.OTHER_RESULTS, Cause.LINES_NOT_RUN, Cause.NOT_FINITE)
+_WANTS_CUDA = re.compile(
+    r"cuda\.is_available|not compiled with CUDA|no NVIDIA driver|No CUDA GPUs|CUDA device|torch\.cuda\.\w+Tensor"
+)
+_EXPLAINED_BY_OUTPUT = (
+    *(Cause.NOT_FOUND, Cause.NO_PROBE, Cause.NO_TORCH, Cause.NO_GRADIENT, Cause.NO_REFERENCE),
+    *(Cause.TIMED_OUT, Cause.KILLED, Cause.PROBE_FAILED),
+)
 _STYLES = {
     Verdict.CORRECTED: "bold yellow",
     Verdict.INCONCLUSIVE: "bold yellow",
@@ -44,6 +51,7 @@ def verdict_text(report: Report) -> Iterator[Line]:
     yield from fault_lines("Faults still observed", report.remaining)
     yield from _changed_lines(report.changed_lines)
     yield from closing_lines(report)
+    yield from touched_lines(report.touched)
 
 
 def verdict_line(report: Report) -> Line:
@@ -52,12 +60,19 @@ def verdict_line(report: Report) -> Line:
 
 def closing_lines(report: Report) -> Iterator[Line]:
     yield from note_lines(report.notes)
-    yield from touched_lines(report.touched)
-    if report.verdict is Verdict.FAILED or report.cause not in _EXPLAINED_BY_NUMBERS:
+    if report.verdict is Verdict.FAILED or report.cause in _EXPLAINED_BY_OUTPUT:
         outcomes = (report.reference, report.before) if report.cause is Cause.NO_REFERENCE else (report.after,)
         yield from output_lines(next((o for o in outcomes if o and not o.ran), None) or report.after or report.before)
-    if report.advice:
-        yield [("try", "bold"), f": {report.advice}"]
+    yield from advice_lines(report.advice, report.after or report.before)
+
+
+def advice_lines(advice: str | None, outcome: Outcome | None) -> Iterator[Line]:
+    if outcome and not outcome.ran and _WANTS_CUDA.search(outcome.output):
+        yield [("try", "bold"), ": --cpu runs code that hard-codes CUDA on a machine without it"]
+    if advice:
+        first, *rest = advice.split("\n")
+        yield [("try", "bold"), f": {first}"]
+        yield from ([f"  {line}"] for line in rest)
 
 
 def note_lines(notes: Iterable[str]) -> Iterator[Line]:
@@ -68,7 +83,7 @@ def note_lines(notes: Iterable[str]) -> Iterator[Line]:
 def touched_lines(paths: Sequence[str]) -> Iterator[Line]:
     if paths:
         yield [("warning", "bold yellow"), f": {counted(len(paths), 'real file')} changed while the program ran:"]
-        yield from ([f"  {path}"] for path in paths[:MOST_ROWS])
+        yield from ([f"  {path}"] for path in paths)
 
 
 def output_lines(outcome: Outcome | None) -> Iterator[Line]:
@@ -97,12 +112,15 @@ def scope_of(outcome: Outcome) -> str:
 
 def _fault_line(fault: Observation) -> str:
     others = [
-        f"{_ROLES[role]} {stack[0]}"
-        for role, stack in fault.places.items()
+        f"{_ROLES[role]} {place}"
+        for role, place in ({role: stack[0] for role, stack in fault.places.items()} | dict(fault.library)).items()
         if role != fault.main_role and role in _ROLES
     ]
+    place = fault.library.get(fault.main_role)
+    if place and fault.place:
+        others.append(f"called from {fault.place}")
     details = f" ({', '.join(others)})" if others else ""
-    return f"{fault.place or 'in a library'}: {fault.kind}: {fault.message}{details}"
+    return f"{place or fault.place or 'in a library'}: {fault.kind}: {fault.message}{details}"
 
 
 def _scope(report: Report) -> Iterator[Line]:

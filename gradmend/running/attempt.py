@@ -8,13 +8,16 @@ from dataclasses import dataclass, field
 
 from codemods.findings import Edit, Effect, Finding, Fix, Guess, Span
 from codemods.fixing import MAX_PASSES, Fixer, FixError, Proposal, apply_checked, conflict, merged_edits, propose
+from codemods.source.text import Source
 from gradmend.engine import Engine
 from gradmend.files.reading import WriteError
+from gradmend.running.claims import Claim, find_claim, touches
 from gradmend.running.trials import Trials
-from gradmend.running.workspace import Workspace
-from verifier import READINGS, Assumption, Lines, Version
+from gradmend.running.workspace import Workspace, spans_of
+from verifier import READINGS, Assumption, Lines, Observation, Version
 
 MOST_FIXES_OF_ONE_FINDING = 3  # several faults can share a place, but one that keeps coming back was not fixed
+STILL_THERE = "the fault is still there afterwards"
 
 FindingKey = tuple[str, Span]  # its code, and its place in the original
 FixKey = tuple[FindingKey, tuple[tuple[Span, str], ...]]  # with its edits, at their places in the original
@@ -26,6 +29,7 @@ class Candidate:
     finding: Finding  # at its place in the original
     lines: tuple[Lines, ...]  # of that finding and its related places
     key: FixKey
+    claim: Claim  # on the faults of the version that it is made for
 
     @property
     def fix(self) -> Fix:
@@ -80,6 +84,7 @@ class Attempt:
         self._chosen: dict[Finding, Fix] = {}
         self._fixer = Fixer(engine.checker, self._chosen.get)
         self._counts: Counter[FindingKey] = Counter()
+        self._seen: Sequence[Observation] = ()  # in the present version
         self.outcome = self._fixer.outcome
         self.accepted: list[Accepted] = []
         self.findings: list[Finding] = []
@@ -96,16 +101,16 @@ class Attempt:
     def run(self) -> bool:
         """False if an earlier fix turned out to be futile, and the work must start again without it."""
         for _ in range(MAX_PASSES):
-            observations = self._trials.session.inspect(self.version).observations if self._trials else ()
-            self.findings = self._engine.checker.findings(self._workspace.for_rules(observations))
-            if self._refuse_futile():
+            self._seen = self._trials.observations(self.version) if self._trials else ()
+            self.findings = self._engine.checker.findings(self._workspace.for_rules(self._seen))
+            if self._refuse_futile(self.findings, MOST_FIXES_OF_ONE_FINDING):
                 return False
             while batch := self._next_batch():
                 if kept := self._sift([], batch):
                     self._apply(kept)
                     break
             else:
-                break
+                return not self._refuse_futile([finding for finding in self.findings if finding.observed], 1)
         return True
 
     def undo(self) -> None:
@@ -115,11 +120,11 @@ class Attempt:
     def key_of(self, finding: Finding) -> FindingKey:
         return finding.code, self.outcome.in_original(finding).span
 
-    def _refuse_futile(self) -> bool:
-        for key in map(self.key_of, self.findings):
-            if self._counts[key] >= MOST_FIXES_OF_ONE_FINDING:
+    def _refuse_futile(self, findings: Sequence[Finding], fixes: int) -> bool:
+        for key in map(self.key_of, findings):
+            if self._counts[key] >= fixes:
                 first = next(accepted.candidate for accepted in self.accepted if accepted.candidate.key[0] == key)
-                self._verdicts.refused[first.key] = Refusal(first, "the fault is still there afterwards", True)
+                self._verdicts.refused[first.key] = Refusal(first, STILL_THERE, True)
                 return True
         return False
 
@@ -130,10 +135,7 @@ class Attempt:
         for group in (changing, candidates):
             batch: list[Candidate] = []
             for candidate in group:
-                rivals = (other for other in batch if other.fix.path == candidate.fix.path)
-                if not any(conflict(candidate.proposal, other.proposal) for other in rivals) and self._is_approved(
-                    candidate
-                ):
+                if not any(_are_rivals(candidate, other) for other in batch) and self._is_approved(candidate):
                     batch.append(candidate)
             if batch:
                 return batch
@@ -162,7 +164,36 @@ class Attempt:
             fix_key = (key, tuple(edits))
             if self._verdicts.approved.get(key, True) and fix_key not in self._verdicts.refused:
                 original = self.outcome.in_original(finding)
-                yield Candidate(proposal, original, self._lines_of(original), fix_key)
+                claim = Claim() if fix.effect is Effect.KEEPS else self._claim(finding)
+                candidate = Candidate(
+                    proposal, original, self._workspace.places(original, self._original), fix_key, claim
+                )
+                if self._is_needless(candidate):
+                    self._verdicts.refused[fix_key] = Refusal(candidate, "another fix has mended its fault", True)
+                else:
+                    yield candidate
+
+    def _claim(self, finding: Finding) -> Claim:
+        """A finding that was only read has no right to a fault that has a finding of its own."""
+
+        def claim(finding: Finding, seen: Sequence[Observation]) -> Claim:
+            return find_claim(self._workspace.places(finding, self._engine.source), seen, was_observed=finding.observed)
+
+        others = [other for other in self.findings if other.observed and not finding.observed]
+        taken = [fault for other in others if other.code != finding.code for fault in claim(other, self._seen).faults]
+        return claim(finding, [seen for seen in self._seen if seen not in taken])
+
+    def _is_needless(self, candidate: Candidate) -> bool:
+        """Its own line had a fault that one of the same rule's fixes has taken away."""
+        if candidate.claim.faults or candidate.fix.effect is Effect.KEEPS or self._trials is None:
+            return False
+        earlier = (other.candidate for other in self.accepted if other.candidate.key[0] != candidate.key[0])
+        first = find_claim(candidate.lines[:1], self._trials.observations(self._trials.original), was_observed=False)
+        return any(
+            other.finding.code == candidate.finding.code and touches(other.lines, fault)
+            for other in earlier
+            for fault in first.faults
+        )
 
     def _is_allowed(self, finding: Finding, fix: Fix) -> bool:
         settings = self._engine.settings.for_file(finding.span.path)
@@ -176,14 +207,9 @@ class Attempt:
             self._verdicts.approved[key] = self._approve(candidate.proposal)
         return self._verdicts.approved.get(key, True)
 
-    def _lines_of(self, original: Finding) -> tuple[Lines, ...]:
+    def _original(self, path: str) -> Source:
         histories = self.outcome.histories
-        return tuple(
-            self._workspace.lines(
-                span, histories[span.path].original if span.path in histories else self._engine.source(span.path)
-            )
-            for span in (original.span, *(related.span for related in original.related))
-        )
+        return histories[path].original if path in histories else self._engine.source(path)
 
     def _sift(self, kept: list[Candidate], batch: list[Candidate]) -> list[Candidate]:
         """`kept`, and those of `batch` that can join them. A set that fails is halved, to find the fix at fault."""
@@ -206,28 +232,51 @@ class Attempt:
         keeps = all(candidate.fix.effect is Effect.KEEPS for candidate in batch)
         assume = [*self.assumptions, *(candidate.assumption for candidate in batch if candidate.assumption)]
         objection = self._trials.against_keeping(self.version, version) if keeps else None
-        return objection or self._trials.against(self.version, version, assume)
+        objection = objection or self._trials.against(self.version, version, assume)
+        return objection or (
+            None if keeps or self._all_mend(batch, self._trials.observations(version)) else STILL_THERE
+        )
+
+    def _all_mend(self, batch: Sequence[Candidate], seen: Sequence[Observation]) -> bool:
+        sources, edits = self._sources_with(batch), _edits_of(batch)
+        for candidate in (candidate for candidate in batch if candidate.claim.faults):
+            spans = (_after(span, edits.get(span.path, ())) for span in spans_of(candidate.proposal.finding))
+            lines = [self._workspace.lines(s, sources.get(s.path) or self._engine.source(s.path)) for s in spans]
+            if not candidate.claim.is_mended(lines, seen):
+                return False
+        return True
 
     def _version_with(self, batch: Sequence[Candidate]) -> Version:
+        return self._workspace.version(self._sources_with(batch).values())
+
+    def _sources_with(self, batch: Sequence[Candidate]) -> dict[str, Source]:
         sources = {path: history.current for path, history in self.outcome.histories.items()}
-        for path in {candidate.fix.path for candidate in batch}:
-            proposals = [candidate.proposal for candidate in batch if candidate.fix.path == path]
-            sources[path] = apply_checked(proposals[0].source, merged_edits(proposals))
-        return self._workspace.version(sources.values())
+        present = {candidate.fix.path: candidate.proposal.source for candidate in batch}
+        return sources | {path: apply_checked(present[path], edits) for path, edits in _edits_of(batch).items()}
 
     def _apply(self, batch: Sequence[Candidate]) -> None:
         self._chosen.clear()
         self._chosen.update({candidate.proposal.finding: candidate.fix for candidate in batch})
         self._fixer.apply(list(self._chosen))
         self._counts.update({candidate.key[0] for candidate in batch})
-        for path in {candidate.fix.path for candidate in batch}:
-            edits = merged_edits(candidate.proposal for candidate in batch if candidate.fix.path == path)
+        for path, edits in _edits_of(batch).items():
             for accepted in self.accepted:
                 accepted.spans = [_after(span, edits) if span.path == path else span for span in accepted.spans]
             for candidate in batch:
                 if candidate.fix.path == path:
                     spans = [_after(Span(path, edit.start, edit.end), edits) for edit in candidate.proposal.edits]
                     self.accepted.append(Accepted(candidate, spans))
+
+
+def _are_rivals(one: Candidate, other: Candidate) -> bool:
+    """Two fixes for one fault are tried in turn, since the second may not be needed."""
+    overlap = one.fix.path == other.fix.path and conflict(one.proposal, other.proposal)
+    return overlap or one.claim.shares_a_fault(other.claim)
+
+
+def _edits_of(batch: Sequence[Candidate]) -> dict[str, Sequence[Edit]]:
+    paths = {candidate.fix.path for candidate in batch}
+    return {path: merged_edits(entry.proposal for entry in batch if entry.fix.path == path) for path in paths}
 
 
 def _after(span: Span, edits: Sequence[Edit]) -> Span:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
@@ -10,9 +10,14 @@ from codemods.findings import Effect, Finding, Guess
 from codemods.fixing import Outcome, Proposal
 from gradmend.engine import Engine
 from gradmend.running.attempt import Accepted, Attempt, Candidate, Refusal, Verdicts
+from gradmend.running.claims import touches
 from gradmend.running.trials import Trials
-from gradmend.running.workspace import Workspace, touches
-from verifier import Assumption, ChangedLines, Inspection, Lines, Problem, Report, Session, Verdict
+from gradmend.running.workspace import Workspace
+from verifier import Assumption, Cause, ChangedLines, Ending, Inspection, Lines, Report, Session, Verdict
+
+NO_RUN = "no run got as far as a gradient"
+NOT_RUN = "its lines never ran"
+NO_AGREEMENT = "the verdict below confirms nothing"
 
 
 class Status(StrEnum):
@@ -34,25 +39,36 @@ class Result:
     outcome: Outcome
     fixes: list[Judged]
     report: Report | None  # of the original against all the fixes applied
-    inspection: Inspection  # of the text that results
+    inspections: dict[str, Inspection]  # by command, of the text that results
+    false_starts: dict[str, Inspection]  # of the original, by each command that could verify nothing
 
 
 def fix_and_verify(
-    engine: Engine, workspace: Workspace, session: Session, approve: Callable[[Proposal], bool] | None = None
+    engine: Engine,
+    workspace: Workspace,
+    session: Session,
+    approve: Callable[[Proposal], bool] | None = None,
+    *,
+    verified_only: bool = False,
 ) -> Result:
     """Changes texts in memory only."""
     original = workspace.version()
-    first = session.inspect(original)
+    each = {command: session.only([command]) for command in session.commands}
+    first = {command: single.inspect(original) for command, single in each.items()}
+    false_starts = {command: seen for command, seen in first.items() if _is_false_start(seen, engine, workspace)}
+    usable = {command: single for command, single in each.items() if command not in false_starts}
     preserve = all(engine.settings.for_file(path).preserve_results for path in engine.paths)
-    trials = None if first.problem else Trials(session, original, preserve)
+    trials = Trials(list(usable.values()), original, preserve) if usable else None
     verdicts = Verdicts()
     while True:  # each turn refuses at least one more fix
         attempt = Attempt(engine, workspace, trials, verdicts, approve)
         if attempt.run():
             assume = [*attempt.assumptions, *([Assumption("as-written")] if preserve else [])]
-            report = session.verify(original, attempt.version, assume) if trials and attempt.accepted else None
-            judged = [_judge(accepted, engine, workspace, report, first.problem) for accepted in attempt.accepted]
-            refusals = list(_second_thoughts(judged, None if preserve else report))
+            reports = [
+                single.verify(original, attempt.version, assume) for single in usable.values() if attempt.accepted
+            ]
+            judged = [_judge(accepted, engine, workspace, reports) for accepted in attempt.accepted]
+            refusals = list(_late_refusals(judged, () if preserve else reports, verified_only))
             if not refusals:
                 break
             verdicts.refused.update({refusal.candidate.key: refusal for refusal in refusals})
@@ -65,38 +81,57 @@ def fix_and_verify(
         Judged(refusal.candidate, Status.REJECTED if refusal.disproved else Status.UNCONFIRMED, False, refusal.reason)
         for refusal in lost.values()
     ]
-    return Result(attempt.outcome, judged, report, session.inspect(attempt.version) if trials else first)
+    report = (
+        session.only(usable).verify(original, attempt.version, assume) if reports[1:] else next(iter(reports), None)
+    )
+    return Result(attempt.outcome, judged, report, _inspections(usable, attempt), false_starts)
 
 
-def _judge(
-    accepted: Accepted, engine: Engine, workspace: Workspace, report: Report | None, problem: Problem | None
-) -> Judged:
-    doubt = problem.reason if problem else _doubt(accepted, engine, workspace, report)
+def _inspections(sessions: Mapping[str, Session], attempt: Attempt) -> dict[str, Inspection]:
+    return {command: session.inspect(attempt.version) for command, session in sessions.items()}
+
+
+def _is_false_start(inspection: Inspection, engine: Engine, workspace: Workspace) -> bool:
+    """Whether further runs could show nothing: it dies before any gradient, at a line that no fix is for."""
+    if inspection.problem or inspection.outcome.passes or inspection.outcome.ran:
+        return inspection.problem is not None
+    place = inspection.outcome.error_place
+    spans = [finding.span for finding in engine.checker.findings() if _repairs(finding)]
+    lines = [workspace.lines(span, engine.source(span.path)) for span in spans]
+    return not any(place and span.path == place.path and span.first <= place.line <= span.last for span in lines)
+
+
+def _repairs(finding: Finding) -> bool:
+    return any(fix.effect is Effect.REPAIRS for fix in finding.fixes)
+
+
+def _judge(accepted: Accepted, engine: Engine, workspace: Workspace, reports: Sequence[Report]) -> Judged:
+    """One command that confirms it is enough, unless another reached its lines and could not."""
+    doubts = [_doubt(accepted, engine, workspace, report) for report in reports] or [NO_RUN]
+    doubt = next((doubt for doubt in doubts if doubt not in (None, NOT_RUN)), None if None in doubts else NOT_RUN)
     return Judged(accepted.candidate, Status.UNCONFIRMED if doubt else Status.VERIFIED, True, doubt)
 
 
-def _doubt(accepted: Accepted, engine: Engine, workspace: Workspace, report: Report | None) -> str | None:
-    assert report is not None
-    fix = accepted.candidate.fix
-    if not fix.path.endswith(".py"):
-        return "only a .py file can be seen to run"
-    if report.agreement is None or not report.agreement.verified:
-        return report.reason
-    crashed = report.verdict is Verdict.FAILED
-    if crashed and not report.crash_unrelated:
-        return report.reason
+def _doubt(accepted: Accepted, engine: Engine, workspace: Workspace, report: Report) -> str | None:
+    candidate = accepted.candidate
     changed = [
         lines
         for span in accepted.spans
         for lines in _changed_at(workspace.lines(span, engine.source(span.path)), report)
     ]
-    if not changed or not all(lines.ran for lines in changed):
-        return "its lines never ran"
-    # Running without an error is evidence enough only for a safe fix, or where the original raised.
-    raised = any(
-        touches(accepted.candidate.lines, fault) and not fault.details.get("silent") for fault in report.faults
-    )
-    needs_gradient = crashed or fix.effect is Effect.CORRECTS or not (fix.safe or raised)
+    ran = bool(changed) and all(lines.ran for lines in changed)
+    crashed = report.verdict is Verdict.FAILED
+    if not ran and report.after and (report.after.ran or report.crash_unrelated):
+        return NOT_RUN
+    if report.agreement is None or not report.agreement.verified or (crashed and not report.crash_unrelated):
+        return NO_AGREEMENT
+    was_cut_short = report.after is not None and report.after.ending is Ending.STOPPED
+    if report.touched or (report.cause is Cause.NEVER_STEPPED and was_cut_short):
+        return NO_AGREEMENT
+    if candidate.fix.effect is not Effect.KEEPS and not candidate.claim.faults:
+        return "the run did not show the fault that it is for"
+    # A run that ends early has not shown what becomes of a value that no gradient depends on.
+    needs_gradient = crashed or not (candidate.fix.safe or candidate.claim.faults)
     if needs_gradient and not all(lines.before_gradient for lines in changed):
         return "no gradient was computed after its lines ran"
     return None
@@ -109,19 +144,21 @@ def _changed_at(span: Lines, report: Report) -> list[ChangedLines]:
     return [lines for lines, gap in zip(in_file, gaps, strict=True) if gap == min(gaps)]
 
 
-def _second_thoughts(judged: list[Judged], report: Report | None) -> Iterator[Refusal]:
+def _late_refusals(judged: list[Judged], reports: Sequence[Report], verified_only: bool) -> Iterator[Refusal]:
     """The fixes that passed their trials, and still must not be written."""
-    guesses = [entry for entry in judged if entry.status is Status.UNCONFIRMED and not entry.candidate.fix.safe]
-    for entry in guesses:
-        yield Refusal(entry.candidate, f"{entry.reason}; it rests on a guess", False)
-    if guesses or report is None or report.verdict is not Verdict.MISMATCH:
-        return
-    # Half a repair would turn a crash into numbers that are wrong.
-    left = {fault.kind for fault in report.remaining}
-    for entry in judged:
-        is_part = any(fault.kind in left and touches(entry.candidate.lines, fault) for fault in report.faults)
-        if entry.candidate.fix.effect is not Effect.KEEPS and (is_part or not left):
-            yield Refusal(entry.candidate, f"it mends only part of the fault: {report.reason}", True)
+    unconfirmed = [entry for entry in judged if entry.status is Status.UNCONFIRMED]
+    unwanted = [entry for entry in unconfirmed if verified_only or not entry.candidate.fix.safe]
+    for entry in unwanted:
+        reason = next((r.reason for r in reports if not r.verified), "") if entry.reason == NO_AGREEMENT else ""
+        guess = "" if entry.candidate.fix.safe else "; it rests on a guess"
+        yield Refusal(entry.candidate, f"{reason or entry.reason}{guess}", False)
+    for report in () if unwanted else reports:
+        # Half a repair would turn a crash into numbers that are wrong.
+        left = {fault.kind for fault in report.remaining}
+        for entry in judged if report.verdict is Verdict.MISMATCH else ():
+            is_part = any(fault.kind in left and touches(entry.candidate.lines, fault) for fault in report.faults)
+            if entry.candidate.fix.effect is not Effect.KEEPS and (is_part or not left):
+                yield Refusal(entry.candidate, f"it mends only part of the fault: {report.reason}", True)
 
 
 def _explained(finding: Finding, attempt: Attempt, verdicts: Verdicts) -> Finding:

@@ -5,39 +5,53 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from verifier import Assumption, Cause, Ending, Report, Session, Verdict, Version
+from verifier import Assumption, Cause, Ending, Observation, Report, Session, Verdict, Version
 
-_NO_EVIDENCE = (Cause.NOT_REPEATABLE, Cause.NOT_FINITE, Cause.NO_GRADIENT)
+_NO_EVIDENCE = (Cause.NOT_REPEATABLE, Cause.NOT_FINITE, Cause.NO_GRADIENT, Cause.ROUNDING, Cause.PROBE_FAILED)
 
 
 @dataclass(frozen=True)
 class Trials:
-    session: Session
+    sessions: Sequence[Session]  # one for each command
     original: Version
     preserve_results: bool
 
+    def observations(self, version: Version) -> list[Observation]:
+        found: list[Observation] = []
+        for session in self.sessions:
+            found += [seen for seen in session.inspect(version).observations if seen not in found]
+        # That one command never gave this call a graph says nothing about another.
+        cutting = {seen.place for seen in found if seen.kind == "variable-cut"}
+        return [seen for seen in found if seen.kind != "variable-no-graph" or seen.place not in cutting]
+
     def against_keeping(self, current: Version, candidate: Version) -> str | None:
         """Fixes that claim to keep the numbers must match the version before them, as far as that runs."""
-        report = self.session.verify(current, candidate, explore=False)
-        if report.agreement in (Verdict.CORRECTED, Verdict.MISMATCH) and report.before and report.before.passes:
-            return "it should have kept the program's numbers, and changed them"
-        ran_before = report.before is not None and report.before.ran
-        if ran_before and report.agreement is not Verdict.MATCH and report.cause not in _NO_EVIDENCE:
-            return report.reason
+        for session in self.sessions:
+            report = session.verify(current, candidate, explore=False)
+            if report.agreement in (Verdict.CORRECTED, Verdict.MISMATCH) and report.before and report.before.passes:
+                return "it should have kept the program's numbers, and changed them"
+            ran_before = report.before is not None and report.before.ran
+            if ran_before and report.agreement is not Verdict.MATCH and report.cause not in _NO_EVIDENCE:
+                return report.reason
         return None
 
     def against(self, current: Version, candidate: Version, assume: Sequence[Assumption]) -> str | None:
         """None if the candidate verifies, or if nothing shows it to be worse than the version before it."""
-        report = self.session.verify(self.original, candidate, assume, explore=False)
+        return next(filter(None, (self._against(s, current, candidate, assume) for s in self.sessions)), None)
+
+    def _against(
+        self, session: Session, current: Version, candidate: Version, assume: Sequence[Assumption]
+    ) -> str | None:
+        report = session.verify(self.original, candidate, assume, explore=False)
         if self.preserve_results and report.agreement is Verdict.CORRECTED:
             return "it changes the program's numbers, which --preserve-results rules out"
-        if _is_conclusive(report) or report.cause in (*_NO_EVIDENCE, Cause.OTHER_RESULTS):
+        if _is_conclusive(report) or report.cause in _NO_EVIDENCE:
             return None
         if report.after is None or report.after.ending not in (Ending.FINISHED, Ending.STOPPED, Ending.RAISED):
             return report.reason
         # Faults that are still to be fixed may explain the verdict, so both versions are excused theirs.
-        same = self.session.means_the_same(self.original, candidate, assume)
-        earlier = self.session.outcome(current)
+        same = session.means_the_same(self.original, candidate, assume)
+        earlier = session.outcome(current)
         if same is False and not report.after.ran and report.after.error == earlier.error:
             return "it changes what the program computes, even with the remaining faults excused"
         return report.reason if same is False or (earlier.ran and not report.after.ran) else None

@@ -7,10 +7,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import verifier
-from codemods.findings import Span
+from codemods.findings import Finding, Span
 from codemods.observations import Observation, Place
 from codemods.source.text import Source
 from gradmend.engine import Engine
+from gradmend.files.reading import WriteError
+from gradmend.terminal.places import Sources, shown_path
 
 
 class Workspace:
@@ -22,7 +24,12 @@ class Workspace:
 
     def version(self, sources: Iterable[Source] = ()) -> verifier.Version:
         """The project with these texts in the place of their files. Raises `WriteError` if one cannot be encoded."""
-        contents = dict(self._engine.disk.supplied) | {s.path: self._engine.change(s).data for s in sources}
+        contents = dict(self._engine.disk.supplied)
+        for source in sources:
+            try:
+                contents[source.path] = self._engine.change(source).data
+            except WriteError as error:
+                raise WriteError(f"{shown_path(source.path)}: {error}") from None
         return verifier.Version(self.root, {self.relative(path): data for path, data in contents.items()}, self._cwd)
 
     def relative(self, path: str) -> str:
@@ -31,6 +38,10 @@ class Workspace:
     def lines(self, span: Span, source: Source) -> verifier.Lines:
         first, last = source.position(span.start)[0], source.position(max(span.start, span.end - 1))[0]
         return verifier.Lines(self.relative(span.path), first, last)
+
+    def places(self, finding: Finding, sources: Sources) -> tuple[verifier.Lines, ...]:
+        """The lines of the finding, and then those of its related places."""
+        return tuple(self.lines(span, sources(span.path)) for span in spans_of(finding))
 
     def for_rules(self, observations: Iterable[verifier.Observation]) -> list[Observation]:
         return [
@@ -47,11 +58,5 @@ class Workspace:
         )
 
 
-def touches(lines: Iterable[verifier.Lines], observation: verifier.Observation) -> bool:
-    """Whether one of the fault's own places, and not just the backward that found it, lies on these lines."""
-    places = [place for role, stack in observation.places.items() if role != "backward" for place in stack]
-    return any(
-        span.path == place.path and span.first <= (place.end_line or place.line) and place.line <= span.last
-        for span in lines
-        for place in places
-    )
+def spans_of(finding: Finding) -> list[Span]:
+    return [finding.span, *(related.span for related in finding.related)]

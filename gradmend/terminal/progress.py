@@ -1,12 +1,16 @@
-"""A progress bar, on a terminal and for long work only."""
+"""Shows how far long work has come."""
 
 from __future__ import annotations
 
+import itertools
 import os
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
+
+from gradmend.terminal.output import printable
 
 PATIENCE = 0.7  # seconds
 _REDRAW = 0.1
@@ -14,7 +18,29 @@ _REDRAW = 0.1
 Item = TypeVar("Item")
 
 
+@contextmanager
+def counting_runs(wanted: bool) -> Iterator[Callable[[str], None]]:
+    """Says which run is under way: on one line of a terminal, and on a line each in a log."""
+    clear = "\r\x1b[K" if wanted and sys.stderr.isatty() and os.environ.get("TERM") != "dumb" else ""
+    numbers = itertools.count(1)
+
+    def show(label: str) -> None:
+        if wanted:
+            print(
+                f"{clear}Run {next(numbers)}: {printable(label)}",
+                end="" if clear else "\n",
+                file=sys.stderr,
+                flush=True,
+            )
+
+    try:
+        yield show
+    finally:
+        print(clear, end="", file=sys.stderr, flush=True)
+
+
 def with_progress(items: Iterable[Item], total: int, label: str) -> Iterator[Item]:
+    """A bar, on a terminal and for long work only."""
     remaining = iter(items)
     deadline = time.monotonic() + PATIENCE
     is_terminal = sys.stderr.isatty()

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import ast
 import difflib
+import re
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from verifier.diffs.async_keyword import respell
+from verifier.probe.cells import python_text
+from verifier.versions import Version
 
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
 
@@ -28,6 +31,12 @@ class _Statement:
     header: str  # its syntax, without the statements that it holds
     piece: Piece
     parts: tuple[ast.AST, ...]
+    guarded: Piece | None = None  # of an `if`: the statement that runs only when its test holds
+
+
+def code_of(version: Version, path: str) -> bytes:
+    """Empty for a file that is not there."""
+    return python_text(path, version.read(path) or b"")
 
 
 def changed_pieces(old: bytes, new: bytes) -> list[Piece]:
@@ -39,14 +48,19 @@ def changed_pieces(old: bytes, new: bytes) -> list[Piece]:
     known_arms = {ast.dump(arm) for statement in before for arm in _arms(statement)}
     old_keys, new_keys = ([(entry.context, entry.header) for entry in version] for version in (before, after))
     pieces: set[Piece] = set()
-    for tag, old_start, _, start, end in difflib.SequenceMatcher(
+    for tag, old_start, old_end, start, end in difflib.SequenceMatcher(
         None, old_keys, new_keys, autojunk=False
     ).get_opcodes():
         if tag == "delete" and after:
             pieces.add(_neighbour(after, start, before[old_start].context).piece)
         elif tag != "equal":
-            for statement in after[start:end]:
+            # A `raise` that never ran can give no wrong number.
+            for statement in (statement for statement in after[start:end] if not statement.header.startswith("Raise")):
                 pieces.add(statement.piece)
+                if statement.guarded and _without_names(statement) not in map(
+                    _without_names, before[old_start:old_end]
+                ):
+                    pieces.add(statement.guarded)  # a test that never held says nothing about when it would
                 pieces.update(_span(arm, exact=True) for arm in _arms(statement) if ast.dump(arm) not in known_arms)
     return sorted(pieces)
 
@@ -64,14 +78,22 @@ def _flatten(parent: ast.AST, context: tuple[str, ...], header_end: int) -> Iter
             fields = [(name, value) for name, value in ast.iter_fields(node) if name not in _BLOCKS]
             parts = tuple(part for _, value in fields for part in _as_list(value) if isinstance(part, ast.AST))
             piece = _header_span(node, parts, header_end)
+            held = list(_flatten(node, inner, piece.end_line))
             if not _runs_nothing(node):
                 words = [
                     ast.dump(item) if isinstance(item, ast.AST) else repr(item)
                     for _, v in fields
                     for item in _as_list(v)
                 ]
-                yield _Statement(inner, f"{type(node).__name__} {words}", piece, parts)
-            yield from _flatten(node, inner, piece.end_line)
+                is_branch = isinstance(node, ast.If) and held and not isinstance(node.body[-1], ast.Raise)
+                yield _Statement(
+                    inner, f"{type(node).__name__} {words}", piece, parts, held[0].piece if is_branch else None
+                )
+            yield from held
+
+
+def _without_names(statement: _Statement) -> str:
+    return re.sub(r"(?:id|attr)='\w+'", "", statement.header)
 
 
 def _header_span(node: ast.AST, parts: tuple[ast.AST, ...], outer_header_end: int) -> Piece:
@@ -133,6 +155,17 @@ def _changed_lines(old: bytes, new: bytes) -> list[Piece]:
         code = [index + 1 for index in lines if after[index].strip(b" \t)]},") and after[index].lstrip()[:1] != b"#"]
         pieces += [Piece(line, 0, line, 0) for line in code]
     return pieces
+
+
+def matching_blocks(old: bytes, new: bytes) -> Iterator[tuple[range, range, bool]]:
+    """The lines of the two texts that stand for each other: one for one where they are equal, else hunk for hunk."""
+    before, after = ([line.strip() for line in text.splitlines()] for text in (old, new))
+    for tag, start, end, new_start, new_end in difflib.SequenceMatcher(None, before, after, False).get_opcodes():
+        lines, new_lines = range(start + 1, end + 1), range(new_start + 1, new_end + 1)
+        if tag == "equal":
+            yield from ((range(a, a + 1), range(b, b + 1), True) for a, b in zip(lines, new_lines, strict=True))
+        else:
+            yield lines, new_lines, False
 
 
 def corresponding_lines(old: bytes, new: bytes, first: int, last: int) -> list[tuple[int, int]]:

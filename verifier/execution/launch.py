@@ -1,4 +1,4 @@
-"""Starts a run: as a fork of an interpreter that has imported torch already, where the command allows, or afresh."""
+"""Starts a run. On Linux a server forks it, and has imported torch already where the command allows."""
 
 from __future__ import annotations
 
@@ -9,17 +9,21 @@ import select
 import signal
 import subprocess
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from verifier.errors import VerifierError
 from verifier.execution.command import forkable
+from verifier.execution.output import Tail
 from verifier.execution.processes import ProcessTree
-from verifier.probe.config import VARIABLE
+from verifier.probe.config import NOT_STARTED, VARIABLE
 
-PROBE = Path(__file__).resolve().parents[1] / "probe"
-_SERVE = (
-    "import sys; from _gradmend_probe.forkserver import serve; serve(sys.argv[1:])"  # `sitecustomize` made the package
-)
+BOOT = Path(__file__).resolve().parents[1] / "probe" / "boot"
+HAS_SERVER = sys.platform == "linux"
+# `sitecustomize` has made the package.
+_SERVE = "import sys; from _gradmend_probe.forkserver import serve; serve(sys.argv[1:])"
 
 
 @dataclass(frozen=True)
@@ -28,86 +32,124 @@ class Job:
     cwd: Path
     environment: dict[str, str]
     records: Path
-    output: Path
     timeout: float
+    mounts: dict[str, Any] | None = None
 
 
 class Launcher:
-    def __init__(self, preloads: list[str] | None) -> None:
-        """`preloads` are the modules to import before forking; None never forks."""
-        self._preloads = preloads if sys.platform == "linux" else None
-        self._server: subprocess.Popen[bytes] | None = None
+    def __init__(self, preloads: list[str] | None, trees: Sequence[Path]) -> None:
+        """`preloads` are the modules to import before forking. No server imports from the `trees` of the versions."""
+        self._preloads = preloads
+        self._trees = trees
+        self._servers: dict[object, _Server | None] = {}
 
-    def run(self, job: Job) -> int | None:
-        """The exit status, or None if the time ran out. Raises OSError if the command cannot be started."""
-        plain = forkable(job.words, job.cwd) if self._preloads else None
-        if plain is not None and (self._server or self._start_server(plain[0], job)):
-            return self._run_forked(job, plain[1])
-        return _run_fresh(job)
+    def run(self, job: Job) -> tuple[int | None, bytes]:
+        """The exit status, or None if the time ran out, and the end of the output."""
+        with Tail(job.records / "output" if HAS_SERVER else None) as tail:
+            status = self._run_served(job) if HAS_SERVER else _run_fresh(job, tail.writing)
+        return status, tail.kept
 
     def close(self) -> None:
-        server, self._server = self._server, None
-        if server is not None:
-            with contextlib.suppress(OSError):
-                os.killpg(server.pid, signal.SIGKILL)
-            server.communicate()
+        for server in filter(None, self._servers.values()):
+            server.close()
+        self._servers.clear()
 
-    def _start_server(self, interpreter: str, job: Job) -> bool:
-        self._server = subprocess.Popen(
-            [interpreter, "-c", _SERVE, *(self._preloads or ())],
-            cwd=job.cwd,  # which may choose the interpreter, as it does under pyenv
-            env={name: value for name, value in job.environment.items() if name != VARIABLE},
+    def _run_served(self, job: Job) -> int | None:
+        plain = forkable(job.words, job.environment.get("PATH")) if self._preloads else None
+        if plain and (server := self._server(plain[0], self._preloads or [], self._outside_trees(job), job.cwd)):
+            return server.run(job, plain[1])
+        server = self._server(sys.executable, [], {**os.environ, "PYTHONPATH": str(BOOT)}, BOOT)
+        if server is None:
+            raise VerifierError(f"{sys.executable} cannot start gradmend's launcher")
+        return server.run(job, None)
+
+    def _outside_trees(self, job: Job) -> dict[str, str]:
+        search = map(Path, job.environment["PYTHONPATH"].split(os.pathsep)[1:])
+        kept = [path for path in search if path.is_absolute() and not any(map(path.is_relative_to, self._trees))]
+        environment = {name: value for name, value in job.environment.items() if name not in (VARIABLE, "PWD")}
+        return {**environment, "PYTHONPATH": os.pathsep.join(map(str, (BOOT, *kept)))}
+
+    def _server(self, interpreter: str, preloads: list[str], environment: dict[str, str], cwd: Path) -> _Server | None:
+        """None if it does not start. A fresh run will then show what is wrong."""
+        key = (interpreter, *preloads, *sorted(environment.items()))
+        if key not in self._servers or ((old := self._servers[key]) and not old.is_alive):
+            # The folder may choose the interpreter, as it does under pyenv.
+            self._servers[key] = server = _Server([interpreter, "-c", _SERVE, *preloads], environment, cwd)
+            if server.reply(300) != "ready":
+                server.close()
+                self._servers[key] = None
+        return self._servers[key]
+
+
+class _Server:
+    def __init__(self, words: list[str], environment: dict[str, str], cwd: Path) -> None:
+        self._process = subprocess.Popen(
+            words,
+            cwd=cwd if cwd.is_dir() else None,
+            env={name: value for name, value in environment.items() if name != VARIABLE},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             bufsize=0,
             start_new_session=True,
         )
-        if self._reply(max(job.timeout, 60)) != "ready":  # a fresh run will show what is wrong
-            self.close()
-            self._preloads = None
-        return self._server is not None
 
-    def _run_forked(self, job: Job, arguments: list[str]) -> int | None:
-        assert self._server is not None and self._server.stdin is not None
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    def run(self, job: Job, arguments: list[str] | None) -> int | None:
+        assert self._process.stdin is not None
         request = {
             "command": job.words,
             "arguments": arguments,
             "cwd": str(job.cwd),
             "environment": job.environment,
-            "output": str(job.output),
+            "mounts": job.mounts,
+            "records": str(job.records),
+            "output": str(job.records / "output"),
         }
-        with contextlib.suppress(BrokenPipeError):
-            self._server.stdin.write(json.dumps(request).encode() + b"\n")
-        child = self._reply(60)
+        with contextlib.suppress(BrokenPipeError), open(self._process.stdin.fileno(), "wb", closefd=False) as stream:
+            stream.write(json.dumps(request).encode() + b"\n")
+        child = self.reply(60)
         if not child:
             self.close()
-            return _run_fresh(job)
+            return -signal.SIGKILL
         ended = False
 
         def poll(seconds: float) -> int | None:
             nonlocal ended
-            reply = self._reply(seconds)
+            reply = self.reply(seconds)
             ended = bool(reply)
             return None if reply is None else int(reply or -signal.SIGKILL)
 
         status = ProcessTree(int(child), job.records).wait(poll, job.timeout)
-        if not ended and not self._reply(10):
+        if not ended and not self.reply(10):
             self.close()
         return status
 
-    def _reply(self, seconds: float) -> str | None:
+    def reply(self, seconds: float) -> str | None:
         """None if there is none yet, and empty if the server has gone."""
-        assert self._server is not None and self._server.stdout is not None
-        if not select.select([self._server.stdout], [], [], seconds)[0]:
+        assert self._process.stdout is not None
+        if not select.select([self._process.stdout], [], [], seconds)[0]:
             return None
-        return self._server.stdout.readline().decode(errors="replace").strip()
+        return self._process.stdout.readline().decode(errors="replace").strip()
+
+    def close(self) -> None:
+        """At the end of its input it ends what is left of a run, and then itself."""
+        if self._process.stdin is not None and not self._process.stdin.closed:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.communicate(timeout=1)
+        self._process.kill()
+        self._process.wait()
 
 
-def _run_fresh(job: Job) -> int | None:
-    with job.output.open("ab") as output:
+def _run_fresh(job: Job, output: int) -> int | None:
+    # cmd.exe reads its own command line, and knows nothing of the quoting that a list would get.
+    words = f'{" ".join(job.words[:-1])} "{job.words[-1]}"' if job.words[:2] == ["cmd.exe", "/d"] else job.words
+    try:
         process = subprocess.Popen(
-            job.words,
+            words,
             cwd=job.cwd,
             env=job.environment,
             stdin=subprocess.DEVNULL,
@@ -115,14 +157,19 @@ def _run_fresh(job: Job) -> int | None:
             stderr=subprocess.STDOUT,
             start_new_session=True,
         )
+    except OSError as error:
+        (job.records / NOT_STARTED).write_text(error.strerror or str(error), encoding="utf-8")
+        return 127
 
     def poll(seconds: float) -> int | None:
         with contextlib.suppress(subprocess.TimeoutExpired):
             return process.wait(seconds)
         return None
 
+    tree = ProcessTree(process.pid, job.records)
     try:
-        return ProcessTree(process.pid, job.records).wait(poll, job.timeout)
+        return tree.wait(poll, job.timeout)
     finally:
+        tree.kill_daemons()
         process.kill()
         process.wait()

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from verifier.probe.config import STOP_MARKER
+from verifier.probe.config import STOP_MARKER, VARIABLE
 
 GRACE = 2.0  # seconds that the rest of a command gets to end by itself, once its training has been stopped
 LOOK_EVERY = 0.25  # seconds between looks at the process tree
@@ -58,6 +58,13 @@ class ProcessTree:
         deadline = time.monotonic() + GRACE
         while any(map(_is_alive, self._known)) and time.monotonic() < deadline:
             time.sleep(0.005)
+
+    def kill_daemons(self) -> None:
+        """One that left the tree between two looks still has the run's environment."""
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error, OSError):
+                if os.path.dirname(process.environ().get(VARIABLE, "")) == str(self._records):
+                    process.kill()
 
     def _look(self) -> None:
         for process in [process for process in self._known if _is_alive(process)]:

@@ -1,62 +1,135 @@
-"""Builds the tree that a run works in, so that the user's own is never written to."""
+"""Builds a tree for a run to work in, where the kernel gives no overlay: real folders, with a copy or a link a file."""
 
 from __future__ import annotations
 
+import itertools
 import os
+import re
 import shutil
-import stat
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from verifier.execution.tree_plan import Layout
+from verifier.execution.stage import Stage, Stamps, copy_file, stamp, write_like
+from verifier.execution.tree_plan import REPOSITORIES, Layout, entries, is_plain_folder, is_tool, walk
 from verifier.versions import Version
 
-LEVELS_ABOVE = 3  # folders above the project whose other entries are linked, for paths such as `../data`
-MOST_NEIGHBOURS = 300
+LEVELS_ABOVE = 3  # folders above the project whose other entries are there too, for paths such as `../data`
+MOST_LINKS = 100_000  # that are made for each run; a folder that needs more is one link
+MOST_WATCHED = 500_000
+_NAMING = (".py", ".ipynb", ".sh", ".yaml", ".yml", ".json", ".toml", ".cfg", ".ini", "Makefile")
+_SHARED_HISTORY = ("objects", "lfs", "annex", "modules", "worktrees", "hooks")
 
 
-def build_shadow(version: Version, layout: Layout, area: Path) -> Path:
-    """Fills the empty folder `area`, and returns the project's root in it."""
-    root = _mirror_surroundings(version.root, area)
-    for path in layout.folders:
-        (root / path).mkdir()
-    for path in layout.copied:
-        _copy(version.root / path, root / path)
-    for path in layout.linked:
-        (root / path).symlink_to(version.root / path)
-    for path, target in layout.symbolic.items():
-        inside = Path(target).is_relative_to(version.root)
-        (root / path).symlink_to(root / Path(target).relative_to(version.root) if inside else target)
-    for path, content in version.replaced.items():
-        _replace(root, path, content)
-    (root / version.cwd).mkdir(parents=True, exist_ok=True)
-    return root
+class Shadow:
+    def __init__(self, layouts: Mapping[Path, Layout], scratch: Path, command: str, why: str) -> None:
+        self._layouts = layouts
+        self._scratch = scratch
+        self._named = {root: list(self._named_neighbours(root, command)) for root in layouts}
+        self._listings: dict[Path, list[os.DirEntry[str]]] = {}
+        self._whole: list[Path] = []
+        room = MOST_LINKS
+        for folder in dict.fromkeys(folder for root in layouts for folder in self._data_of(root) if folder.is_dir()):
+            listing = list(itertools.islice(walk(folder, scratch), room + 1))
+            if len(listing) > room:
+                self._whole.append(folder)
+            else:
+                self._listings[folder] = listing
+                room -= len(listing)
+        whole = [*self._whole, *(root / path for root, layout in layouts.items() for path in layout.tools)]
+        self.warnings: tuple[str, ...] = (
+            f"the kernel does not protect your files here ({why}), so the program runs in a copy. Unprotected from a "
+            "shell or C code: absolute paths, files over 1 MB, the files of data folders and of linked folders, and "
+            f"the project's neighbours{''.join(f', {folder}' for folder in whole)}. Each change to the project, or "
+            "to a neighbour that it names, will be reported.",
+        )
+
+    def prepare(self, version: Version, area: Path) -> Stage:
+        layout = self._layouts[version.root]
+        root, mirrors = self._surround(version.root, area)
+        for path in layout.folders:
+            (root / path).mkdir()
+        for path in layout.copied:
+            copy_file(version.root / path, root / path)
+        for path in (*layout.large, *layout.tools, *layout.bulk):
+            self._mirror(version.root / path, root / path)
+        for path, target in layout.symbolic.items():
+            if target.is_relative_to(version.root):
+                (root / path).symlink_to(root / target.relative_to(version.root))
+            elif target in mirrors:
+                (root / path).symlink_to(mirrors[target])
+            else:
+                self._mirror(target, root / path)
+                mirrors.update({target: root / path} if target in self._listings else {})
+        for path in layout.repositories:
+            _copy_history(version.root / path, root / path)
+        for path, content in version.replaced.items():
+            _replace(version.root, root, path, content)
+        (root / version.cwd).mkdir(parents=True, exist_ok=True)
+        return Stage(root, mirrors=mirrors)
+
+    def stamps(self) -> Stamps:
+        tops = [top for root in self._layouts for top in (root, *self._data_of(root))]
+        below = (entry for top in dict.fromkeys(tops) for entry in walk(top, self._scratch))
+        files = (Path(entry.path) for entry in below if not entry.is_dir(follow_symlinks=False))
+        histories = [root / path for root, layout in self._layouts.items() for path in layout.repositories]
+        references = [path for git in histories for path in (git / "HEAD", git / "packed-refs", *git.glob("refs/**/*"))]
+        watched = itertools.chain(filter(Path.is_file, (*tops, *references)), files)
+        return stamp(itertools.islice(watched, MOST_WATCHED))
+
+    def _data_of(self, root: Path) -> list[Path]:
+        layout = self._layouts[root]
+        targets = [*layout.symbolic.values(), *(Path(os.path.realpath(path)) for path in self._named[root])]
+        outside = [target for target in targets if not (target.is_relative_to(root) or root.is_relative_to(target))]
+        return [*(root / path for path in layout.bulk), *(path for path in outside if not is_tool(path))]
+
+    def _named_neighbours(self, root: Path, command: str) -> Iterator[Path]:
+        """Most neighbours are other projects, which this one never reaches."""
+        texts = (Version(root).read(path) or b"" for path in self._layouts[root].copied if path.endswith(_NAMING))
+        in_path = re.compile(rb"""(?<=[/\\"'])[^\s/\\"']+""")
+        words = {os.fsdecode(word) for text in (os.fsencode(command), *texts) for word in in_path.findall(text)}
+        return (path for _, path in self._neighbours(root) if path.name in words and path not in self._layouts)
+
+    def _neighbours(self, root: Path) -> Iterator[tuple[Path, Path]]:
+        """Each with its path in the area."""
+        above = root.parents[:LEVELS_ABOVE]
+        for folder in above:
+            for path in (Path(entry.path) for entry in entries(folder) if entry.name not in REPOSITORIES):
+                if not root.is_relative_to(path) and path != self._scratch:
+                    yield path.relative_to(above[-1]), path
+
+    def _surround(self, project: Path, area: Path) -> tuple[Path, dict[Path, Path]]:
+        root = area / project.relative_to((project, *project.parents[:LEVELS_ABOVE])[-1])
+        root.mkdir(parents=True, exist_ok=True)
+        mirrors = {}
+        for place, path in self._neighbours(project):
+            real = Path(os.path.realpath(path)) if path in self._named[project] else path
+            self._mirror(real, area / place)
+            if real in self._listings:
+                mirrors[real] = area / place
+        return root, mirrors
+
+    def _mirror(self, real: Path, twin: Path) -> None:
+        if real not in self._listings:
+            twin.symlink_to(real)
+            return
+        twin.mkdir()
+        for entry in self._listings[real]:
+            path = f"{twin}{entry.path[len(str(real)) :]}"
+            if is_plain_folder(entry):
+                os.mkdir(path)
+            elif entry.name not in REPOSITORIES:
+                os.symlink(entry.path, path)
 
 
-def _mirror_surroundings(project: Path, area: Path) -> Path:
-    above = project.parents[:LEVELS_ABOVE]
-    current = area
-    for folder, child in reversed(list(zip(above, (project, *above), strict=False))):
-        try:
-            neighbours = os.listdir(folder)
-        except OSError:
-            neighbours = []
-        for name in neighbours if len(neighbours) <= MOST_NEIGHBOURS else ():
-            if name != child.name:
-                (current / name).symlink_to(folder / name)
-        current /= child.name
-        current.mkdir()
-    return current
+def _copy_history(real: Path, twin: Path) -> None:
+    """A repository of its own that reads the real one's objects, for programs that log their commit."""
+    if (real / "objects").is_dir():
+        shutil.copytree(real, twin, ignore=lambda folder, _: _SHARED_HISTORY if Path(folder) == real else ())
+        (twin / "objects/info").mkdir(parents=True)
+        (twin / "objects/info/alternates").write_bytes(os.fsencode(real / "objects"))
 
 
-def _copy(source: Path, target: Path) -> None:
-    try:
-        shutil.copy2(source, target)
-    except FileNotFoundError:  # removed since the scan
-        return
-    target.chmod(target.stat().st_mode | stat.S_IWUSR)
-
-
-def _replace(root: Path, path: str, content: bytes | None) -> None:
+def _replace(real: Path, root: Path, path: str, content: bytes | None) -> None:
     folder = root
     for part in Path(path).parts[:-1]:
         folder /= part
@@ -68,11 +141,8 @@ def _replace(root: Path, path: str, content: bytes | None) -> None:
                 (folder / name).symlink_to(target / name)
         folder.mkdir(exist_ok=True)
     file = root / path
-    mode = file.stat().st_mode if file.is_file() else None
     if file.is_dir() and not file.is_symlink():
         shutil.rmtree(file)
     file.unlink(missing_ok=True)
     if content is not None:
-        file.write_bytes(content)
-        if mode is not None:
-            file.chmod(mode | stat.S_IWUSR)
+        write_like(real / path, file, content)

@@ -1,6 +1,7 @@
-"""Imports torch once, then forks for each run. The parent runs no tensor operation, or its children would hang.
+"""Starts each run as its child, and ends all that the run leaves behind. Linux only.
 
-Each line on standard input is a job. The replies are the child's process id, and then its exit status.
+It imports torch once where the command allows that. It runs no tensor operation, or its children would hang. Each line
+on standard input is a job. The replies are the child's process id, and then its exit status.
 """
 
 from __future__ import annotations
@@ -8,6 +9,7 @@ from __future__ import annotations
 import atexit
 import builtins
 import contextlib
+import ctypes
 import gc
 import importlib
 import json
@@ -21,16 +23,23 @@ import types
 from importlib.machinery import SourceFileLoader
 from typing import Any, NoReturn
 
+from .config import NOT_ISOLATED, NOT_STARTED
+from .isolation import mounts
 from .start import start
+
+_SET_CHILD_SUBREAPER = 36  # a daemon that leaves its parent becomes a child of this process
 
 
 def serve(preloads: list[str]) -> None:
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
-    del sys.path[0]  # the working folder of `python -c`
+    if sys.path[0] == "":  # the working folder of `python -c`
+        del sys.path[0]
     for name in preloads:
-        importlib.import_module(name)
+        with contextlib.suppress(Exception):  # the run will meet it again, and report it
+            importlib.import_module(name)
     gc.freeze()
+    ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
     print("ready", file=replies)
     while line := sys.stdin.readline():
         job = json.loads(line)
@@ -38,20 +47,35 @@ def serve(preloads: list[str]) -> None:
         if child == 0:
             replies.close()
             _run(job)
-        print(child, file=replies)
-        print(_wait(child), file=replies)
+        try:
+            print(child, file=replies)
+            status = _wait(child)
+        finally:
+            _end_descendants()
+        print(status, file=replies)
     os._exit(0)
 
 
 def _wait(child: int) -> int:
     while True:
-        finished, status = os.waitpid(child, os.WNOHANG)
-        if finished:
+        finished, status = os.waitpid(-1, os.WNOHANG)
+        if finished == child:
             return os.waitstatus_to_exitcode(status)
-        if select.select([0], [], [], 0.005)[0]:  # nothing is sent during a job, so the verifier has died
-            with contextlib.suppress(OSError):
-                os.killpg(child, signal.SIGKILL)
-            os._exit(1)
+        if not finished and select.select([0], [], [], 0.005)[0]:  # nothing is sent during a job: the verifier is gone
+            return -signal.SIGKILL
+
+
+def _end_descendants() -> None:
+    """The children of each one that is killed become this process's own."""
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            if os.waitpid(-1, os.WNOHANG)[0]:
+                continue
+            for name in filter(str.isdigit, os.listdir("/proc")):
+                with contextlib.suppress(OSError), open(f"/proc/{name}/stat", "rb") as status:
+                    if int(status.read().rpartition(b")")[2].split()[1]) == os.getpid():
+                        os.kill(int(name), signal.SIGKILL)
+            os.waitpid(-1, 0)
 
 
 def _run(job: dict[str, Any]) -> NoReturn:
@@ -69,19 +93,43 @@ def _run(job: dict[str, Any]) -> NoReturn:
 
 def _become(job: dict[str, Any]) -> None:
     os.setsid()
-    os.chdir(job["cwd"])
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    output = os.open(job["output"], os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    output = os.open(job["output"], os.O_WRONLY)
     os.dup2(output, 1)
     os.dup2(output, 2)
+    try:
+        if job["mounts"]:
+            mounts.enter(job["mounts"])
+        os.chdir(job["cwd"])
+    except OSError as error:
+        _give_up(job, NOT_ISOLATED, error)
     os.environ.clear()
     os.environ.update(job["environment"])
     arguments = job["arguments"]
+    if not arguments or not (arguments[0] == "-m" or os.path.isfile(arguments[0])):
+        _execute(job)
     first = os.getcwd() if arguments[0] == "-m" else os.path.dirname(os.path.realpath(arguments[0]))
-    if _hides_loaded_module(first):
-        os.execvp(job["command"][0], job["command"])
-    sys.path.insert(0, first)
+    search = [os.path.abspath(entry) for entry in os.environ["PYTHONPATH"].split(os.pathsep)[1:]]
+    if any(_hides_loaded_module(folder) for folder in (first, *search) if folder not in sys.path):
+        _execute(job)
+    sys.path[:] = [first, *dict.fromkeys([*search, *sys.path])]
+    importlib.invalidate_caches()
     start()
+
+
+def _execute(job: dict[str, Any]) -> NoReturn:
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and a shell would inherit that
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvp(job["command"][0], job["command"])
+    except OSError as error:
+        _give_up(job, NOT_STARTED, error)
+
+
+def _give_up(job: dict[str, Any], marker: str, error: OSError) -> NoReturn:
+    with open(os.path.join(job["records"], marker), "w", encoding="utf-8") as file:
+        file.write(error.strerror or str(error))
+    os._exit(127)
 
 
 def _hides_loaded_module(folder: str) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 import threading
 import time
 from typing import Any
@@ -40,5 +41,9 @@ class Log:
 
 
 def _write_all(descriptor: int, data: bytes) -> None:
-    while data:
-        data = data[os.write(descriptor, data) :]
+    try:
+        while data:
+            data = data[os.write(descriptor, data) :]
+    except OSError as error:  # the program might catch it, and a record with a hole would prove too much
+        print(f"gradmend cannot record this run: {error.strerror}", file=sys.stderr, flush=True)
+        os._exit(1)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import os
+import re
 import sys
 import zlib
 from collections.abc import Iterable
@@ -26,10 +28,11 @@ class Place(NamedTuple):
 class Site:
     """One operation under one stack of the project's frames, innermost first. Equal sites are one object."""
 
-    def __init__(self, stack: tuple[Place, ...], operation: str) -> None:
+    def __init__(self, stack: tuple[Place, ...], operation: str, library: Place | None = None) -> None:
         self.stack = stack
         self.operation = operation
-        text = repr([tuple(place) for place in stack]).encode()
+        self.library = library  # the line that made the call, if that is neither the project's nor torch's
+        text = repr([tuple(place) for place in (*stack, library) if place]).encode()
         self.key = f"{operation}@{zlib.crc32(text):08x}{zlib.adler32(text):08x}"  # the same in every run of a version
 
     @property
@@ -43,7 +46,7 @@ class Sites:
         self._paths: dict[str, str | None] = {}
         self._places: dict[tuple[int, int], Place] = {}
         self._codes: list[CodeType] = []  # keeps the ids in `_places` from being reused
-        self._sites: dict[tuple[tuple[Place, ...], str], Site] = {}
+        self._sites: dict[tuple[tuple[Place, ...], str, Place | None], Site] = {}
 
     def path_of(self, filename: str) -> str | None:
         """The file's path within the project, if it is one of the project's own."""
@@ -59,6 +62,7 @@ class Sites:
 
     def here(self, operation: str = "") -> Site:
         places: list[Place] = []
+        library = None
         frame: FrameType | None = sys._getframe(1)
         while frame is not None and len(places) < DEEPEST:
             path = self.path_of(frame.f_code.co_filename)
@@ -69,8 +73,10 @@ class Sites:
                     self._codes.append(frame.f_code)
                     place = self._places[key] = _place(path, frame.f_code, frame.f_lasti, frame.f_lineno)
                 places.append(place)
+            elif not places and library is None and (path := _library_path(frame.f_code.co_filename)):
+                library = Place(path, frame.f_lineno, None, None, None)
             frame = frame.f_back
-        identity = (tuple(places), operation)
+        identity = (tuple(places), operation, library)
         site = self._sites.get(identity)
         if site is None:
             site = self._sites[identity] = Site(*identity)
@@ -86,6 +92,20 @@ def stack() -> Iterable[FrameType]:
     while frame is not None:
         yield frame
         frame = frame.f_back
+
+
+@functools.cache
+def _library_path(filename: str) -> str | None:
+    """A file of an installed package as it is imported, or the whole path of one elsewhere."""
+    installed = re.split(r"(?:site|dist)-packages[/\\]", filename)[1:]
+    if installed:
+        path = installed[-1].replace(os.sep, "/")
+        return None if path.startswith(("torch/", "verifier/probe/")) else path
+    torch = os.path.dirname(getattr(sys.modules.get("torch"), "__file__", None) or "")
+    ours = any(
+        is_under(filename, folder) for folder in (os.path.dirname(os.__file__), os.path.dirname(__file__), torch)
+    )
+    return None if ours or not os.path.isabs(filename) else filename
 
 
 def _place(path: str, code: CodeType, offset: int, line: int) -> Place:

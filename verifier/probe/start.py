@@ -6,15 +6,15 @@ import os
 import random
 import re
 import sys
-import traceback
-from types import TracebackType
 from typing import Any
 
-from .config import NEWEST_TORCH, OLDEST_TORCH, STOP_MARKER, Config
-from .isolation.files import FileGuard
+from .config import NEWEST_TORCH, OLDEST_TORCH, Config
+from .failures import ProgramErrors, optional, own_work, report_to
+from .isolation.files import FileGuard, move_across_mounts
 from .isolation.imports import Importer
 from .log import Log
 from .observe.lines import LineWatcher
+from .observe.printed import record_printing, skew_clock
 from .sites import Sites
 
 
@@ -22,16 +22,29 @@ def start() -> None:
     config = Config.from_environment()
     if config is None:
         return
-    if os.path.exists(os.path.join(config.output, STOP_MARKER)):
+    if config.is_stopped:
         os._exit(0)  # a later command of a shell script, whose training was cut short
-    log, sites, guard = Log(config.output), Sites(config.root), FileGuard(config)
+    log = Log(config.output)
+    report_to(log)
+    _install(config, log)
+
+
+@own_work
+def _install(config: Config, log: Log) -> None:
+    sites, importer = Sites(config.root), Importer(config, log)
+    guard = FileGuard(config) if config.area else None
     seed = config.seed + _rank()
     random.seed(seed)
-    guard.install()
-    _report_errors(log, sites)
-    importer = Importer(config, log)
+    if guard:
+        guard.install()
+    else:
+        move_across_mounts()
+    errors = ProgramErrors(config, log, sites)
+    errors.install()
     importer.install()
-    importer.when_imported("numpy.random", lambda: _seed_numpy(seed))
+    record_printing(config.root, log, sites, importer)
+    if config.variation.repeats:
+        skew_clock(sites)
 
     def attach() -> None:
         version = str(sys.modules["torch"].__version__)
@@ -43,7 +56,15 @@ def start() -> None:
 
         attach_to_torch(config, log, sites, guard, importer, seed)
 
+    def locate_cells() -> None:
+        from . import notebook
+
+        notebook.locate_cells(config, errors)
+
+    importer.when_imported("numpy.random", lambda: _seed_numpy(seed))
     importer.when_imported("torch", attach)
+    importer.when_imported("IPython.core.interactiveshell", locate_cells)
+    importer.when_imported("_pytest.runner", lambda: _report_failed_tests(errors))
     LineWatcher(config.watches, sites, log).install()
 
 
@@ -55,19 +76,20 @@ def _rank() -> int:
 def _seed_numpy(seed: int) -> None:
     module: Any = sys.modules["numpy.random"]
     module.seed(seed % 2**32)
-    module.bit_generator.randbits = random.Random(seed).getrandbits  # where `default_rng()` gets its entropy
+    with optional("seeding NumPy's default_rng()"):
+        module.bit_generator.randbits = random.Random(seed).getrandbits  # where it gets its entropy
 
 
-def _report_errors(log: Log, sites: Sites) -> None:
-    previous = sys.excepthook
+def _report_failed_tests(errors: ProgramErrors) -> None:
+    """pytest catches every error, so none reaches `sys.excepthook`."""
+    with optional("naming the error of a failed test"):
+        runner: Any = sys.modules["_pytest.runner"]
+        is_failure = runner.check_interactive_exception
 
-    def report(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-        frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(trace)]
-        if isinstance(error, SyntaxError) and error.filename:
-            frames.append((error.filename, error.lineno or 1))
-        stack = [(sites.path_of(name), line) for name, line in reversed(frames) if sites.path_of(name)]
-        missing = getattr(error, "name", None) if isinstance(error, ModuleNotFoundError) else None
-        log.write("error", type=kind.__name__, message=str(error)[:2000], stack=stack, missing=missing)
-        previous(kind, error, trace)
+        def check(call: Any, report: Any) -> Any:
+            failed = is_failure(call, report)
+            if failed:
+                errors.report(call.excinfo.value)
+            return failed
 
-    sys.excepthook = report
+        runner.check_interactive_exception = check

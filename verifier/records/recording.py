@@ -5,6 +5,7 @@ from __future__ import annotations
 import array
 import collections
 import json
+import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ class Numbers:
     """A tensor's sketch, which stays on disk until it is compared."""
 
     file: Path
-    shape: list[int]
+    shape: tuple[int, ...]
     dtype: str
     code: str
     offset: int
@@ -26,6 +27,10 @@ class Numbers:
     @property
     def count(self) -> int:
         return self.size // array.array(self.code).itemsize
+
+    @property
+    def digest(self) -> int:
+        return zlib.crc32(self.raw())
 
     def raw(self) -> bytes:
         with self.file.open("rb") as file:
@@ -54,6 +59,7 @@ class Identity:
     shape: tuple[int, ...]
     digest: int  # of its values when it was first seen
     parameter: bool
+    is_initial: bool = True  # it was first seen before any step
 
     @property
     def label(self) -> str:
@@ -67,6 +73,25 @@ class Passed:
     samples: list[Sample]
     place: str
     comparable: bool = True
+
+
+Line = tuple[str, int]
+
+
+@dataclass(frozen=True)
+class Result:
+    """A tensor that the program printed, saved, or turned into Python's or NumPy's numbers."""
+
+    line: Line
+    key: str  # within what was saved
+    sample: Sample
+
+
+@dataclass(frozen=True)
+class Variable:
+    value: Sample | float
+    is_temporary: bool = False  # it has a graph
+    is_global: bool = False
 
 
 Series = dict[int, list[Sample]]  # by tensor
@@ -91,12 +116,27 @@ class Recording:
     final_gradients: Series = field(default_factory=_series)
     buffers: dict[str, Sample] = field(default_factory=dict)
     statistics: set[str] = field(default_factory=set)  # the buffers that count forward passes
-    variables: dict[str, Sample] = field(default_factory=dict)
+    variables: dict[str, Variable] = field(default_factory=dict)
+    settings: dict[int, dict[str, float]] = field(default_factory=dict)  # of each tensor's optimizer
+    moments: dict[int, dict[str, Sample]] = field(default_factory=dict)  # and its state for that tensor
+    idle: list[str] = field(default_factory=list)  # the optimizers that never stepped
+    schedulers: list[tuple[str, dict[str, float]]] = field(default_factory=list)
+    results: list[Result] = field(default_factory=list)
+    printed: list[tuple[Line, str]] = field(default_factory=list)
+    is_muted: bool = False  # its later output, and its numbers, may come from values that are known to be stale
+    draws: dict[str, list[int]] = field(default_factory=dict)  # the generators' states, at each kind of event
+    precisions: set[str] = field(default_factory=set)  # of autocast
+    is_test: bool = False
     reached: set[int] = field(default_factory=set)
     steps: int = 0
     step_count: int = 0  # of all optimizers together
-    last_gradient: int = -1  # the order of the last event that consumed one
     others: list[tuple[int, dict[str, Any]]] = field(default_factory=list)  # the events that hold no numbers
+
+    @property
+    def trained(self) -> set[int]:
+        """The tensors that a gradient reached."""
+        series = (*self.consumed.items(), *self.read.items())
+        return self.reached | {number for number, samples in series if any(sample.numbers for sample in samples)}
 
     @property
     def passes(self) -> int:
@@ -120,35 +160,42 @@ class _Reader:
 
     def take(self, order: int, event: dict[str, Any]) -> None:
         self._order, recording = order, self.recording
+        if "draws" in event:
+            recording.draws.setdefault(event["event"], []).append(event["draws"])
         match event["event"]:
             case "rank":
                 recording.rank = tuple(event["rank"])
             case "tensor":
                 fields = (event["name"], tuple(event["shape"]), event["digest"], event["parameter"])
-                recording.tensors[event["number"]] = Identity(event["number"], *fields)
+                recording.tensors[event["number"]] = Identity(event["number"], *fields, not recording.step_count)
             case "backward":
                 moment = self._during(f"backward {len(recording.losses) + 1}")
                 recording.losses.append(self._passed(event, "losses", moment))
                 recording.reached.update(event["reached"])
                 self._extend(recording.accumulated, event["gradients"], moment, gradients=True)
                 self._extend(recording.held, event["values"], moment)
-                recording.last_gradient = recording.last_gradient if recording.step_count else order
+                recording.is_test = recording.is_test or event["testing"]
             case "grad":
                 moment = self._during(f"autograd.grad call {len(recording.returned) + 1}")
                 recording.returned.append(self._passed(event, "gradients", moment, gradients=True))
-                recording.last_gradient = order
             case "consume":
                 self._extend(recording.consumed, event["gradients"], f"step {event['step']}", gradients=True)
-                recording.last_gradient = order
             case "step":
                 self._extend(recording.updated, event["values"], f"step {event['step']}")
                 recording.steps = max(recording.steps, event["step"])
                 recording.step_count += 1
-                recording.last_gradient = order
             case "read":
                 moment = f"the read after backward {len(recording.losses)}"
                 self._extend(recording.read, event["gradients"], moment, gradients=True)
-                recording.last_gradient = order
+            case "result":
+                sample = self._sample(event["value"], f"step {recording.steps + 1}")
+                recording.results.append(Result(tuple(event["place"]), event["key"], sample))
+            case "printed" if not recording.is_muted:
+                recording.printed.append((tuple(event["place"]), event["text"]))
+            case "muted":
+                recording.is_muted = True
+            case "precision":
+                recording.precisions.add(event["dtype"])
             case "end":
                 self._end(event)
             case _:
@@ -165,7 +212,14 @@ class _Reader:
             name: self._sample(buffer["value"], "the end") for name, buffer in event["buffers"].items()
         }
         recording.statistics = {name for name, buffer in event["buffers"].items() if buffer["statistic"]}
-        recording.variables = {name: self._sample(value, "the end") for name, value in event["variables"].items()}
+        for name, held in event["variables"].items():
+            value = held["number"] if "number" in held else self._sample(held["value"], "the end")
+            recording.variables[name] = Variable(value, held.get("temporary", False), held.get("global", False))
+        recording.settings = {number: settings for numbers, settings in event["settings"] for number in numbers}
+        for key, number, sketch in event["moments"]:
+            recording.moments.setdefault(number, {})[key] = self._sample(sketch, "the end")
+        recording.idle = [f"the {kind} of {recording.tensors[number].label}" for kind, number in event["idle"]]
+        recording.schedulers = [(kind, fields) for kind, fields in event["schedulers"]]
 
     def _passed(self, event: dict[str, Any], key: str, moment: str, *, gradients: bool = False) -> Passed:
         scale = _scale(event[key]) if gradients else 0.0
@@ -179,7 +233,7 @@ class _Reader:
             series[number].append(self._sample(sketch, moment, scale))
 
     def _sample(self, sketch: dict[str, Any] | None, moment: str, scale: float = 0.0) -> Sample:
-        numbers = None if sketch is None else Numbers(self._numbers, **sketch)
+        numbers = None if sketch is None else Numbers(self._numbers, **{**sketch, "shape": tuple(sketch["shape"])})
         return Sample(numbers, moment, self._order, len(self.recording.losses), scale)
 
 

@@ -15,8 +15,9 @@ from verifier.observations import Place
 from verifier.records.recording import Recording, read_recording
 from verifier.report import Ending, Outcome
 
-OUTPUT_BYTES = 8000
+OUTPUT_CHARACTERS = 8000
 OUTPUT_LINES = 20
+_COLOURS = re.compile(r"\x1b\[[\d;]*m")
 _PROBE_FRAME = re.compile(
     r'^  File "[^"]*[/\\]verifier[/\\]probe[/\\].*\n(?:    .*\n)*', re.MULTILINE
 )  # in a traceback
@@ -28,12 +29,13 @@ class Run:
     processes: list[Recording]
     status: int | None
     output: str
+    folder: Path  # of its records
     not_started: str | None = None  # why the command could not be started
 
     @staticmethod
-    def read(records: Path, output: Path, status: int | None, root: Path) -> Run:
+    def read(records: Path, output: bytes, status: int | None, root: Path) -> Run:
         processes = [read_recording(file) for file in sorted(records.glob("*.events"))]
-        return Run(processes, status, _tail(output).replace(f"{root}{os.sep}", ""))
+        return Run(processes, status, _tail(output).replace(f"{root}{os.sep}", ""), records)
 
     @property
     def trainers(self) -> list[Recording]:
@@ -44,8 +46,13 @@ class Run:
         return [event for process in self.processes for _, event in process.others if event["event"] == name]
 
     @cached_property
+    def errors(self) -> list[dict[str, Any]]:
+        """Those in the project's code come first, before that of a launcher which only passes them on."""
+        return sorted(self.events("error"), key=lambda error: not error["stack"])
+
+    @cached_property
     def outcome(self) -> Outcome:
-        errors = self.events("error")
+        errors = self.errors
         ending = self._ending(bool(errors))
         error = errors[0] if errors and ending is Ending.RAISED else None
         return Outcome(
@@ -56,6 +63,7 @@ class Run:
             max((process.steps for process in self.processes), default=0),
             max((process.passes for process in self.processes), default=0),
             self.output,
+            bool(error) and any(error["autograd"] for error in errors),
         )
 
     def _ending(self, has_error: bool) -> Ending:
@@ -84,13 +92,8 @@ def _headline(error: dict[str, Any]) -> str:
     return f"{error['type']}: {sentence}" if sentence else str(error["type"])
 
 
-def _tail(output: Path) -> str:
-    try:
-        with output.open("rb") as file:
-            file.seek(max(0, output.stat().st_size - OUTPUT_BYTES))
-            text = _PROBE_FRAME.sub("", file.read().decode(errors="replace"))
-    except OSError:
-        return ""
+def _tail(output: bytes) -> str:
+    text = _COLOURS.sub("", _PROBE_FRAME.sub("", output.decode(errors="replace")))[-OUTPUT_CHARACTERS:]
     return "\n".join(
         line.rsplit("\r", 1)[-1] for line in text.rstrip().replace("\r\n", "\n").split("\n")[-OUTPUT_LINES:]
     )

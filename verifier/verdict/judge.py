@@ -6,43 +6,53 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from verifier.comparison.compare import Comparison, compare
-from verifier.diffs.changed_code import corresponding_lines
+from verifier.comparison.evidence import Comparison
+from verifier.comparison.tolerance import Level
+from verifier.diffs.change import Change
 from verifier.observations import Observation
 from verifier.options import READINGS, Assumption, Lines, Options
 from verifier.records.run import Run
-from verifier.report import Cause, Outcome, Problem, Report, Verdict
-from verifier.verdict.coverage import Coverage
-from verifier.verdict.problems import find_problem, no_gradient, version_notes
+from verifier.report import Cause, Problem, Report, Verdict
+from verifier.verdict import doubts
+from verifier.verdict.coverage import changed_lines
+from verifier.verdict.problems import describe_failure, find_problem, no_gradient, probe_notes, some, spoiled_by_probe
 from verifier.versions import Version
+from verifier.witnesses.alignment import Aligner, Settled
 from verifier.witnesses.cache import RunCache
 from verifier.witnesses.lenient import Reference
 from verifier.witnesses.readings import ALWAYS, moved
 
 MOST_ALTERNATIVES = 6  # other readings that are tried before a mismatch is declared
+AS_FAR = "; as far as the run went, "
 
 
 @dataclass(frozen=True)
 class Evidence:
-    comparison: Comparison
+    settled: Settled
     reference: Reference | None = None  # None: compared with the original's plain run
+
+    @property
+    def comparison(self) -> Comparison:
+        return self.settled.comparison
+
+    @property
+    def against(self) -> str:
+        return "the reference run" if self.reference else "the original"
 
 
 class Judge:
     def __init__(self, runs: RunCache, options: Options, before: Version, after: Version) -> None:
         self._runs = runs
         self._options = options
-        self._before = before
-        self._after = after
-        self._coverage = Coverage(before, after, runs.runner.layouts[after.root])
+        self._change = Change(before, after, runs.runner.layouts[after.root].code)
 
     @cached_property
     def _old(self) -> Run:
-        return self._runs.plain(self._before, "before")
+        return self._runs.run(self._change.before, "before")
 
     @cached_property
     def _new(self) -> Run:
-        return self._runs.plain(self._after, "after", self._coverage.watches)
+        return self._runs.run(self._change.after, "after", watches=self._change.watches)
 
     def decide(self, *, explore: bool) -> Report:
         """`explore` spends further runs on explaining a verdict: other readings, and the faults that remain."""
@@ -52,36 +62,36 @@ class Judge:
             return self._inconclusive(problem)
         if not self._new.outcome.ran:
             return self._failed()
-        plain = Evidence(compare(self._old, self._new, self._options)) if self._old.outcome.ran else None
-        if plain and plain.comparison.agrees:
-            return self._accept(Verdict.MATCH, plain, explore)
-        lenient = self._against_reference(self._options.assume)
-        reference = lenient.reference
-        assert reference is not None
-        if self._confirms(lenient):
-            return self._accept(Verdict.CORRECTED if plain else Verdict.REPAIRED, lenient, explore)
-        evidence = plain if plain and (not reference.faults or self._unusable(reference)) else lenient
-        if problem := self._unrepeatable(plain, reference):
-            return self._inconclusive(problem, evidence, reference)
-        if explore and (problem := self._other_reading(reference)):
-            return self._inconclusive(problem, evidence, reference)
-        if problem := self._unusable(reference):
-            return self._inconclusive(problem, plain, reference)
-        return self._mismatch(evidence, reference, explore)
-
-    def _against_reference(self, assume: Sequence[Assumption]) -> Evidence:
-        """A reading can have several ways to be taken, and any of them counts."""
+        if self._old.outcome.ran and self._first(None).comparison.agrees:
+            return self._accept(self._settled(None), explore)
+        reference = self._best_reference(self._options.assume)
+        witnesses: list[Reference | None] = [reference] if reference.faults and not self._unusable(reference) else []
+        witnesses += [None] if self._old.outcome.ran else []
         found = []
-        for way in range(self._runs.reference(self._before, assume).ways):
-            reference = self._runs.reference(self._before, assume, way)
-            found.append(Evidence(compare(reference.run, self._new, self._options, lenient=True), reference))
-            if self._confirms(found[-1]):
-                return found[-1]
-        return found[0]
+        for witness in witnesses:
+            found.append(self._settled(witness))
+            if found[-1].comparison.agrees:
+                return self._accept(found[-1], explore)
+        return self._refuse(min(found, key=lambda entry: entry.comparison.level, default=None), reference, explore)
 
-    def _confirms(self, evidence: Evidence) -> bool:
-        reference = evidence.reference
-        return bool(reference and reference.faults and not self._unusable(reference) and evidence.comparison.agrees)
+    def _aligner(self, reference: Reference | None) -> Aligner:
+        return Aligner(self._runs, self._options, self._change, reference.plan if reference else None)
+
+    def _first(self, reference: Reference | None) -> Evidence:
+        return Evidence(self._aligner(reference).first(), reference)
+
+    def _settled(self, reference: Reference | None) -> Evidence:
+        return Evidence(self._aligner(reference).settle(), reference)
+
+    def _best_reference(self, assume: Sequence[Assumption]) -> Reference:
+        """A reading can have several ways to be taken, and any of them counts."""
+        first = self._runs.reference(self._change.before, assume)
+        ways = (self._runs.reference(self._change.before, assume, way) for way in range(first.ways))
+        return next(filter(self._may_confirm, ways), first) if first.ways > 1 else first
+
+    def _may_confirm(self, reference: Reference) -> bool:
+        usable = bool(reference.faults) and not self._unusable(reference)
+        return usable and self._first(reference).comparison.level < Level.DIFFERENT
 
     def _unusable(self, reference: Reference) -> Problem | None:
         outcome = reference.run.outcome
@@ -89,102 +99,87 @@ class Judge:
             return problem
         if reference.doubt:
             why = reference.doubt
+        elif problem := spoiled_by_probe(reference, self._old):
+            return problem
         elif not outcome.ran:
-            why = f"even under lenient semantics it {_describe_failure(outcome)}"
+            why = f"even under lenient semantics it {describe_failure(outcome)}"
         elif not reference.faults and not self._old.outcome.ran:
-            why = f"it {_describe_failure(self._old.outcome)}, and no autograd fault explains that"
+            why = f"it {describe_failure(self._old.outcome)}, and no autograd fault explains that"
         else:
             return None
         advice = "mend that in the original by hand, and verify the rest of the change against it"
         return Problem(Cause.NO_REFERENCE, f"the original gives no reference to compare with: {why}", advice)
 
-    def _accept(self, verdict: Verdict, evidence: Evidence, explore: bool) -> Report:
-        comparison = evidence.comparison
-        if not comparison.gradients:
+    def _accept(self, evidence: Evidence, explore: bool) -> Report:
+        if not evidence.comparison.gradients:
             return self._inconclusive(no_gradient(self._new), evidence)
-        if problem := _not_finite(comparison) or (self._other_results(comparison) if not evidence.reference else None):
-            report = self._inconclusive(problem, evidence)
-            return replace(report, tensors=(*report.tensors, *comparison.other_variables))
-        report = self._report(verdict, self._praise(verdict, evidence), evidence)
+        if problem := doubts.not_repeatable(evidence.settled) or doubts.against_accepting(evidence.comparison):
+            return self._inconclusive(problem, evidence)
+        ran = self._old.outcome.ran
+        verdict = Verdict.MATCH if evidence.reference is None else Verdict.CORRECTED if ran else Verdict.REPAIRED
+        report = self._report(verdict, _success_reason(verdict, evidence), evidence)
         report = replace(report, agreement=verdict, remaining=self._remaining() if explore else ())
-        idle = [f"{lines.path}:{lines.first}" for lines in report.changed_lines if not lines.ran]
-        if not idle:
-            return report
-        reason = f"changed lines never ran ({_some(idle)}); as far as the run went, {report.reason}"
-        advice = "give a command that reaches them, or raise --steps"
-        return replace(report, verdict=Verdict.INCONCLUSIVE, cause=Cause.LINES_NOT_RUN, reason=reason, advice=advice)
+        return qualified(report, doubts.never_stepped(self._new))
 
-    def _praise(self, verdict: Verdict, evidence: Evidence) -> str:
-        if evidence.reference is None:
-            return "both versions ran and agree"
-        faults = _some([f"{fault.kind} at {fault.place or 'a library call'}" for fault in evidence.reference.faults])
-        past = "raised" if verdict is Verdict.REPAIRED else "gave other numbers"
-        return f"the original {past} ({faults}), and the new version agrees with the reference run"
-
-    def _other_results(self, comparison: Comparison) -> Problem | None:
-        if not comparison.other_variables:
-            return None
-        unsteady = compare(self._old, self._runs.again(self._before, None), self._options).other_variables
-        names = [v.name for v in comparison.other_variables if all(v.name != other.name for other in unsteady)]
-        if not names:
-            return None
-        reason = f"the gradients agree, but the script ends with other values in {_some(names)}"
-        return Problem(Cause.OTHER_RESULTS, reason, "check that nothing relies on the old values")
-
-    def _unrepeatable(self, plain: Evidence | None, reference: Reference) -> Problem | None:
-        if not plain and not reference.run.outcome.ran:
-            return None
-        first = self._old if plain else reference.run
-        second = self._runs.again(self._before, None if plain else reference.plan)
-        repeat = compare(first, second, self._options)
-        if repeat.agrees and second.outcome.ran:
-            return None
-        reason = (
-            f"the original does not repeat even when seeded: two runs differ at {repeat.first_difference or 'the end'}"
-        )
-        advice = "look for the clock, threads, unseeded generators or nondeterministic kernels; or raise --rtol"
-        return Problem(Cause.NOT_REPEATABLE, reason, advice)
+    def _refuse(self, evidence: Evidence | None, reference: Reference, explore: bool) -> Report:
+        problem = evidence and doubts.not_repeatable(evidence.settled)
+        problem = problem or (self._other_reading(reference) if explore else None) or self._unusable(reference)
+        if not problem and evidence:
+            problem = doubts.within_rounding(evidence.comparison)
+            problem = problem or doubts.misaligned(evidence.comparison, is_repair=evidence.reference is not None)
+            if not problem and evidence.reference is None:
+                problem = doubts.same_weights(evidence.settled, self._first(None).comparison)
+        if problem:
+            return self._inconclusive(problem, evidence, reference)
+        assert evidence is not None
+        reason = f"the new version differs from {evidence.against}, first at: {evidence.comparison.first_difference}"
+        remaining = self._remaining() if explore else ()
+        advice = "the new version still has faults, which may be the cause" if remaining else None
+        return replace(self._report(Verdict.MISMATCH, reason, evidence, reference), remaining=remaining, advice=advice)
 
     def _other_reading(self, reference: Reference) -> Problem | None:
         for _, other in zip(range(MOST_ALTERNATIVES), _alternatives(reference), strict=False):
-            if self._confirms(self._against_reference((*self._options.assume, other))):
+            if self._may_confirm(self._best_reference((*self._options.assume, other))):
                 reason = f"the new version agrees only with another reading of the original: {READINGS[other.reading]}"
                 return Problem(Cause.OTHER_READING, reason, f"if that is what you mean, pass --assume {other}")
         return None
 
-    def _mismatch(self, evidence: Evidence, reference: Reference, explore: bool) -> Report:
-        against = "the reference run" if evidence.reference else "the original"
-        reason = f"the new version differs from {against}, first at: {evidence.comparison.first_difference}"
-        remaining = self._remaining() if explore else ()
-        advice = "the new version still has faults, which may be the cause" if remaining else None
-        report = self._report(Verdict.MISMATCH, reason, evidence, reference)
-        return replace(report, remaining=remaining, advice=advice)
-
     def _failed(self) -> Report:
         """The numbers before the crash still say something, and the report gives that as its `agreement`."""
-        reason = f"the new version {_describe_failure(self._new.outcome)}"
-        if not self._new.outcome.passes:
+        new = self._new.outcome
+        reason = f"the new version {describe_failure(new)}"
+        if not new.passes:
+            shared = self._crashes_alike(self._old)
+            reason = f"the original also crashes here: each version {describe_failure(new)}" if shared else reason
             return self._report(Verdict.FAILED, reason)
-        evidence = Evidence(compare(self._old, self._new, self._options))
-        agreement = Verdict.MATCH
+        evidence, agreement = self._first(None), Verdict.MATCH
         if not evidence.comparison.agrees or not self._crashes_alike(self._old):
-            reference = self._runs.reference(self._before, self._options.assume)
+            reference = self._runs.reference(self._change.before, self._options.assume)
             if reference.doubt or not reference.faults or not _reaches(reference.run, self._new):
                 return self._report(Verdict.FAILED, reason)
-            agreement = (
-                Verdict.REPAIRED if evidence.comparison.agrees or not self._old.outcome.passes else Verdict.CORRECTED
-            )
-            evidence = Evidence(compare(reference.run, self._new, self._options, lenient=True), reference)
+            is_same = evidence.comparison.agrees or not self._old.outcome.passes
+            evidence, agreement = self._first(reference), Verdict.REPAIRED if is_same else Verdict.CORRECTED
+        if evidence.comparison.other_results or not (evidence.comparison.agrees or evidence.comparison.is_blatant):
+            evidence = self._settled(evidence.reference)
         report = self._report(Verdict.FAILED, reason, evidence)
-        if not evidence.comparison.agrees:
+        if evidence.comparison.level is Level.DIFFERENT:
             return replace(report, agreement=Verdict.MISMATCH)
-        if not evidence.comparison.gradients or _not_finite(evidence.comparison):
+        if not (evidence.comparison.agrees and evidence.comparison.gradients):
             return report
-        against = "the reference run" if evidence.reference else "the original"
-        if evidence.reference and not self._crashes_alike(evidence.reference.run):
-            return replace(report, reason=f"{reason}; until then it agrees with {against}", agreement=agreement)
-        reason = f"{reason}, as {against} does; until then the two agree"
-        return replace(report, reason=reason, agreement=agreement, crash_unrelated=True)
+        if problem := doubts.against_accepting(evidence.comparison):
+            return replace(report, reason=f"{reason}; and until then {problem.reason}")
+        if not self._crashes_alike(evidence.reference.run if evidence.reference else self._old):
+            return replace(
+                report, reason=f"{reason}; until then it agrees with {evidence.against}", agreement=agreement
+            )
+        reason = f"{reason}, as {evidence.against} does; until then the two agree"
+        return replace(report, reason=reason, agreement=agreement, crash_unrelated=self._is_unrelated())
+
+    def _is_unrelated(self) -> bool:
+        """A crash that the leniencies get past is an autograd fault, whatever its error says."""
+        if self._new.outcome.autograd_error:
+            return False
+        return self._crashes_alike(self._runs.reference(self._change.before, self._options.assume).run)
 
     def _crashes_alike(self, run: Run) -> bool:
         """Whether a run of the original ends as the new version does, by the same error at the same statement."""
@@ -195,14 +190,11 @@ class Judge:
             return False
         if old.error_place is None or new.error_place is None:
             return old.error_place is new.error_place
-        path = old.error_place.path
-        texts = (self._before.read(path) or b"", self._after.read(path) or b"")
-        ranges = corresponding_lines(*texts, old.error_place.line, old.error_place.line)
-        return path == new.error_place.path and any(first <= new.error_place.line <= last for first, last in ranges)
+        return self._change.stands_for(old.error_place, new.error_place)
 
     def _remaining(self) -> tuple[Observation, ...]:
-        assume = moved(self._options.assume, self._before, self._after)
-        return self._runs.reference(self._after, assume).faults
+        before, after = self._change.before, self._change.after
+        return self._runs.reference(after, moved(self._options.assume, before, after)).faults
 
     def _inconclusive(
         self, problem: Problem, evidence: Evidence | None = None, reference: Reference | None = None
@@ -215,19 +207,39 @@ class Judge:
     ) -> Report:
         comparison = evidence.comparison if evidence else Comparison()
         reference = reference or (evidence.reference if evidence else None)
+        compared = evidence.settled.actual if evidence else self._new
         return Report(
             verdict,
             reason,
             compared_with=None if evidence is None else "reference" if evidence.reference else "before",
             first_difference=comparison.first_difference,
             tensors=comparison.tensors,
-            changed_lines=self._coverage.lines(self._new, comparison.last_gradient),
+            changed_lines=changed_lines(self._change, compared, comparison.last_gradient),
             faults=reference.faults if reference else (),
-            notes=(*comparison.notes, *version_notes(self._new)),
+            notes=(*comparison.notes, *probe_notes(self._new, *([reference.run] if reference else []))),
             before=self._old.outcome,
             after=self._new.outcome,
             reference=reference.run.outcome if reference else None,
         )
+
+
+def qualified(report: Report, problem: Problem | None = None) -> Report:
+    """A report that agrees as far as it went is still inconclusive if it did not go far enough."""
+    if problem is None and (idle := [f"{lines.path}:{lines.first}" for lines in report.changed_lines if not lines.ran]):
+        advice = "give a command that reaches them, or raise --steps"
+        problem = Problem(Cause.LINES_NOT_RUN, f"changed lines never ran ({some(idle)})", advice)
+    if problem is None:
+        return report
+    reason = f"{problem.reason}{AS_FAR}{report.reason}"
+    return replace(report, verdict=Verdict.INCONCLUSIVE, cause=problem.cause, reason=reason, advice=problem.advice)
+
+
+def _success_reason(verdict: Verdict, evidence: Evidence) -> str:
+    if evidence.reference is None:
+        return "both versions ran and agree"
+    faults = some([f"{fault.kind} at {fault.place or 'a library call'}" for fault in evidence.reference.faults])
+    past = "raised" if verdict is Verdict.REPAIRED else "gave other numbers"
+    return f"the original {past} ({faults}), and the new version agrees with the reference run"
 
 
 def _alternatives(reference: Reference) -> Iterator[Assumption]:
@@ -247,22 +259,3 @@ def _alternatives(reference: Reference) -> Iterator[Assumption]:
 
 def _reaches(reference: Run, new: Run) -> bool:
     return reference.outcome.passes >= new.outcome.passes and reference.outcome.steps >= new.outcome.steps
-
-
-def _not_finite(comparison: Comparison) -> Problem | None:
-    names = [result.name for result in comparison.tensors if not result.finite and result.quantity.endswith("gradient")]
-    if not names:
-        return None
-    reason = f"both runs have NaN or infinity in the gradients of {_some(names)}, and agreeing on that proves nothing"
-    return Problem(Cause.NOT_FINITE, reason, "lower --steps to stop before it appears, or find its cause first")
-
-
-def _describe_failure(outcome: Outcome) -> str:
-    if outcome.error is None:
-        return f"exited with status {outcome.status}"
-    return f"raised {outcome.error}" + (f" (at {outcome.error_place})" if outcome.error_place else "")
-
-
-def _some(items: Sequence[str], most: int = 3) -> str:
-    distinct = list(dict.fromkeys(items))
-    return ", ".join(distinct[:most]) + (f" and {len(distinct) - most} more" if len(distinct) > most else "")

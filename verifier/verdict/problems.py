@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import signal
+from collections.abc import Sequence
 
 from verifier.options import Options
 from verifier.probe.config import NEWEST_TORCH, OLDEST_TORCH
 from verifier.records.run import Run
-from verifier.report import Cause, Ending, Problem
+from verifier.report import Cause, Ending, Outcome, Problem
+from verifier.witnesses.lenient import Reference
 
 _TORCH_RANGE = "{}.{} to {}.{}".format(*OLDEST_TORCH, *NEWEST_TORCH)
+_REPORT_IT = "report it as a bug of gradmend"
 
 
 def find_problem(run: Run, who: str, options: Options) -> Problem | None:
@@ -19,6 +22,9 @@ def find_problem(run: Run, who: str, options: Options) -> Problem | None:
         detail = outcome.error or outcome.output.rpartition("\n")[2]
         advice = "the command runs from the project's folder; check its spelling and that its environment is active"
         return Problem(Cause.NOT_FOUND, f"the command could not be started ({detail})", advice)
+    for event in run.events("probe-error"):
+        reason = f"gradmend's own probe raised {event['type']}: {event['message']}. That is no fault of your program"
+        return Problem(Cause.PROBE_FAILED, reason, f"{_REPORT_IT}, with this traceback:\n{event['trace'].rstrip()}")
     if outcome.ending is Ending.TIMED_OUT:
         reason = f"{who} was still running after {options.timeout:g} seconds and {outcome.passes} backward passes"
         return Problem(
@@ -28,7 +34,9 @@ def find_problem(run: Run, who: str, options: Options) -> Problem | None:
         reason = f"{who} was killed by {_signal_name(-(outcome.status or 0))}"
         return Problem(Cause.KILLED, reason, "if it ran out of memory, try a smaller batch or model")
     if not run.processes:
-        advice = "it needs Python 3.9 or newer, started without -I, -E or -S, by a command that keeps PYTHONPATH"
+        advice = (
+            "it needs Python 3.9 or newer, without -I, -E or -S; a script that sets PYTHONPATH must keep its entries"
+        )
         return Problem(Cause.NO_PROBE, "the probe was not loaded by any process of the command", advice)
     for event in run.events("torch"):
         if event["too_old"]:
@@ -38,7 +46,7 @@ def find_problem(run: Run, who: str, options: Options) -> Problem | None:
         advice = "name the Python of your project's environment in the command, as in `.venv/bin/python train.py`"
         return Problem(Cause.NO_TORCH, "the command's Python has no torch", advice)
     for event in run.events("escaped"):
-        reason = f"{who} ran {event['path']} from the real tree, not from its shadow"
+        reason = f"{who} ran {event['path']} from the real tree, not from its own version"
         return Problem(Cause.ESCAPED, reason, "load that file by import or by a relative path")
     return None
 
@@ -52,12 +60,39 @@ def no_gradient(run: Run) -> Problem:
     return Problem(Cause.NO_GRADIENT, "backward ran, but no gradient reached anything that consumes one", advice)
 
 
-def version_notes(run: Run) -> list[str]:
-    versions = {event["version"] for event in run.events("torch") if event["untried"]}
-    return [
-        f"torch {version} is newer than the releases that the verifier supports ({_TORCH_RANGE})"
-        for version in versions
+def spoiled_by_probe(reference: Reference, plain: Run) -> Problem | None:
+    """The leniencies only ever let a program get further. A crash that it does not have by itself is theirs."""
+    lenient, own = reference.run.outcome, plain.outcome
+    if lenient.ending is not Ending.RAISED or reference.doubt or not (own.ran or own.passes > lenient.passes):
+        return None
+    reason = f"gradmend's reference run {describe_failure(lenient)}, which your program does not do by itself"
+    return Problem(Cause.PROBE_FAILED, reason, _REPORT_IT)
+
+
+def probe_notes(*runs: Run) -> list[str]:
+    newer = [
+        f"torch {event['version']} is newer than the releases that the verifier supports ({_TORCH_RANGE})"
+        for run in runs
+        for event in run.events("torch")
+        if event["untried"]
     ]
+    off = [
+        f"turned off, since it does not work in this environment: {event['feature']} ({event['reason']})"
+        for run in runs
+        for event in run.events("feature-off")
+    ]
+    return list(dict.fromkeys([*newer, *off]))
+
+
+def describe_failure(outcome: Outcome) -> str:
+    if outcome.error is None:
+        return f"exited with status {outcome.status}"
+    return f"raised {outcome.error}" + (f" (at {outcome.error_place})" if outcome.error_place else "")
+
+
+def some(items: Sequence[str], most: int = 3, joint: str = ", ") -> str:
+    distinct = list(dict.fromkeys(items))
+    return joint.join(distinct[:most]) + (f" and {len(distinct) - most} more" if len(distinct) > most else "")
 
 
 def _signal_name(number: int) -> str:

@@ -41,13 +41,16 @@ def find_reference(
 ) -> Reference:
     plan: dict[str, str] = {}
     planned: dict[object, tuple[Fault, str | None]] = {}  # a leniency hides its fault from the runs after it
+    last_failure = None
     for _ in range(MOST_RUNS):
         run = run_with(plan)
         faults = faults_of(run)
         chosen = [(fault, choose_reading(fault, faults, assume)) for fault in faults]
         wanting = [(fault, reading) for fault, reading in chosen if fault.entries(reading, way).keys() - plan.keys()]
-        if not wanting:
+        failure = None if run.outcome.ran or run.outcome.passes else (run.outcome.error, run.outcome.error_place)
+        if not wanting or (failure and failure == last_failure):  # no leniency gets it to a gradient
             break
+        last_failure = failure
         # One fault can make a run show others that are not there, so the most basic are settled first.
         first = min(_urgency(fault) for fault, _ in wanting)
         for fault, reading in wanting:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from verifier.diffs.changed_code import corresponding_lines
+from verifier.diffs.changed_code import code_of, corresponding_lines
 from verifier.observations import Observation, Place
 from verifier.options import Assumption, Lines
 from verifier.records.run import Run
@@ -25,7 +25,7 @@ class Fault:
 
     @property
     def identity(self) -> object:
-        return self.observation.kind, tuple(self.observation.places.items())
+        return self.observation.kind, tuple(self.observation.places.items()), tuple(self.observation.library.items())
 
     def entries(self, reading: str | None, way: int) -> Mapping[str, str]:
         ways = self.choices.get(reading or ALWAYS) or [{}]
@@ -60,7 +60,8 @@ def _read_fault(event: dict[str, Any]) -> Fault:
     choices = event["choices"]
     if event["kind"] in _CUTS and event["details"]["silent"]:
         choices = {**choices, AS_WRITTEN: [{}]}
-    return Fault(Observation(event["kind"], places, event["details"]), choices)
+    library = {role: Place(*place) for role, place in event["library"].items()}
+    return Fault(Observation(event["kind"], places, event["details"], library=library), choices)
 
 
 def choose_reading(fault: Fault, others: Sequence[Fault], assumptions: Sequence[Assumption]) -> str | None:
@@ -89,9 +90,7 @@ def moved(assumptions: Sequence[Assumption], old: Version, new: Version) -> list
         where = tuple(
             Lines(lines.path, *span)
             for lines in assumption.where
-            for span in corresponding_lines(
-                old.read(lines.path) or b"", new.read(lines.path) or b"", lines.first, lines.last
-            )
+            for span in corresponding_lines(code_of(old, lines.path), code_of(new, lines.path), lines.first, lines.last)
         )
         if where or not assumption.where:
             result.append(replace(assumption, where=where))

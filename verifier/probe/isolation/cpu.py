@@ -1,9 +1,10 @@
-"""Runs code that hard-codes CUDA on a machine without it. `torch.cuda.is_available()` stays false."""
+"""Runs code that hard-codes CUDA on a machine without it. `is_available()` stays false, except in a guard."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
+import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -13,16 +14,21 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from ..observe import modes
-from ..observe.tensors import ByIdentity, internals, storage_of, tensors_in
+from ..observe.modes import unobserved
+from ..observe.private import internals
+from ..observe.tensors import ByIdentity, storage_of, tensors_in
+from ..sites import Sites
+from .cuda_guards import guard_lines
 
 _TENSOR_TYPES = ("Float", "Double", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool")
 _IGNORED = ("set_device", "synchronize", "empty_cache", "init", "reset_peak_memory_stats", "ipc_collect")
 _ZERO = ("current_device", "memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved")
 
 
-def pretend_cuda() -> None:
-    device = _Device()
-    modes.install(device)
+def pretend_cuda(sites: Sites) -> None:
+    modes.install(_Device())
+    internals.cuda.is_available = _in_guards(torch.cuda.is_available, True, sites)
+    internals.cuda.device_count = _in_guards(torch.cuda.device_count, 1, sites)
     internals.Tensor.cuda = cuda
     internals.Tensor.pin_memory = lambda tensor, *_, **__: tensor
     for name in _TENSOR_TYPES:
@@ -41,13 +47,22 @@ def pretend_cuda() -> None:
         _use_gloo()
 
 
+def _in_guards(ask: Callable[[], Any], answer: Any, sites: Sites) -> Callable[[], Any]:
+    """A program that can choose the CPU is left to do so, and so is torch."""
+
+    @functools.wraps(ask)
+    def answered() -> Any:
+        caller = sys._getframe(1)
+        filename = caller.f_code.co_filename
+        return answer if sites.path_of(filename) and caller.f_lineno in guard_lines(filename) else ask()
+
+    return answered
+
+
 def cuda(tensor: Tensor, *_args: Any, **_kwargs: Any) -> Tensor:
     """The parser of `to` would start CUDA for a real device, so the mode is asked directly."""
-    return torch.overrides.handle_torch_function(_transfer, (tensor,), tensor) if _in_mode() else _transfer(tensor)
-
-
-def _in_mode() -> bool:
-    return bool(internals._C._is_torch_function_mode_enabled())
+    in_mode = torch.overrides.has_torch_function((tensor,))
+    return torch.overrides.handle_torch_function(_transfer, (tensor,), tensor) if in_mode else _transfer(tensor)
 
 
 _on_device: ByIdentity[bool] = ByIdentity()  # storages that the program believes to be on the GPU
@@ -64,12 +79,12 @@ _transfer.__name__ = "cuda"
 
 
 def _is_on_device(tensor: Tensor) -> bool:
-    with internals._C.DisableTorchFunction():
+    with unobserved():
         return storage_of(tensor) in _on_device
 
 
 def _mark(result: Any) -> None:
-    with internals._C.DisableTorchFunction():
+    with unobserved():
         for storage in map(storage_of, tensors_in(result)):
             if storage is not None:
                 _on_device[storage] = True

@@ -1,12 +1,14 @@
-"""Keeps the program's writes off the user's files.
+"""Keeps Python's own writes off the user's files, where the kernel does not.
 
-Large files and data folders are links in the shadow tree, so a link is replaced by a copy before anything is written
-through it. A path that names the real tree is turned into the shadow's.
+Large files are links in the shadow tree, so a link is replaced by a copy before anything is written through it. A path
+that names a real folder is turned into the shadow's, for reading too, or the program would not find what it wrote.
 """
 
 from __future__ import annotations
 
 import builtins
+import contextlib
+import errno
 import io
 import os
 import shutil
@@ -28,41 +30,65 @@ _ENTRY_EVENTS = {
 }
 _CONTENT_EVENTS = {"os.truncate", "os.chmod", "os.chown", "os.utime", "os.rmdir", "shutil.rmtree", "sqlite3.connect"}
 _REDIRECTED = {
-    "open": 1,
-    "mkdir": 1,
-    "remove": 1,
-    "unlink": 1,
-    "rmdir": 1,
-    "chmod": 1,
-    "utime": 1,
-    "rename": 2,
-    "replace": 2,
+    **dict.fromkeys(("open", "mkdir", "remove", "unlink", "rmdir", "chmod", "utime", "truncate"), 1),
+    **dict.fromkeys(("stat", "access", "listdir", "scandir", "chdir"), 1),
+    **dict.fromkeys(("rename", "replace"), 2),
 }
+
+
+def move_across_mounts() -> None:
+    """An overlay is a file system of its own, and without privileges it cannot rename a folder that it did not make."""
+
+    def moving(rename: Callable[..., None]) -> Callable[..., None]:
+        def move(src: Any, dst: Any, **folders: Any) -> None:
+            try:
+                rename(src, dst, **folders)
+            except OSError as error:
+                if error.errno != errno.EXDEV or any(folder is not None for folder in folders.values()):
+                    raise
+                if os.path.isdir(src) and not os.path.islink(src):
+                    with contextlib.suppress(FileNotFoundError):
+                        os.rmdir(dst)
+                    shutil.copytree(src, dst, symlinks=True)
+                    shutil.rmtree(src)
+                else:
+                    staged = f"{os.fsdecode(dst)}.{os.getpid()}.staged"
+                    shutil.copy2(src, staged, follow_symlinks=False)
+                    rename(staged, dst)
+                    os.unlink(src)
+
+        return move
+
+    for name in ("rename", "replace"):
+        _patch(name, moving(getattr(os, name)))
 
 
 class FileGuard:
     def __init__(self, config: Config) -> None:
         self._config = config
+        self._twins = [*((original, config.root) for original in config.originals), *config.mirrors]
         self._state = threading.local()
 
     def install(self) -> None:
         sys.addaudithook(self._audit)
         for module in (builtins, io):
-            vars(module)["open"] = _Redirected(module.open, 1, self.redirect)
+            vars(module)["open"] = _BuiltIn(module.open, self._redirecting(module.open, 1))
+        lstat, stat = os.lstat, os.stat
+
+        def lstat_of_twin(path: Any, **folder: Any) -> os.stat_result:
+            twin = self.redirect(path)
+            return lstat(path, **folder) if twin is path else stat(twin)  # the real file is no link
+
+        _patch("lstat", lstat_of_twin)
         for name, count in _REDIRECTED.items():
-            original = getattr(os, name)
-            setattr(os, name, _Redirected(original, count, self.redirect))
-            for supported in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
-                if original in supported:
-                    supported.add(getattr(os, name))
+            _patch(name, self._redirecting(getattr(os, name), count))
 
     def redirect(self, path: Any) -> Any:
-        """The shadow's twin of an absolute path into a real tree; anything else as it came."""
+        """The shadow's twin of an absolute path into a real folder; anything else as it came."""
         text = os.fspath(path) if isinstance(path, (str, os.PathLike)) else None
         if not isinstance(text, str) or not os.path.isabs(text) or getattr(self._state, "busy", False):
             return path
-        original = self._original_of(os.path.normpath(text))
-        return path if original is None else os.path.join(self._config.root, os.path.relpath(text, original))
+        return self._twin_of(os.path.normpath(text)) or path
 
     def before_native_write(self, path: Any) -> Any:
         """For writers in C++, which raise no audit event. Returns the path to write to."""
@@ -70,10 +96,13 @@ class FileGuard:
         self._audit("open", (path, "w", os.O_WRONLY | os.O_TRUNC))
         return path
 
-    def _original_of(self, path: str) -> str | None:
-        if is_under(path, self._config.area) or is_under(path, self._config.output) or is_installed(path):
+    def _redirecting(self, function: Callable[..., Any], paths: int) -> Callable[..., Any]:
+        return lambda *args, **kwargs: function(*map(self.redirect, args[:paths]), *args[paths:], **kwargs)
+
+    def _twin_of(self, path: str) -> str | None:
+        if is_under(path, os.path.dirname(self._config.area)) or is_installed(path):
             return None
-        return next((original for original in self._config.originals if is_under(path, original)), None)
+        return next((twin + path[len(real) :] for real, twin in self._twins if is_under(path, real)), None)
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open":
@@ -95,7 +124,7 @@ class FileGuard:
             if is_under(full, self._config.area):
                 self._break_links(full if follows else os.path.dirname(full), keeps)
             reached = os.path.realpath(full) if follows else os.path.realpath(os.path.dirname(full))
-            if self._original_of(reached) is not None:
+            if self._twin_of(reached) is not None:
                 raise PermissionError(f"gradmend does not let the program change {full}; give it a relative path")
         finally:
             self._state.busy = False
@@ -135,18 +164,25 @@ def _replace_link(link: str, target: str, keeps: bool) -> None:
         shutil.rmtree(staged, ignore_errors=True)
 
 
-class _Redirected:
+def _patch(name: str, replacement: Callable[..., Any]) -> None:
+    original = getattr(os, name)
+    setattr(os, name, _BuiltIn(original, replacement))
+    for supported in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks, os.supports_effective_ids):
+        if original in supported:
+            supported.add(getattr(os, name))
+
+
+class _BuiltIn:
     """Not a function, because a built-in one that is stored on a class does not bind."""
 
-    def __init__(self, function: Callable[..., Any], paths: int, redirect: Callable[[Any], Any]) -> None:
-        self.__wrapped__ = function
-        self.__name__ = self.__qualname__ = function.__name__
-        self.__module__ = function.__module__
-        self._paths = paths
-        self._redirect = redirect
+    def __init__(self, original: Callable[..., Any], replacement: Callable[..., Any]) -> None:
+        self.__wrapped__ = original
+        self.__name__ = self.__qualname__ = original.__name__
+        self.__module__ = original.__module__
+        self._replacement = replacement
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.__wrapped__(*map(self._redirect, args[: self._paths]), *args[self._paths :], **kwargs)
+        return self._replacement(*args, **kwargs)
 
     def __reduce__(self) -> str:
         return self.__name__

@@ -1,4 +1,4 @@
-"""Keeps imports inside the shadow tree, and acts when a given module has been imported."""
+"""Keeps imports inside the version that is being run, and acts when a given module has been imported."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from ..config import Config, is_installed, is_under
+from ..failures import own_work
 from ..log import Log
 
 _PROBE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
@@ -25,15 +26,16 @@ class Importer:
         self._waiting: dict[str, Callable[[], None]] = {}
 
     def install(self) -> None:
-        sys.path[:] = [self._in_shadow(entry) or entry for entry in sys.path]
         sys.meta_path.insert(0, self)
-        sys.addaudithook(self._audit)
+        if self._config.originals != [self._config.root]:
+            sys.path[:] = [self._in_shadow(entry) or entry for entry in sys.path]
+            sys.addaudithook(self._audit)
 
     def when_imported(self, name: str, action: Callable[[], None]) -> None:
         if name in sys.modules:
-            action()
+            own_work(action)()
         else:
-            self._waiting[name] = action
+            self._waiting[name] = own_work(action)
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         finders = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
@@ -60,7 +62,10 @@ class Importer:
             if is_under(real, original) and not (
                 is_under(real, sys.base_prefix) and is_under(sys.base_prefix, original)
             ):
-                return os.path.normpath(os.path.join(self._config.root, os.path.relpath(real, original)))
+                own = original == self._config.root  # an overlay shows this version at the real path
+                return (
+                    None if own else os.path.normpath(os.path.join(self._config.root, os.path.relpath(real, original)))
+                )
         return None
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:

@@ -16,35 +16,67 @@ import torch
 from torch import Tensor
 
 from ..config import Config
+from ..failures import optional
 from ..isolation.cpu import pretend_cuda
 from ..isolation.files import FileGuard
 from ..isolation.imports import Importer
 from ..log import Log
+from ..reference.patches import patch_torch
 from ..reference.run import Reference
 from ..sites import Sites
-from . import modes
+from . import modes, private
+from .alignment import Jitter, key_draws
+from .kernels import ask_for_repeatable_kernels, note_precision, run_compiled_code_eagerly
 from .passes import Pass
+from .private import internals, is_transformed
 from .recorder import Recorder
-from .tensors import internals, is_transformed
+from .results import Results
 
 _LIBRARIES = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep)
 
 
-def attach_to_torch(config: Config, log: Log, sites: Sites, guard: FileGuard, importer: Importer, seed: int) -> None:
+def attach_to_torch(
+    config: Config, log: Log, sites: Sites, guard: FileGuard | None, importer: Importer, seed: int
+) -> None:
     torch.manual_seed(seed)
-    _guard_native_writers(guard)
-    _run_compiled_code_eagerly()
+    if guard:
+        _guard_native_writers(guard)
+    run_compiled_code_eagerly()
+    ask_for_repeatable_kernels()
+    note_precision(log)
     recorder = Recorder(config, log, sites)
+    recorder.registry.watch_modules()
+    recorder.state.watch_schedulers()
+    Results(recorder.state, log, sites).install()
+    jitter = Jitter() if config.variation.jitter else None
     pretending = config.cpu and not torch.cuda.is_available()
     if pretending:
-        pretend_cuda()
-    reference = Reference(config.plan, log, sites, importer) if config.reference else None
+        with optional("--cpu"):
+            pretend_cuda(sites)
+    reference = _start_reference(config, log, sites, importer) if config.reference else None
+    if reference:
+        recorder.state.is_comparable = reference.stale.is_fresh
     if pretending or reference:
-        _enter_modes_in_custom_backward(reference)
+        with optional("the leniencies inside a custom backward"):
+            _enter_modes_in_custom_backward(reference)
+    if config.variation.keyed_draws:
+        with optional("aligning random draws"):
+            key_draws(config.variation.unshared_lines, sites)
     _watch_passes(recorder, reference, sites)
-    _watch_optimizers(recorder, reference)
+    _watch_optimizers(recorder, reference, jitter)
     _watch_reads(recorder, reference)
     atexit.register(recorder.finish)
+
+
+def _start_reference(config: Config, log: Log, sites: Sites, importer: Importer) -> Reference | None:
+    reference = None
+    with optional("every leniency of the reference run"):
+        private.try_graph_names()
+        modes.install(mode := Reference(config.plan, log, sites))
+        reference = mode
+    if reference:
+        patch_torch(reference, importer)
+    return reference
 
 
 def _watch_passes(recorder: Recorder, reference: Reference | None, sites: Sites) -> None:
@@ -56,13 +88,14 @@ def _watch_passes(recorder: Recorder, reference: Reference | None, sites: Sites)
         @functools.wraps(function)
         def watch(*args: Any, **kwargs: Any) -> Any:
             # A checkpoint runs a backward within a backward, and a subclass sends the call here a second time.
-            nested = getattr(running, "now", False) or internals._C._current_graph_task_id() != -1
+            nested = getattr(running, "now", False) or private.graph_task() != -1
             if nested or is_transformed() or len(args) > len(names):
                 with modes.outside():
                     return function(*args, **kwargs)
             running.now = True
             try:
-                with modes.outside():
+                # A device's own thread would have neither the tracer nor the hooks of this one.
+                with modes.outside(), torch.autograd.set_multithreading_enabled(False):
                     request = Pass(function, {**dict(zip(names, args)), **kwargs}, sites.here(function.__name__))
                     recorder.before_pass(request)
                     result = reference.differentiate(request) if reference else request.run()
@@ -80,16 +113,19 @@ def _watch_passes(recorder: Recorder, reference: Reference | None, sites: Sites)
     internals.autograd.grad = watched(torch.autograd.grad)
 
 
-def _watch_optimizers(recorder: Recorder, reference: Reference | None) -> None:
+def _watch_optimizers(recorder: Recorder, reference: Reference | None, jitter: Jitter | None) -> None:
     optimizers = sys.modules["torch.optim.optimizer"]
     add_param_group = optimizers.Optimizer.add_param_group
 
     @functools.wraps(add_param_group)
     def add_watched_group(optimizer: Any, group: Any) -> Any:
-        recorder.has_optimizer = True
+        recorder.state.optimizers[id(optimizer)] = optimizer
         if reference and isinstance(group, dict):
             reference.adopt(group)
-        return add_param_group(optimizer, group)
+        result = add_param_group(optimizer, group)
+        if jitter:
+            jitter.move(optimizer.param_groups[-1]["params"])
+        return result
 
     def before(optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         recorder.before_step(optimizer)
@@ -165,20 +201,6 @@ def _guard_native_writers(guard: FileGuard) -> None:
         return write
 
     internals.save = internals.serialization.save = guarded(torch.save, 1)
-    for script in (internals._C.ScriptModule, internals._C.ScriptFunction):
-        script.save = guarded(script.save, 1)
-
-
-def _run_compiled_code_eagerly() -> None:
-    """Compiled code hides its operations from the probe, and rounds differently."""
-    compile_model = torch.compile
-
-    @functools.wraps(compile_model)
-    def compile_eagerly(*args: Any, **kwargs: Any) -> Any:
-        if hasattr(torch.compiler, "set_stance"):
-            torch.compiler.set_stance("force_eager")
-        else:
-            os.environ["TORCHDYNAMO_DISABLE"] = "1"
-        return compile_model(*args, **kwargs)
-
-    internals.compile = compile_eagerly
+    with optional("keeping TorchScript's `save` off linked files"):
+        for script in (internals._C.ScriptModule, internals._C.ScriptFunction):
+            script.save = guarded(script.save, 1)

@@ -37,6 +37,7 @@ class LineWatcher:
         path = self._sites.path_of(frame.f_code.co_filename)
         if path not in self._waiting:
             return None
+        frame.f_trace = self._step  # from Python 3.13 on, the next line counts only for a frame that has a tracer
         frame.f_trace_opcodes = any(watch.exact for watch in self._waiting[path])
         return self._step
 

@@ -6,27 +6,33 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from .tensors import internals
+from . import private
+from .private import internals
 
 _installed: list[Any] = []
 
 
 def install(mode: Any) -> None:
-    """The mode that is installed last sees a call first."""
+    """The mode that is installed last sees a call first. Raises, and changes nothing, if torch's stack has changed."""
+    _swap([*_swap([]), mode])
     _installed.append(mode)
-    internals._C._push_on_torch_function_stack(mode)
 
 
 def outside() -> contextlib.AbstractContextManager[None]:
-    return _arranged([])
+    return _arranged([]) if _installed else contextlib.nullcontext()
 
 
 def inside() -> contextlib.AbstractContextManager[None]:
-    return _arranged(_installed)
+    return _arranged(_installed) if _installed else contextlib.nullcontext()
+
+
+unobserved = private.unobserved or outside  # neither a mode nor a tensor subclass sees what is done in there
 
 
 def is_active(mode: Any) -> bool:
-    return any(other is mode for other in internals.overrides._get_current_function_mode_stack())
+    stack = _swap([])
+    _swap(stack)
+    return any(other is mode for other in stack)
 
 
 @contextlib.contextmanager
@@ -40,7 +46,8 @@ def _arranged(ours: list[Any]) -> Iterator[None]:
 
 
 def _swap(stack: list[Any]) -> list[Any]:
-    old = [internals._C._pop_torch_function_stack() for _ in range(internals._C._len_torch_function_stack())]
+    push, pop = internals._C._push_on_torch_function_stack, internals._C._pop_torch_function_stack
+    old = [pop() for _ in range(internals._C._len_torch_function_stack())]
     for mode in stack:
-        internals._C._push_on_torch_function_stack(mode)
+        push(mode)
     return old[::-1]

@@ -7,8 +7,12 @@ from typing import Any
 
 from torch import Tensor
 
-from ..sites import Site
+from ..sites import Site, stack
 from .tensors import tensors_in
+
+
+def in_gradcheck() -> bool:
+    return any(frame.f_globals.get("__name__") == "torch.autograd.gradcheck" for frame in stack())
 
 
 class Pass:
@@ -21,6 +25,7 @@ class Pass:
         self.accumulates = site.operation == "backward"
         self.roots_name = "tensors" if self.accumulates else "outputs"
         self.losses_comparable = True
+        self.error: Exception | None = None  # torch's own
         for name in (self.roots_name, "inputs"):  # `inputs=model.parameters()` can be read only once
             value: Any = arguments.get(name)
             if hasattr(value, "__iter__") and not isinstance(value, (Tensor, tuple, list, dict)):
@@ -44,4 +49,8 @@ class Pass:
         return self.creates_graph if retain is None else bool(retain)
 
     def run(self, **overrides: Any) -> Any:
-        return self.function(**{**self.arguments, **overrides})
+        try:
+            return self.function(**{**self.arguments, **overrides})
+        except Exception as error:
+            self.error = error
+            raise

@@ -5,128 +5,152 @@ from __future__ import annotations
 import collections
 import contextlib
 import datetime
-import itertools
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
 
 from ..config import STOP_MARKER, Config
+from ..failures import own_work
 from ..log import Log
-from ..sites import Site, Sites
-from .names import find_named, tensors_of
-from .passes import Pass
-from .sketch import WHOLE, digest, sketch
+from ..sites import Site, Sites, stack
+from .alignment import Pins, generator_digest
+from .passes import Pass, in_gradcheck
+from .registry import Registry
+from .sketch import sketch
+from .state import State, parameters_of
 from .tensors import ByIdentity, gradient_of, leaves_under, unseen
 
 PASSES_IN_A_STEP = 50  # allowed for gradient accumulation and line searches before a loop counts as never stepping
 BARRIER_SECONDS = 30
-MOST_VARIABLES = 1000
 
 
 class Recorder:
     def __init__(self, config: Config, log: Log, sites: Sites) -> None:
         self._config = config
         self._log = log
-        self._sites = sites
-        self._numbers: ByIdentity[int] = ByIdentity()
-        self._count = 0
-        self._kept: list[Tensor] = []  # for their final values, which the end of a function would take away
-        self._modules: dict[int, tuple[str, nn.Module]] = {}
+        self.registry = Registry(config.variation, log, sites)
+        self.state = State(self.registry, log, sites)
+        self._pins = Pins(config)
         self._steps: ByIdentity[int] = ByIdentity()
+        self._stepped: ByIdentity[bool] = ByIdentity()
         self._passes: collections.Counter[Site] = collections.Counter()
         self._backwards = 0
         self._read: set[int] = set()  # since the last backward
-        self._stepped = False
+        self._has_stepped = False
         self._announced = 0
-        self.has_optimizer = False
 
+    @own_work
     def before_pass(self, request: Pass) -> None:
+        if not self._passes:
+            with unseen():
+                self.registry.register([leaf for leaf in leaves_under(request.roots) if isinstance(leaf, nn.Parameter)])
+                self.registry.register_modules()
         self._passes[request.site] += 1
-        counts_as_step = request.accumulates and not self.has_optimizer
+        counts_as_step = request.accumulates and not self.state.optimizers
         if self._passes[request.site] > self._config.steps * (1 if counts_as_step else PASSES_IN_A_STEP):
-            self._stop()
+            self._stop_unless_testing()
+        self.state.hold_frames()
 
+    @own_work
     def after_backward(self, request: Pass) -> None:
         with unseen():
             leaves = [leaf for leaf in leaves_under(request.roots) if gradient_of(leaf) is not None]
-            self._register(leaves)
+            gradients = [(leaf, gradient_of(leaf)) for leaf in leaves]
+            self.registry.register(leaves)
             self._backwards += 1
             self._read.clear()
+            # One test's optimizer does not consume the gradients of the next test.
+            wanted = not self._has_stepped or _is_testing()
             self._write(
                 "backward",
                 place=request.site.stack[:1],
                 losses=[sketch(root, self._log) for root in request.roots],
                 losses_comparable=request.losses_comparable,
-                reached=[self._numbers.get(leaf) for leaf in leaves],
-                gradients=None if self._stepped else self._sketches((leaf, gradient_of(leaf)) for leaf in leaves),
-                values=None if self._stepped else self._sketches((leaf, leaf) for leaf in leaves),
+                reached=[number for leaf in leaves for number in self.registry.numbers_of(leaf)],
+                gradients=self.registry.sketches(gradients) if wanted else None,
+                values=self.registry.sketches((leaf, leaf) for leaf in leaves) if wanted else None,
+                draws=generator_digest(),
+                testing=_is_testing(),
             )
+            if not self.state.optimizers:
+                self._pins.exchange(_rank(), self.registry.parts(gradients))
 
+    @own_work
     def after_grad(self, request: Pass, gradients: Sequence[Tensor | None]) -> None:
         with unseen():
-            self._register([tensor for tensor in request.inputs if tensor.is_leaf])  # the program may update them
+            self.registry.register([tensor for tensor in request.inputs if tensor.is_leaf])  # it may update them
             sketches = [sketch(gradient, self._log) for gradient in gradients]
-            self._write("grad", place=request.site.stack[:1], gradients=sketches)
+            self._write("grad", place=request.site.stack[:1], gradients=sketches, draws=generator_digest())
 
+    @own_work
     def before_step(self, optimizer: Any) -> None:
         taken = self._steps.get(optimizer) or 0
         if taken >= self._config.steps:
-            self._stop()
+            self._stop_unless_testing()
         self._steps[optimizer] = taken + 1
-        self._stepped = True
+        self.state.optimizers[id(optimizer)] = optimizer
+        self._has_stepped = True
 
+    @own_work
     def consume(self, optimizer: Any) -> None:
         scale = getattr(optimizer, "grad_scale", None)  # a fused optimizer unscales for itself
         with unseen():
             parameters = parameters_of(optimizer)
-            self._register(parameters)
-            pairs = ((parameter, gradient_of(parameter)) for parameter in parameters)
-            if scale is not None:
-                pairs = ((parameter, grad if grad is None else grad / scale) for parameter, grad in pairs)
-            self._write("consume", step=self._steps.get(optimizer), gradients=self._sketches(pairs))
+            self.registry.register(parameters)
+            pairs = [(parameter, gradient_of(parameter)) for parameter in parameters]
+            unscaled = ((p, grad if grad is None or scale is None else grad / scale) for p, grad in pairs)
+            sketches = self.registry.sketches(unscaled)
+            self._write("consume", step=self._steps.get(optimizer), gradients=sketches, draws=generator_digest())
+            self._pins.exchange(_rank(), self.registry.parts(pairs))
 
+    @own_work
     def after_step(self, optimizer: Any) -> None:
         with unseen():
             parameters = parameters_of(optimizer)
-            self._register(parameters)
-            self._write("step", step=self._steps.get(optimizer), values=self._sketches((p, p) for p in parameters))
+            self.registry.register(parameters)
+            for parameter in parameters:
+                self._stepped[parameter] = True
+            values = self.registry.sketches((parameter, parameter) for parameter in parameters)
+            self._write("step", step=self._steps.get(optimizer), values=values)
 
+    @own_work
     def on_read(self, tensor: Tensor, gradient: Tensor | None) -> None:
         with unseen():
-            if self._backwards and tensor.requires_grad and self._numbers.get(tensor) not in self._read:
-                self._register([tensor])
-                self._read.add(self._numbers.get(tensor) or 0)
-                self._write("read", gradients=self._sketches([(tensor, gradient)]))
+            if self._backwards and tensor.requires_grad and self._read.isdisjoint(self.registry.numbers_of(tensor)):
+                self.registry.register([tensor])
+                self._read.update(self.registry.numbers_of(tensor))
+                self._write("read", gradients=self.registry.sketches([(tensor, gradient)]))
 
-    def finish(self, *, whole: bool = True) -> None:
+    @own_work
+    def finish(self) -> None:
         """Records the state that the program ends in."""
         if self._announced != os.getpid():
             return
         with unseen():
-            leaves = [tensor for tensor, _ in self._numbers.items() if tensor.is_leaf]
-            buffers = {
-                name: {
-                    "statistic": isinstance(owner, nn.modules.batchnorm._NormBase),
-                    "value": sketch(buffer, self._log),
-                }
-                for root, module in self._modules.values()
-                for name, buffer, owner in tensors_of(root, module, "_buffers")
-            }
-            variables = itertools.islice(find_named([vars(sys.modules["__main__"])]), MOST_VARIABLES if whole else 0)
+            self.registry.register_modules()
+            optimizers = self.state.of_optimizers(self._stepped.__contains__)
+            leaves = self.registry.leaves()
+            gradients = ((leaf, gradient_of(leaf)) for leaf in leaves)
             self._write(
                 "end",
-                values=self._sketches((leaf, leaf) for leaf in leaves),
-                gradients=None if self._stepped else self._sketches((leaf, gradient_of(leaf)) for leaf in leaves),
-                buffers=buffers,
-                variables={name: sketch(value, self._log) for name, value in variables if isinstance(value, Tensor)},
+                values=self.registry.sketches((leaf, leaf) for leaf in leaves),
+                gradients=None if self._has_stepped else self.registry.sketches(gradients),
+                buffers=self.state.of_buffers(),
+                variables=self.state.of_variables(),
+                schedulers=self.state.of_schedulers(),
+                **optimizers,
             )
 
+    def _stop_unless_testing(self) -> None:
+        if not _is_testing() and not in_gradcheck():
+            self._stop()
+
     def _stop(self) -> NoReturn:
-        self.finish(whole=False)
+        self.finish()
         self._log.write("stopped")
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             with contextlib.suppress(RuntimeError):  # so that no rank leaves while another still receives from it
@@ -144,46 +168,10 @@ class Recorder:
             self._log.write("rank", rank=_rank())
         self._log.write(event, **fields)
 
-    def _sketches(self, pairs: Iterable[tuple[Tensor, Tensor | None]]) -> list[tuple[int | None, Any]]:
-        return [(self._numbers.get(owner), sketch(tensor, self._log)) for owner, tensor in pairs]
 
-    def _register(self, tensors: Sequence[Tensor]) -> None:
-        """Gives each new tensor a number, and logs what is needed to find its twin in another version."""
-        new = {id(tensor): tensor for tensor in tensors if tensor not in self._numbers}
-        if not new:
-            return
-        names = self._find_names()
-        for tensor in new.values():
-            self._count += 1
-            self._numbers[tensor] = self._count
-            is_parameter = isinstance(tensor, nn.Parameter)
-            if tensor.is_leaf and (is_parameter or tensor.numel() <= WHOLE):
-                self._kept.append(tensor)
-            self._log.write(
-                "tensor",
-                number=self._count,
-                name=names.get(id(tensor)),
-                shape=list(tensor.shape),
-                digest=digest(tensor),
-                parameter=is_parameter,
-            )
-
-    def _find_names(self) -> dict[int, str]:
-        frames = list(self._sites.frames())[::-1]
-        found = list(find_named([*(frame.f_globals for frame in frames), *(frame.f_locals for frame in frames)]))
-        names: dict[int, str] = {}
-        for root, module in found:
-            if isinstance(module, nn.Module):
-                self._modules.setdefault(id(module), (root, module))
-                for name, parameter, _ in tensors_of(root, module, "_parameters"):
-                    names.setdefault(id(parameter), name)
-        for name, value in found:
-            names.setdefault(id(value), name)
-        return names
-
-
-def parameters_of(optimizer: Any) -> list[Tensor]:
-    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+def _is_testing() -> bool:
+    """Stopping a test suite would leave its later tests out of the verdict."""
+    return "PYTEST_CURRENT_TEST" in os.environ or any(f.f_globals.get("__name__") == "unittest.case" for f in stack())
 
 
 def _rank() -> list[int]:

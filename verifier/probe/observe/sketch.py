@@ -40,12 +40,15 @@ def digest(tensor: Tensor) -> int:
 def _encode(tensor: Tensor) -> tuple[bytes, str]:
     flat = _flatten(tensor)
     narrow = flat.is_floating_point() and flat.dtype is not torch.float64
+    flat = flat if narrow else flat.cpu()  # MPS has no float64
     dtype = torch.float32 if narrow else torch.float64
     if flat.numel() > WHOLE:
         stride = flat.numel() // WIDTH
         sample = flat[:: stride - 1 + stride % 2][:WIDTH]  # an odd stride does not stay in one column
         flat = torch.cat([sample.to(dtype), _sums(flat, dtype)])
-    values = flat.to("cpu", dtype).contiguous()
+    values = flat.cpu().to(dtype).contiguous()
+    if type(values).__torch_dispatch__ is not Tensor.__torch_dispatch__:  # a wrapper, with no memory of its own
+        values = torch.empty(values.shape, dtype=dtype, device="cpu").copy_(values)
     size = values.numel() * values.element_size()
     return ctypes.string_at(values.data_ptr(), size) if size else b"", "f" if narrow else "d"
 
@@ -53,7 +56,7 @@ def _encode(tensor: Tensor) -> tuple[bytes, str]:
 def _flatten(tensor: Tensor) -> Tensor:
     tensor = getattr(tensor, "_local_tensor", tensor).detach()  # this rank's part of a distributed tensor
     if tensor.is_meta:
-        return torch.zeros(0)
+        return torch.zeros(0, device="cpu")
     if tensor.is_nested:
         return torch.cat([_flatten(part) for part in tensor.unbind()])
     if tensor.is_quantized:

@@ -10,16 +10,18 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch import Tensor
 
+from .modes import unobserved
+from .private import has_storage, internals, uncast
+
 Value = TypeVar("Value")
 
-internals: Any = torch  # for private names and for patching
 _stored_gradient = internals.Tensor.grad.__get__  # from before `.grad` is watched
 
 
 @contextlib.contextmanager
 def unseen() -> Iterator[None]:
     """The probe's own arithmetic: no mode sees it, and no graph records it."""
-    with internals._C.DisableTorchFunction(), torch.no_grad(), internals._C._DisableAutocast():
+    with unobserved(), torch.no_grad(), uncast():
         yield
 
 
@@ -27,13 +29,8 @@ def gradient_of(tensor: Tensor) -> Tensor | None:
     return _stored_gradient(tensor) if tensor.is_leaf or tensor.retains_grad else None
 
 
-def is_transformed() -> bool:
-    """Inside `torch.func`, tensors are wrappers without storage."""
-    return bool(internals._C._are_functorch_transforms_active())
-
-
 def storage_of(tensor: Tensor) -> Any:
-    if tensor.layout is not torch.strided or tensor.is_nested or not internals._C._has_storage(tensor):
+    if tensor.layout is not torch.strided or tensor.is_nested or not has_storage(tensor):
         return None
     return tensor.untyped_storage()
 

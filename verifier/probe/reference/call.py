@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -26,13 +27,16 @@ class Call:
         self.site = site
         self.name = site.operation
         self.recording = torch.is_grad_enabled()
+        self.has_run = False
+        self.result: Any = None
+        self.error: Exception | None = None  # torch's own, for the call as the program made it
         self._refresh()
 
     def run(self) -> Any:
-        if self.recording or not torch.is_grad_enabled():
-            return self.function(*self.args, **self.kwargs)
-        with torch.no_grad():
-            return self.function(*self.args, **self.kwargs)
+        with contextlib.nullcontext() if self.recording or not torch.is_grad_enabled() else torch.no_grad():
+            self.result = self.function(*self.args, **self.kwargs)
+        self.has_run = True
+        return self.result
 
     def argument(self, position: int, keyword: str) -> Any:
         return self.args[position] if position < len(self.args) else self.kwargs.get(keyword)

@@ -1,4 +1,4 @@
-"""Reports faults and facts, once for each kind and set of places. `verifier.report.Observation` lists the kinds."""
+"""Reports faults and facts, once for each kind and set of places. `verifier.Observation` lists the kinds."""
 
 from __future__ import annotations
 
@@ -10,13 +10,14 @@ from ..sites import Site
 Choices = dict[str, list[dict[str, str]]]
 
 ALWAYS = ""  # the choice of a fault that has only one reading
-_LATEST = {"starved", "accident"}  # details that a later step may take back
+_LATEST = {"starved"}  # details that a later step may take back
 
 
 class Faults:
     def __init__(self, log: Log) -> None:
         self._log = log
         self._known: dict[Any, dict[str, Any]] = {}
+        self._muted = False
         self._improvised: set[tuple[str, Site]] = set()
 
     def report(
@@ -28,9 +29,11 @@ class Faults:
     ) -> None:
         """`choices` has, for each reading, the ways to take it, each as entries of the plan."""
         stacks = {role: site.stack for role, site in places.items() if site is not None}
-        identity = (kind, *stacks.items())
+        library = {role: site.library for role, site in places.items() if site and site.library and role != "backward"}
+        identity = (kind, *stacks.items(), *library.items())
         old = self._known.get(identity)
         new = {"number": len(self._known), "kind": kind, "places": stacks, "details": details, "choices": choices or {}}
+        new["library"] = library
         if old is not None:
             new = _merged(old, new)
         if new != old:
@@ -42,6 +45,12 @@ class Faults:
         if (reason, site) not in self._improvised:
             self._improvised.add((reason, site))
             self._log.write("improvised", reason=reason, place=site.stack[:1])
+
+    def mute(self) -> None:
+        """From here on the program may print a value that a right version would have computed anew."""
+        if not self._muted:
+            self._muted = True
+            self._log.write("muted")
 
 
 def _merged(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:

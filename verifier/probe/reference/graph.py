@@ -18,6 +18,7 @@ class Note:
         self.clock = clock  # calls before it was made
         self.views_leaf = views_leaf  # and so it follows the leaf's updates
         self.was_root = False
+        self.is_stale = False  # the run computes it again, or holds it fixed, wherever a loss needs it
         self.freed_by: Site | None = None  # the pass after which torch would not have had it any more
         self.users: set[Site] = set()  # the calls through which that pass came to it
 

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ..observe.tensors import ByIdentity, internals, map_tensors, storage_of, tensors_in, unseen
+from ..observe.modes import unobserved
+from ..observe.tensors import ByIdentity, map_tensors, storage_of, tensors_in, unseen
 from ..sites import Site, Sites, stack
 from .call import Call
 from .faults import Faults
@@ -127,7 +128,7 @@ class Memory:
         return saved
 
     def pack(self, tensor: Tensor) -> Saved:
-        with internals._C.DisableTorchFunction():
+        with unobserved():
             saved = self.keep(tensor)
             call, storage = self.call, saved.storage
             saved.site = call.site if call else self._sites.here()
@@ -154,7 +155,7 @@ class Memory:
     def _lend(self, tensor: Tensor) -> Tensor:
         if self._lent is None:
             return tensor
-        with internals._C.DisableTorchFunction():
+        with unobserved():
             copy = tensor.clone()
             storage = self.storage(copy)
         if storage is not None:

@@ -4,27 +4,36 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import sys
+import threading
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
+from ..failures import optional
 from ..isolation.imports import Importer
 from ..observe import modes
-from ..observe.tensors import internals, is_transformed
-
-if TYPE_CHECKING:
-    from .run import Reference
+from ..observe.modes import unobserved
+from ..observe.private import internals, is_transformed
+from ..observe.tensors import tensors_in
+from .run import Reference
 
 ASYNC = "ASYNC"  # `async=` no longer compiles, so the reference run's source spells it thus, at the same columns
+_CHECKPOINT_GENERATORS = ("_checkpoint_without_reentrant_generator_impl", "_checkpoint_without_reentrant_generator")
 
 
 def patch_torch(reference: Reference, importer: Importer) -> None:
-    _hook_saved_tensors(reference)
-    _route_custom_functions(reference)
-    _route_variable(reference)
+    with optional("the leniencies inside a custom Function"), modes.outside():
+        _route_custom_functions(reference)
+    with optional("snapshots of saved tensors"):
+        _hook_saved_tensors(reference)
+    with optional("following Variable()"):
+        _route_variable(reference)
+    _watch_threads(reference)
     _accept_removed_keywords(reference)
     _watch_modules(reference)
     importer.when_imported("torch.utils.checkpoint", _keep_activations)
@@ -35,14 +44,15 @@ def _hook_saved_tensors(reference: Reference) -> None:
     graph = internals.autograd.graph
     construct, disable = graph.saved_tensors_hooks.__init__, graph.disable_saved_tensors_hooks
     enter, leave = graph.saved_tensors_hooks.__enter__, graph.saved_tensors_hooks.__exit__
-    hooks._push_saved_tensors_default_hooks(memory.pack, memory.unpack)
+    push, pop = hooks._push_saved_tensors_default_hooks, hooks._pop_saved_tensors_default_hooks
+    push(memory.pack, memory.unpack)
     state = {"ours on top": True, "theirs": 0}
 
     def construct_around_ours(self: Any, pack_hook: Any, unpack_hook: Any) -> None:
         """Only the innermost hooks apply, so the program's own would hide ours."""
 
         def pack(tensor: Tensor) -> Any:
-            with internals._C.DisableTorchFunction():
+            with unobserved():
                 return memory.pack(tensor), pack_hook(tensor.detach().clone())
 
         def unpack(pair: Any) -> Any:
@@ -65,14 +75,14 @@ def _hook_saved_tensors(reference: Reference) -> None:
         lifted = state["ours on top"] and not state["theirs"]
         if lifted:
             state["ours on top"] = False
-            hooks._pop_saved_tensors_default_hooks()
+            pop()
         try:
             with disable(message):
                 yield
         finally:
             if lifted:
                 state["ours on top"] = True
-                hooks._push_saved_tensors_default_hooks(memory.pack, memory.unpack)
+                push(memory.pack, memory.unpack)
 
     graph.saved_tensors_hooks.__init__ = construct_around_ours
     graph.saved_tensors_hooks.__enter__ = enter_counted
@@ -86,11 +96,22 @@ def _keep_activations() -> None:
     def no_checkpoint(*_args: Any, **_kwargs: Any) -> Iterator[None]:
         yield
 
-    vars(sys.modules["torch.utils.checkpoint"])["_checkpoint_without_reentrant_generator"] = no_checkpoint
+    with optional("the leniencies inside a checkpoint"):
+        module = vars(sys.modules["torch.utils.checkpoint"])
+        names = [name for name in _CHECKPOINT_GENERATORS if inspect.isgeneratorfunction(module.get(name))]
+        if not names:
+            raise AttributeError(f"torch.utils.checkpoint has no {_CHECKPOINT_GENERATORS[0]}")
+        module.update(dict.fromkeys(names, no_checkpoint))
 
 
 def _route_custom_functions(reference: Reference) -> None:
-    apply = internals.autograd.Function.apply.__func__
+    method = vars(torch.autograd.Function)["apply"]  # a class method, which from torch 2.14 on is a built-in one
+
+    def apply(cls: type, *args: Any, **kwargs: Any) -> Any:
+        return method.__get__(None, cls)(*args, **kwargs)
+
+    trial = type("Trial", (torch.autograd.Function,), {"forward": staticmethod(lambda _, x: x.clone())})
+    _ = apply(trial, torch.ones(1, requires_grad=True)).grad_fn._forward_cls
 
     def apply_inside(cls: type, *args: Any, **kwargs: Any) -> Any:
         with modes.inside():
@@ -110,10 +131,38 @@ def _route_variable(reference: Reference) -> None:
 
     def call(cls: type, *args: Any, **kwargs: Any) -> Any:
         make = functools.partial(type.__call__, cls)
-        with internals._C.DisableTorchFunction():
+        with unobserved():
             return reference.cuts.variable(make, reference.sites.here("Variable"), *args, **kwargs)
 
     setattr(metaclass, "__call__", call)  # noqa: B010  (a type checker refuses the assignment)
+
+
+def _watch_threads(reference: Reference) -> None:
+    """Modes and hooks belong to one thread, so a graph that another builds is made without the leniencies."""
+    start = threading.Thread.start
+
+    class Witness(TorchFunctionMode):
+        def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            result = func(*args, **(kwargs or {}))
+            with unobserved():
+                if torch.is_grad_enabled() and any(t.requires_grad and not t.is_leaf for t in tensors_in(result)):
+                    reason = "a forward pass runs in a thread of its own, where the leniencies do not reach"
+                    reference.faults.improvise(reason, reference.sites.here())
+            return result
+
+    @functools.wraps(start)
+    def start_watched(thread: threading.Thread) -> None:
+        run = thread.run
+
+        def run_watched() -> None:
+            del vars(thread)["run"]
+            with Witness():
+                run()
+
+        vars(thread)["run"] = run_watched
+        start(thread)
+
+    setattr(threading.Thread, "start", start_watched)  # noqa: B010  (a type checker refuses the assignment)
 
 
 def _accept_removed_keywords(reference: Reference) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -11,11 +12,12 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from ..isolation.imports import Importer
+from ..failures import own_work, report_own
 from ..log import Log
-from ..observe import modes
-from ..observe.passes import Pass
-from ..observe.tensors import internals, is_transformed, leaves_under, map_tensors, tensors_in
+from ..observe.modes import unobserved
+from ..observe.passes import Pass, in_gradcheck
+from ..observe.private import is_transformed
+from ..observe.tensors import leaves_under, map_tensors, tensors_in
 from ..sites import Sites
 from .call import Call
 from .cuts import Cuts
@@ -24,7 +26,6 @@ from .faults import Faults
 from .leaves import Leaves
 from .lifetimes import Lifetimes
 from .memory import Memory
-from .patches import patch_torch
 from .replay import Entry, Tape
 from .stale import StaleValues
 from .taint import Flow
@@ -42,11 +43,12 @@ _UNINTERESTING = {
     "is_complex",
     "backward",
 }
-_UNINTERESTING |= {"is_contiguous", "register_hook", "retain_grad", "__repr__", "_set_grad_enabled", "untyped_storage"}
+_UNINTERESTING |= {"is_contiguous", "register_hook", "retain_grad", "_set_grad_enabled", "untyped_storage"}
+_PERTURBING = {"copy_", "__setitem__"}
 
 
 class Reference(TorchFunctionMode):
-    def __init__(self, plan: dict[str, str], log: Log, sites: Sites, importer: Importer) -> None:
+    def __init__(self, plan: dict[str, str], log: Log, sites: Sites) -> None:
         super().__init__()
         self.sites = sites
         self.faults = faults = Faults(log)
@@ -58,14 +60,12 @@ class Reference(TorchFunctionMode):
         self._dtypes = Dtypes(plan, flow, faults)
         self._lifetimes = Lifetimes(memory, flow, faults)
         self._tape = Tape(memory, faults) if {"replay", "redraw"} & set(plan.values()) else None
-        self._stale = StaleValues(plan, self._lifetimes, self._tape)
+        self.stale = StaleValues(plan, self._lifetimes, self._tape, faults)
         self._thread = threading.get_ident()
-        modes.install(self)
-        patch_torch(self, importer)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = _name_of(func)
-        if name is None or is_transformed():
+        if name is None or is_transformed() or (name in _PERTURBING and _called_by_gradcheck()):
             return func(*args, **(kwargs or {}))
         return self.handle(name, func, args, kwargs or {})
 
@@ -73,34 +73,46 @@ class Reference(TorchFunctionMode):
         call = Call(function, args, kwargs, self.sites.here(name))
         outer, self.memory.call = self.memory.call, call
         try:
-            with internals._C.DisableTorchFunction():
-                for leniency in (self._leaves, self._stale, self._views, self._dtypes, self.cuts):
-                    if call.inputs:
-                        leniency.before(call)
-            result, entry = self._run_leniently(call)
-            with internals._C.DisableTorchFunction():
-                return result if result is NotImplemented else self._after(call, result, entry)
+            return self._handle(call)
+        except Exception as error:
+            if error is call.error:
+                raise
+            # Arguments that torch refuses may trip a leniency first, and then the error is the program's after all.
+            own = error
         finally:
             self.memory.call = outer
+        result = call.result if call.has_run else function(*args, **kwargs)
+        report_own(own)
+        return result
+
+    def _handle(self, call: Call) -> Any:
+        with unobserved():
+            for leniency in (self._leaves, self.stale, self._views, self._dtypes, self.cuts):
+                if call.inputs:
+                    leniency.before(call)
+        result, entry = self._run_leniently(call)
+        with unobserved():
+            return result if result is NotImplemented else self._after(call, result, entry)
 
     def _run_leniently(self, call: Call) -> tuple[Any, Entry | None]:
         """Error texts vary between releases, so a leniency is tried, and counts only if the call then succeeds."""
-        report, first_error = None, None
+        report = None
         while True:
-            with internals._C.DisableTorchFunction():
+            with unobserved():
                 entry = self._tape.before(call) if self._tape else None
                 if call.targets:
                     self.memory.before_write(call)
             try:
                 result = call.run()
-            except (RuntimeError, IndexError, TypeError) as error:
-                first_error = first_error or error
-                with internals._C.DisableTorchFunction():
-                    if not report and (self._leaves.recover(call) or (report := self._dtypes.recover(call))):
+            except Exception as error:
+                call.error = call.error or error
+                with unobserved():
+                    may_recover = not report and isinstance(error, (RuntimeError, IndexError, TypeError))
+                    if may_recover and (self._leaves.recover(call) or (report := self._dtypes.recover(call))):
                         continue
-                raise first_error from None
+                raise call.error from None
             if report:
-                with internals._C.DisableTorchFunction():
+                with unobserved():
                     report()
             return result, entry
 
@@ -111,25 +123,34 @@ class Reference(TorchFunctionMode):
         self.memory.after(call, result)
         self._lifetimes.after(call, outputs)
         self._flow.after(call, outputs)
+        self.stale.after(call, outputs)
         self._dtypes.after(call, result)
         if self._tape and entry:
             self._tape.after(call, entry, outputs)
         return result
 
     def differentiate(self, request: Pass) -> Any:
+        try:
+            return self._differentiate(request)
+        except Exception as error:
+            if error is not request.error:
+                report_own(error)
+            raise
+
+    def _differentiate(self, request: Pass) -> Any:
         if threading.get_ident() != self._thread:
             self.faults.improvise("it trains in a thread of its own, where the leniencies do not reach", request.site)
         if "retain_variables" in request.arguments:
             request.arguments["retain_graph"] = request.arguments.pop("retain_variables")
             self.faults.report("removed-spelling", {"use": request.site}, spelling="retain_variables")
         self.cuts.before_pass(request)
-        self._stale.before_pass(request)
+        self.stale.before_pass(request)
         graphless = [root for root in request.roots if not root.requires_grad]
         if graphless and self.cuts.blame(request, graphless):
             self.faults.improvise("its loss has no graph", request.site)
             return None if request.accumulates else tuple(map(torch.zeros_like, request.inputs))
         lenient = not request.accumulates and not request.arguments.get("allow_unused")
-        lenient = lenient and not request.arguments.get("materialize_grads")
+        lenient = lenient and not request.arguments.get("materialize_grads") and not in_gradcheck()
         if lenient:
             request.arguments["allow_unused"] = True
         result = self._lifetimes.run(request)
@@ -150,22 +171,25 @@ class Reference(TorchFunctionMode):
         self.faults.improvise("it asks for the gradient of an input that the output does not depend on", request.site)
         return tuple(torch.zeros_like(x) if grad is None else grad for x, grad in zip(request.inputs, gradients))
 
+    @own_work
     def adopt(self, group: dict[str, Any]) -> None:
         given = group.get("params")
         if given is None or isinstance(given, set):
             return
-        with internals._C.DisableTorchFunction():
+        with unobserved():
             group["params"] = map_tensors(self._leaves.adopt, [given] if isinstance(given, Tensor) else list(given))
             for parameter in tensors_in(group["params"]):
                 self._flow.owned[parameter] = True
             self._flow.use_as_leaves(tensors_in(group["params"]))
 
+    @own_work
     def on_attribute(self, tensor: Tensor) -> None:
-        with internals._C.DisableTorchFunction():
+        with unobserved():
             self._leaves.on_attribute(tensor)
 
+    @own_work
     def on_read(self, tensor: Tensor, gradient: Tensor | None) -> None:
-        with internals._C.DisableTorchFunction():
+        with unobserved():
             if self._lifetimes.passes:
                 self._leaves.on_read(tensor)
             self.cuts.on_read(tensor, gradient)
@@ -177,6 +201,11 @@ class Reference(TorchFunctionMode):
             yield
         finally:
             self.memory.stepping = True
+
+
+def _called_by_gradcheck() -> bool:
+    """It moves its inputs and puts them back, which is no step."""
+    return sys._getframe(2).f_globals.get("__name__") == "torch.autograd.gradcheck"
 
 
 def _name_of(function: Any) -> str | None:

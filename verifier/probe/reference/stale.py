@@ -5,16 +5,19 @@ from __future__ import annotations
 from torch import Tensor
 
 from ..observe.passes import Pass
-from ..observe.tensors import map_tensors
+from ..observe.tensors import ByIdentity, map_tensors, nodes_under
 from ..sites import Site
 from .call import Call
-from .graph import edge_key, note_of
+from .faults import Faults
+from .graph import edge_key, note_of, note_on
 from .lifetimes import Lifetimes
 from .replay import Tape
 
 
 class StaleValues:
-    def __init__(self, plan: dict[str, str], lifetimes: Lifetimes, tape: Tape | None) -> None:
+    def __init__(self, plan: dict[str, str], lifetimes: Lifetimes, tape: Tape | None, faults: Faults) -> None:
+        self._faults = faults
+        self._derived: ByIdentity[bool] = ByIdentity()
         self._plan = plan
         self._lifetimes = lifetimes
         self._tape = tape
@@ -34,6 +37,19 @@ class StaleValues:
                     tensor.detach_()  # the program keeps this object, and must find the write's graph on it
                     continue
             call.replace(tensor, substitute)
+
+    def after(self, call: Call, outputs: list[Tensor]) -> None:
+        """Only the way to a loss is replayed, so a stale value that goes elsewhere gives no result to compare."""
+        if self._tape is None or all(map(self.is_fresh, call.inputs)):
+            return
+        for output in outputs:
+            self._derived[output] = True
+        if not outputs:
+            self._faults.mute()
+
+    def is_fresh(self, tensor: Tensor) -> bool:
+        note = note_of(tensor) if self._tape else None
+        return tensor not in self._derived and not (note and note.is_stale)
 
     def before_pass(self, request: Pass) -> None:
         # A running total that is cut differs from the step's own loss by a constant, and either may be backpropagated.
@@ -55,5 +71,7 @@ class StaleValues:
         if action == "detach" or any(action == f"cut {site.key}" for site in since):
             return tensor.detach()
         if action in ("replay", "redraw") and since and self._tape is not None:
+            for below in [] if note.is_stale else filter(None, map(note_on, nodes_under([tensor.grad_fn]))):
+                below.is_stale = True
             return self._tape.replay(tensor, use, redraw=action == "redraw")
         return tensor
