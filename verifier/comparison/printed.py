@@ -68,8 +68,8 @@ def other_output(
         found = next(matches, None)
         if found is None:
             if start < len(lines) or (is_whole and not actual.is_muted):
-                instead = f"`{_short(lines[start])}` where" if start < len(lines) else "nothing where"
-                yield "output", f"it prints {instead} the original printed `{_short(old)}`", None
+                instead = f", but `{_short(lines[start])}`" if start < len(lines) else ""
+                yield "output", f"it does not print `{_short(old)}` as the original did{instead}", None
             return
         start = found + 1
 

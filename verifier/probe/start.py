@@ -45,6 +45,7 @@ def _install(config: Config, log: Log) -> None:
     record_printing(config.root, log, sites, importer)
     if config.variation.repeats:
         skew_clock(sites)
+        sys.settrace(lambda *_: None)  # as the new version has one, in case the program can tell
 
     def attach() -> None:
         version = str(sys.modules["torch"].__version__)

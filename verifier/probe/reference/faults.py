@@ -10,6 +10,7 @@ from ..sites import Site
 Choices = dict[str, list[dict[str, str]]]
 
 ALWAYS = ""  # the choice of a fault that has only one reading
+ONE_THREAD = "run it in one thread; DataParallel does so with one device, as under CUDA_VISIBLE_DEVICES=0"
 _LATEST = {"starved"}  # details that a later step may take back
 
 
@@ -40,11 +41,11 @@ class Faults:
             self._known[identity] = new
             self._log.write("fault", **new)
 
-    def improvise(self, reason: str, site: Site) -> None:
+    def improvise(self, reason: str, site: Site, advice: str | None = None) -> None:
         """The run goes on in order to find further faults, but its numbers from here on are no reference."""
         if (reason, site) not in self._improvised:
             self._improvised.add((reason, site))
-            self._log.write("improvised", reason=reason, place=site.stack[:1])
+            self._log.write("improvised", reason=reason, place=site.stack[:1], advice=advice)
 
     def mute(self) -> None:
         """From here on the program may print a value that a right version would have computed anew."""

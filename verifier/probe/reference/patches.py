@@ -20,6 +20,7 @@ from ..observe import modes
 from ..observe.modes import unobserved
 from ..observe.private import internals, is_transformed
 from ..observe.tensors import tensors_in
+from .faults import ONE_THREAD
 from .run import Reference
 
 ASYNC = "ASYNC"  # `async=` no longer compiles, so the reference run's source spells it thus, at the same columns
@@ -147,7 +148,7 @@ def _watch_threads(reference: Reference) -> None:
             with unobserved():
                 if torch.is_grad_enabled() and any(t.requires_grad and not t.is_leaf for t in tensors_in(result)):
                     reason = "a forward pass runs in a thread of its own, where the leniencies do not reach"
-                    reference.faults.improvise(reason, reference.sites.here())
+                    reference.faults.improvise(reason, reference.sites.here(), ONE_THREAD)
             return result
 
     @functools.wraps(start)

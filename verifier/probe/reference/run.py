@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -18,11 +17,11 @@ from ..observe.modes import unobserved
 from ..observe.passes import Pass, in_gradcheck
 from ..observe.private import is_transformed
 from ..observe.tensors import leaves_under, map_tensors, tensors_in
-from ..sites import Sites
+from ..sites import Sites, stack
 from .call import Call
 from .cuts import Cuts
 from .dtypes import Dtypes
-from .faults import Faults
+from .faults import ONE_THREAD, Faults
 from .leaves import Leaves
 from .lifetimes import Lifetimes
 from .memory import Memory
@@ -139,7 +138,9 @@ class Reference(TorchFunctionMode):
 
     def _differentiate(self, request: Pass) -> Any:
         if threading.get_ident() != self._thread:
-            self.faults.improvise("it trains in a thread of its own, where the leniencies do not reach", request.site)
+            self.faults.improvise(
+                "it trains in a thread of its own, where the leniencies do not reach", request.site, ONE_THREAD
+            )
         if "retain_variables" in request.arguments:
             request.arguments["retain_graph"] = request.arguments.pop("retain_variables")
             self.faults.report("removed-spelling", {"use": request.site}, spelling="retain_variables")
@@ -205,7 +206,8 @@ class Reference(TorchFunctionMode):
 
 def _called_by_gradcheck() -> bool:
     """It moves its inputs and puts them back, which is no step."""
-    return sys._getframe(2).f_globals.get("__name__") == "torch.autograd.gradcheck"
+    modules = (str(frame.f_globals.get("__name__")) for frame in stack())
+    return next(name for name in modules if not name.startswith("_gradmend_probe")) == "torch.autograd.gradcheck"
 
 
 def _name_of(function: Any) -> str | None:
