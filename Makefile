@@ -3,11 +3,21 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: test lint demo rules benchmark vsix clean
+# Outside the checkout, since the newest torch takes several GB.
+NEWEST ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/gradmend/newest
+
+.PHONY: test test-newest lint demo rules benchmark vsix clean
 
 test: lint
-	"$(BIN)/python" -m compileall -q codemods gradmend  # many tests start a process, and CI may write no bytecode
+	"$(BIN)/python" -m compileall -q codemods gradmend verifier  # many tests start a process, and CI may write no bytecode
 	"$(BIN)/python" -m pytest -q -n auto
+
+test-newest: $(VENV)/.installed
+	"$(BIN)/uv" venv --quiet --allow-existing --python "$(BIN)/python" "$(NEWEST)"
+	echo torch > "$(NEWEST)/unpinned.txt"
+	"$(BIN)/uv" pip install --quiet --compile-bytecode --python "$(NEWEST)" --upgrade-package torch --overrides "$(NEWEST)/unpinned.txt" --editable ".[dev]"
+	"$(NEWEST)/bin/python" -c 'import torch; print("torch", torch.__version__)'
+	"$(NEWEST)/bin/python" -m pytest -q -n auto tests/verifier $(shell find tests/codemods -name 'test_table*.py')
 
 lint: $(VENV)/.installed
 	"$(BIN)/ruff" check .

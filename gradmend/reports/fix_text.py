@@ -76,7 +76,7 @@ def _inspection_lines(inspection: Inspection, crash: str = "The run ended early"
     if problem:
         yield [("The run showed nothing", "bold yellow"), f": {problem.reason}."]
     elif outcome.ran:
-        yield [f"Observed {scope_of(outcome)}."]
+        yield [f"Observed {scope_of(outcome)}{', with its faults excused' if inspection.faults else ''}."]
         return
     else:
         error = outcome.error or f"exit status {outcome.status}"

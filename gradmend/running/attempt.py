@@ -11,7 +11,7 @@ from codemods.fixing import MAX_PASSES, Fixer, FixError, Proposal, apply_checked
 from codemods.source.text import Source
 from gradmend.engine import Engine
 from gradmend.files.reading import WriteError
-from gradmend.running.claims import Claim, find_claim, touches
+from gradmend.running.claims import Claim, find_claim
 from gradmend.running.trials import Trials
 from gradmend.running.workspace import Workspace, spans_of
 from verifier import READINGS, Assumption, Lines, Observation, Version
@@ -62,6 +62,7 @@ class Verdicts:
 class Accepted:
     candidate: Candidate
     spans: list[Span]  # of its edits, in the present text
+    has_mended: bool  # a fault that was seen before it, and is gone
 
 
 class Attempt:
@@ -165,13 +166,7 @@ class Attempt:
             if self._verdicts.approved.get(key, True) and fix_key not in self._verdicts.refused:
                 original = self.outcome.in_original(finding)
                 claim = Claim() if fix.effect is Effect.KEEPS else self._claim(finding)
-                candidate = Candidate(
-                    proposal, original, self._workspace.places(original, self._original), fix_key, claim
-                )
-                if self._is_needless(candidate):
-                    self._verdicts.refused[fix_key] = Refusal(candidate, "another fix has mended its fault", True)
-                else:
-                    yield candidate
+                yield Candidate(proposal, original, self._workspace.places(original, self._original), fix_key, claim)
 
     def _claim(self, finding: Finding) -> Claim:
         """A finding that was only read has no right to a fault that has a finding of its own."""
@@ -182,18 +177,6 @@ class Attempt:
         others = [other for other in self.findings if other.observed and not finding.observed]
         taken = [fault for other in others if other.code != finding.code for fault in claim(other, self._seen).faults]
         return claim(finding, [seen for seen in self._seen if seen not in taken])
-
-    def _is_needless(self, candidate: Candidate) -> bool:
-        """Its own line had a fault that one of the same rule's fixes has taken away."""
-        if candidate.claim.faults or candidate.fix.effect is Effect.KEEPS or self._trials is None:
-            return False
-        earlier = (other.candidate for other in self.accepted if other.candidate.key[0] != candidate.key[0])
-        first = find_claim(candidate.lines[:1], self._trials.observations(self._trials.original), was_observed=False)
-        return any(
-            other.finding.code == candidate.finding.code and touches(other.lines, fault)
-            for other in earlier
-            for fault in first.faults
-        )
 
     def _is_allowed(self, finding: Finding, fix: Fix) -> bool:
         settings = self._engine.settings.for_file(finding.span.path)
@@ -233,18 +216,19 @@ class Attempt:
         assume = [*self.assumptions, *(candidate.assumption for candidate in batch if candidate.assumption)]
         objection = self._trials.against_keeping(self.version, version) if keeps else None
         objection = objection or self._trials.against(self.version, version, assume)
-        return objection or (
-            None if keeps or self._all_mend(batch, self._trials.observations(version)) else STILL_THERE
-        )
+        if objection or keeps:
+            return objection
+        is_futile = any(entry.claim.is_sure and entry.claim.faults and not self._mends(entry, batch) for entry in batch)
+        return STILL_THERE if is_futile else None
 
-    def _all_mend(self, batch: Sequence[Candidate], seen: Sequence[Observation]) -> bool:
+    def _mends(self, candidate: Candidate, batch: Sequence[Candidate]) -> bool:
+        """Whether a fault that the candidate claims is gone once the batch is applied."""
+        if self._trials is None or not candidate.claim.faults:
+            return False
         sources, edits = self._sources_with(batch), _edits_of(batch)
-        for candidate in (candidate for candidate in batch if candidate.claim.faults):
-            spans = (_after(span, edits.get(span.path, ())) for span in spans_of(candidate.proposal.finding))
-            lines = [self._workspace.lines(s, sources.get(s.path) or self._engine.source(s.path)) for s in spans]
-            if not candidate.claim.is_mended(lines, seen):
-                return False
-        return True
+        spans = (_after(span, edits.get(span.path, ())) for span in spans_of(candidate.proposal.finding))
+        lines = [self._workspace.lines(s, sources.get(s.path) or self._engine.source(s.path)) for s in spans]
+        return candidate.claim.is_mended(lines, self._trials.observations(self._version_with(batch)))
 
     def _version_with(self, batch: Sequence[Candidate]) -> Version:
         return self._workspace.version(self._sources_with(batch).values())
@@ -255,6 +239,7 @@ class Attempt:
         return sources | {path: apply_checked(present[path], edits) for path, edits in _edits_of(batch).items()}
 
     def _apply(self, batch: Sequence[Candidate]) -> None:
+        mending = [candidate for candidate in batch if self._mends(candidate, batch)]
         self._chosen.clear()
         self._chosen.update({candidate.proposal.finding: candidate.fix for candidate in batch})
         self._fixer.apply(list(self._chosen))
@@ -265,7 +250,7 @@ class Attempt:
             for candidate in batch:
                 if candidate.fix.path == path:
                     spans = [_after(Span(path, edit.start, edit.end), edits) for edit in candidate.proposal.edits]
-                    self.accepted.append(Accepted(candidate, spans))
+                    self.accepted.append(Accepted(candidate, spans, candidate in mending))
 
 
 def _are_rivals(one: Candidate, other: Candidate) -> bool:

@@ -14,22 +14,23 @@ class Claim:
     faults: tuple[Observation, ...] = ()
     spans: int = 1  # how many of the finding's places, its own first, it took to find them
     depth: int | None = 1  # and how many frames of each stack
+    is_sure: bool = True  # otherwise they may be another's, and the fix is not refused for leaving them
 
     def shares_a_fault(self, other: Claim) -> bool:
         return any(fault in other.faults for fault in self.faults)
 
     def is_mended(self, lines: Sequence[Lines], observations: Iterable[Observation]) -> bool:
         """`lines` are the finding's places in the version with its fix, of which these are the observations."""
-        left = Counter(seen.kind for seen in observations if touches(lines[: self.spans], seen, self.depth))
-        return bool(Counter(fault.kind for fault in self.faults) - left)
+        left = [seen for seen in observations if touches(lines[: self.spans], seen, self.depth)]
+        return bool(_counted(self.faults) - _counted(left))
 
 
 def find_claim(lines: Sequence[Lines], observations: Sequence[Observation], *, was_observed: bool) -> Claim:
-    """The nearest faults. One deep below a call is the finding's only if the run gave rise to it."""
+    """The nearest faults. One deep below a call is surely the finding's only if the run gave rise to it."""
     for spans, depth in ((1, 1), (1, None), (len(lines), 1), (len(lines), None)):
         faults = tuple(seen for seen in observations if touches(lines[:spans], seen, depth))
-        if faults and (was_observed or depth == 1):
-            return Claim(faults, spans, depth)
+        if faults:
+            return Claim(faults, spans, depth, was_observed or (spans, depth) == (1, 1))
     return Claim()
 
 
@@ -41,3 +42,8 @@ def touches(lines: Iterable[Lines], observation: Observation, depth: int | None 
         for span in lines
         for place in places
     )
+
+
+def _counted(observations: Iterable[Observation]) -> Counter[tuple[str, bool]]:
+    """A fault that has become harmless is mended, as a `volatile` is whose uses now record no graph."""
+    return Counter((seen.kind, seen.harmless) for seen in observations)

@@ -17,7 +17,10 @@ from verifier import Assumption, Cause, ChangedLines, Ending, Inspection, Lines,
 
 NO_RUN = "no run got as far as a gradient"
 NOT_RUN = "its lines never ran"
+NOT_SEEN = "the run did not show the fault that it is for, as far as it went"
+NOT_NEEDED = "the repair does not need it: the run shows no fault that it mends"
 NO_AGREEMENT = "the verdict below confirms nothing"
+_DECISIVE_FIRST = (NO_AGREEMENT, None, NOT_SEEN, NOT_NEEDED, NOT_RUN)
 
 
 class Status(StrEnum):
@@ -93,8 +96,10 @@ def _inspections(sessions: Mapping[str, Session], attempt: Attempt) -> dict[str,
 
 def _is_false_start(inspection: Inspection, engine: Engine, workspace: Workspace) -> bool:
     """Whether further runs could show nothing: it dies before any gradient, at a line that no fix is for."""
-    if inspection.problem or inspection.outcome.passes or inspection.outcome.ran:
-        return inspection.problem is not None
+    if inspection.problem:  # without a gradient nothing is verified, but a wrong fix still shows in the results
+        return not (inspection.problem.cause is Cause.NO_GRADIENT and inspection.faults)
+    if inspection.outcome.passes or inspection.outcome.ran:
+        return False
     place = inspection.outcome.error_place
     spans = [finding.span for finding in engine.checker.findings() if _repairs(finding)]
     lines = [workspace.lines(span, engine.source(span.path)) for span in spans]
@@ -108,7 +113,7 @@ def _repairs(finding: Finding) -> bool:
 def _judge(accepted: Accepted, engine: Engine, workspace: Workspace, reports: Sequence[Report]) -> Judged:
     """One command that confirms it is enough, unless another reached its lines and could not."""
     doubts = [_doubt(accepted, engine, workspace, report) for report in reports] or [NO_RUN]
-    doubt = next((doubt for doubt in doubts if doubt not in (None, NOT_RUN)), None if None in doubts else NOT_RUN)
+    doubt = min(doubts, key=lambda doubt: (*_DECISIVE_FIRST, doubt).index(doubt))
     return Judged(accepted.candidate, Status.UNCONFIRMED if doubt else Status.VERIFIED, True, doubt)
 
 
@@ -128,10 +133,11 @@ def _doubt(accepted: Accepted, engine: Engine, workspace: Workspace, report: Rep
     was_cut_short = report.after is not None and report.after.ending is Ending.STOPPED
     if report.touched or (report.cause is Cause.NEVER_STEPPED and was_cut_short):
         return NO_AGREEMENT
-    if candidate.fix.effect is not Effect.KEEPS and not candidate.claim.faults:
-        return "the run did not show the fault that it is for"
+    if candidate.fix.effect is not Effect.KEEPS and not accepted.has_mended:
+        was_seen = any(touches(candidate.lines, fault) for fault in report.faults)  # and another fix mended it
+        return NOT_NEEDED if was_seen or not (was_cut_short or crashed) else NOT_SEEN
     # A run that ends early has not shown what becomes of a value that no gradient depends on.
-    needs_gradient = crashed or not (candidate.fix.safe or candidate.claim.faults)
+    needs_gradient = crashed or not (candidate.fix.safe or accepted.has_mended)
     if needs_gradient and not all(lines.before_gradient for lines in changed):
         return "no gradient was computed after its lines ran"
     return None
@@ -147,7 +153,9 @@ def _changed_at(span: Lines, report: Report) -> list[ChangedLines]:
 def _late_refusals(judged: list[Judged], reports: Sequence[Report], verified_only: bool) -> Iterator[Refusal]:
     """The fixes that passed their trials, and still must not be written."""
     unconfirmed = [entry for entry in judged if entry.status is Status.UNCONFIRMED]
-    unwanted = [entry for entry in unconfirmed if verified_only or not entry.candidate.fix.safe]
+    unwanted = [
+        entry for entry in unconfirmed if verified_only or not entry.candidate.fix.safe or entry.reason == NOT_NEEDED
+    ]
     for entry in unwanted:
         reason = next((r.reason for r in reports if not r.verified), "") if entry.reason == NO_AGREEMENT else ""
         guess = "" if entry.candidate.fix.safe else "; it rests on a guess"
@@ -155,7 +163,7 @@ def _late_refusals(judged: list[Judged], reports: Sequence[Report], verified_onl
     for report in () if unwanted else reports:
         # Half a repair would turn a crash into numbers that are wrong.
         left = {fault.kind for fault in report.remaining}
-        for entry in judged if report.verdict is Verdict.MISMATCH else ():
+        for entry in judged if report.verdict is Verdict.MISMATCH or report.cause is Cause.OTHER_RESULTS else ():
             is_part = any(fault.kind in left and touches(entry.candidate.lines, fault) for fault in report.faults)
             if entry.candidate.fix.effect is not Effect.KEEPS and (is_part or not left):
                 yield Refusal(entry.candidate, f"it mends only part of the fault: {report.reason}", True)

@@ -47,6 +47,8 @@ class Trials:
             return "it changes the program's numbers, which --preserve-results rules out"
         if _is_conclusive(report) or report.cause in _NO_EVIDENCE:
             return None
+        if report.cause is Cause.OTHER_RESULTS and not session.inspect(candidate).faults:
+            return report.reason
         if report.after is None or report.after.ending not in (Ending.FINISHED, Ending.STOPPED, Ending.RAISED):
             return report.reason
         # Faults that are still to be fixed may explain the verdict, so both versions are excused theirs.

@@ -1,5 +1,6 @@
 """Each kind of command, run for real."""
 
+import json
 import os
 import shlex
 import socket
@@ -11,7 +12,8 @@ from pathlib import Path
 import pytest
 
 from tests.verifier.harness import COMMAND, CRASHING, MENDED, Lab, edited, program, write_tree
-from verifier import Ending, Options, Report, Session, Verdict, Version, verify
+from verifier import Cause, Ending, Options, Report, Session, Verdict, Version, verify
+from verifier.execution.command import Command
 
 PYTHON = shlex.quote(sys.executable)
 # Without an optimizer, torch starts in half the time.
@@ -44,12 +46,100 @@ def test_a_module(tmp_path: Path) -> None:
     assert mend(tmp_path, files, f"{PYTHON} -m pkg").verdict is Verdict.REPAIRED
 
 
-def test_pytest(tmp_path: Path) -> None:
-    body = "".join(f"    {line}\n" for line in SMALL.splitlines())
-    files = {"test_model.py": f"def test_backward():\n{body}", "pytest.ini": ""}
-    report = mend(tmp_path, files, f"PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {PYTHON} -m pytest -q")
-    assert report.verdict is Verdict.REPAIRED
-    assert "1 passed" in report.after.output
+def test_a_test_suite_runs_whole_and_may_use_gradcheck(tmp_path: Path) -> None:
+    text = program("""
+        import pytest
+        def squash(w):
+            y = w.exp()
+            y += 1
+            return y
+        def test_numerically():
+            assert torch.autograd.gradcheck(squash, torch.randn(3, dtype=torch.double, requires_grad=True))
+        @pytest.mark.parametrize("number", range(4))
+        def test_backward(number):
+            squash(torch.randn(3, requires_grad=True)).pow(2).sum().backward()
+    """)
+    command = f"PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {PYTHON} -m pytest -q"
+    report = mend(tmp_path, {"test_model.py": text, "pytest.ini": ""}, command, Options(steps=2))
+    assert (report.verdict, {fault.kind for fault in report.faults}) == (Verdict.REPAIRED, {"saved-write"})
+    assert "5 passed" in report.after.output
+    assert report.before.autograd_error
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        f"PYTHONPATH=lib {PYTHON} main.py",
+        f"env PYTHONPATH=lib {PYTHON} main.py",
+        f"export PYTHONPATH=lib && {PYTHON} main.py",
+        "sh run.sh",
+    ],
+)
+def test_a_command_that_sets_pythonpath(tmp_path: Path, monkeypatch: pytest.MonkeyPatch, command: str) -> None:
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    files = {"main.py": "import part\n", "lib/part.py": "print('found')", "run.sh": "PYTHONPATH=lib python main.py"}
+    with Session(command, [write_tree(tmp_path, files)]) as session:
+        inspection = session.inspect(Version(tmp_path))
+    assert inspection.outcome.output == "found"
+    assert inspection.problem.cause is not Cause.NO_PROBE
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        (
+            r'C:\env\python.exe "my runs\train.py" --out a\b',
+            (r"C:\env\python.exe", r"my runs\train.py", "--out", r"a\b"),
+        ),
+        ("python train.py && python test.py", ("cmd.exe", "/d", "/s", "/c", "python train.py && python test.py")),
+        ("python train.py --name it's", ("python", "train.py", "--name", "it's")),
+    ],
+)
+def test_windows_splits_a_command_by_its_own_rules(command: str, words: tuple[str, ...]) -> None:
+    assert Command.parse(command, windows=True).words == words
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        f"{PYTHON} work/nb.ipynb",
+        f"{PYTHON} bare.py work/nb.ipynb",
+        f"{PYTHON} -m nbconvert --to notebook --execute --stdout work/nb.ipynb",
+    ],
+    ids=["by name", "without IPython", "by nbconvert"],
+)
+def test_a_notebook(tmp_path: Path, monkeypatch: pytest.MonkeyPatch, command: str) -> None:
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
+    monkeypatch.setenv("JUPYTER_DATA_DIR", str(tmp_path / "jupyter"))
+    start, loop = SMALL.split("y = w.exp()\n")
+    sources = [start + "!true\nopen('data.txt')", "", f"%%time\n\ny = w.exp()\n{loop}"]
+    cells = [
+        {"cell_type": "code", "metadata": {}, "outputs": [], "execution_count": None, "source": s} for s in sources
+    ]
+    files = {
+        "work/nb.ipynb": json.dumps({"cells": cells, "metadata": {}, "nbformat": 4, "nbformat_minor": 4}),
+        "work/data.txt": "",
+        "bare.py": "from _gradmend_probe.notebook import *\nsys.modules['IPython'] = None\nrun(sys.argv[1])",
+    }
+    report = mend(tmp_path, files, command)
+    assert report.verdict is Verdict.REPAIRED, report.reason
+    line = "\n\n".join(sources).splitlines().index("y += 1") + 1
+    assert str(report.faults[0].place) == f"work/nb.ipynb:{line}"
+    assert [(lines.first, lines.ran) for lines in report.changed_lines] == [(line, True)]
+    assert report.before.error_place.line == line + 1
+
+
+def test_a_changed_line_need_only_run_in_one_of_several_commands(tmp_path: Path) -> None:
+    text = edited(SMALL, "y += 1", "if 'a' in __import__('sys').argv:\n    y += 1\nelse:\n    y += 2")
+    write_tree(tmp_path, {"main.py": text})
+    mended = edited(text, "y += 1", "y = y + 1", "y += 2", "y = y + 2")
+    right, wrong = (Version(tmp_path, {"main.py": t.encode()}) for t in (mended, edited(mended, "+ 2", "+ 3")))
+    first, second = f"{PYTHON} main.py a", f"{PYTHON} main.py b"
+    with Session(first, [tmp_path], more_commands=[second]) as session:
+        assert session.only([first]).verify(Version(tmp_path), right, explore=False).cause is Cause.LINES_NOT_RUN
+        assert session.verify(Version(tmp_path), right, explore=False).verdict is Verdict.REPAIRED
+        refused = session.verify(Version(tmp_path), wrong, explore=False)
+    assert (refused.verdict, second in refused.reason) == (Verdict.MISMATCH, True)
 
 
 def test_a_shell_script_is_ended_once_its_training_has_been_stopped(tmp_path: Path) -> None:
@@ -158,6 +248,11 @@ def test_a_project_module_hides_one_that_torch_has_loaded(tmp_path: Path) -> Non
 @pytest.mark.skipif(os.path.exists("/dev/nvidiactl"), reason="with a GPU, tensors stay on it")
 def test_cpu_runs_code_that_hard_codes_cuda(tmp_path: Path) -> None:
     text = program("""
+        assert torch.cuda.is_available()
+        has_two = torch.cuda.device_count() > 1
+        found = torch.cuda.is_available()
+        if has_two or not found:
+            raise SystemExit("no GPU")
         torch.cuda.set_device(0)
         torch.set_default_tensor_type("torch.cuda.FloatTensor")
         model = nn.DataParallel(nn.Linear(3, 1).cuda()).to(torch.device("cuda:0"))
@@ -173,6 +268,8 @@ def test_cpu_runs_code_that_hard_codes_cuda(tmp_path: Path) -> None:
         y.sum().backward()
         torch.cuda.synchronize()
         assert not torch.cuda.is_available()
+        choice = 'cuda' if torch.cuda.is_available() else 'cpu'
+        assert choice == 'cpu'
     """)
     write_tree(tmp_path, {"main.py": text})
     after = Version(tmp_path, {"main.py": edited(text, "async=", "non_blocking=").encode()})

@@ -1,7 +1,7 @@
 """What one inspection reports, and where."""
 
 from tests.verifier.harness import TRAINING, Lab, edited, line_of, program
-from verifier import Observation
+from verifier import Observation, Version
 
 
 def text_at(source: str, seen: Observation, role: str, depth: int = 0) -> str:
@@ -82,3 +82,16 @@ def test_a_stale_forward_says_whether_its_leaves_are_trained(lab: Lab) -> None:
         "model[2].bias.exp()": (True, True),
         "nn.Linear(1, 1).bias.exp()": (False, False),
     }
+
+
+def test_a_fault_in_a_library_names_the_library_s_lines(lab: Lab) -> None:
+    library = "def squash(w):\n    y = w.exp()\n    y += 1\n    return y\n"
+    text = program("""
+        import sys; sys.path.append("env/site-packages")
+        from layers.gates import squash
+        squash(torch.randn(3, requires_grad=True)).sum().backward()
+    """)
+    files = {"main.py": text.encode(), "env/site-packages/layers/gates.py": library.encode()}
+    (fault,) = lab.session.inspect(Version(lab.root, files)).faults
+    assert (str(fault.library["write"]), str(fault.library["saved"])) == ("layers/gates.py:3", "layers/gates.py:2")
+    assert fault.place.line == line_of(text, "squash(torch")

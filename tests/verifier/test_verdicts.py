@@ -239,3 +239,44 @@ def test_training_in_a_thread_has_no_reference(lab: Lab) -> None:
     """)
     report = lab.verify(before, edited(before, "backward()", "backward(retain_graph=True)"))
     assert (report.verdict, report.cause) == (Verdict.INCONCLUSIVE, Cause.NO_REFERENCE)
+
+
+def test_a_forward_pass_in_a_thread_is_no_mismatch(lab: Lab) -> None:
+    before = program("""
+        import concurrent.futures
+        def forward():
+            y = w.sigmoid()
+            y.data.mul_(2)
+            return y
+        w = torch.randn(3, requires_grad=True)
+        concurrent.futures.ThreadPoolExecutor().submit(forward).result().pow(2).sum().backward()
+    """)
+    report = lab.verify(before, edited(before, "y.data.mul_(2)", "y = y * 2"))
+    assert (report.verdict, report.cause) == (Verdict.INCONCLUSIVE, Cause.NO_REFERENCE)
+    assert "one thread" in report.advice
+
+
+def test_kernels_are_deterministic_and_backward_stays_in_the_traced_thread(lab: Lab) -> None:
+    text = program("""
+        torch.backends.cudnn.benchmark = True
+        w = torch.empty(3).normal_().requires_grad_()
+        w.register_hook(lambda _: print(torch.autograd.is_multithreading_enabled()))
+        w.sum().backward()
+        print(torch.are_deterministic_algorithms_enabled(), torch.backends.cudnn.benchmark)
+    """)
+    assert lab.session.outcome(lab.version(text)).output == "False\nTrue False"
+
+
+def test_an_autograd_error_that_both_share_is_not_called_unrelated(lab: Lab) -> None:
+    report = lab.verify(STALE, edited(STALE, "scale * b", "b * scale"))
+    assert (report.verdict, report.after.autograd_error, report.crash_unrelated) == (Verdict.FAILED, True, False)
+
+
+def test_a_new_guard_that_never_raised_is_a_match(lab: Lab) -> None:
+    guarded = edited(TRAINING, "    loss =", "    if x.dim() != 2:\n        raise ValueError('no batch')\n    loss =")
+    assert lab.verify(TRAINING, guarded, explore=False).verdict is Verdict.MATCH
+
+
+def test_a_changed_test_that_never_held_is_inconclusive(lab: Lab) -> None:
+    before = TRAINING + "    if step == 20:\n        optimizer.param_groups[0]['lr'] /= 10\n"
+    assert lab.verify(before, edited(before, "20", "30"), explore=False).cause is Cause.LINES_NOT_RUN

@@ -32,6 +32,7 @@ class Comparison:
     gradients: int = 0  # compared, and present on both sides
     last_gradient: dict[int, int] = field(default_factory=dict)  # by id of the actual process: the last one's order
     twins: dict[int, int] = field(default_factory=dict)  # a tensor's number in the actual run, and in the expected
+    has_drawn: bool = False  # from a global generator
     draws_differ: bool = False
     other_starts: list[str] = field(default_factory=list)  # the weights whose initial values differ
     lost: list[Identity] = field(default_factory=list)  # trained parameters that only the expected run has

@@ -51,6 +51,7 @@ class Tolerance:
     options: Options
     half: float = 0.0  # the rtol of the half precision that the run computes in, if it does
     is_noisy: bool = False  # the program's own kernels do not repeat, so nothing better than their noise can be asked
+    trusts_float64: bool = True
 
     def distance(
         self,
@@ -96,7 +97,7 @@ class Tolerance:
                 worst = max(worst, gap)
                 needed = max(needed, (gap - atol) / (abs(a) + OWN_SCALE * largest))
         rtol, is_default = self.options.rtol, self.options.rtol == Options.rtol
-        if is_default and first.dtype == second.dtype == "float64" and strict:
+        if is_default and first.dtype == second.dtype == "float64" and strict and self.trusts_float64:
             rtol *= FLOAT64
         half = max(self.half, HALVES.get(first.dtype, 0.0))
         is_noise = noise is not None and worst <= SPREAD * noise.usual
@@ -105,7 +106,9 @@ class Tolerance:
             is_noise and (worst <= NOISE * scale or (self.is_noisy and needed <= half))
         ):
             level = Level.ROUNDING
-        elif needed <= max(rtol, half) or worst <= (SPREAD * noise.worst if noise else max(NOISE, half / 64) * scale):
+        elif needed <= max(self.options.rtol, half) or worst <= (
+            SPREAD * noise.worst if noise else max(NOISE, half / 64) * scale
+        ):
             level = Level.DOUBTFUL
         else:
             level = Level.DIFFERENT

@@ -7,6 +7,7 @@ import math
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from verifier.comparison.evidence import Comparison, Difference, Gaps
 from verifier.comparison.pairing import pair_tensors
@@ -33,10 +34,12 @@ class TrainingComparer:
 
     def compare(self) -> None:
         expected, actual, comparison = self.expected, self.actual, self.comparison
+        pairs = pair_tensors(expected, actual)
+        if any(a and b and a.is_initial and b.is_initial and a.digest != b.digest for a, b in pairs):
+            self.tolerance = replace(self.tolerance, trusts_float64=False)  # one may have come through float32
         self._losses()
         self._passes(expected.returned, actual.returned, "returned gradient")
         names: set[str] = set()
-        pairs = pair_tensors(expected, actual)
         trained = (expected.trained, actual.trained)
         for first, second in pairs:
             label = (second or first or _NOBODY).label
@@ -55,6 +58,7 @@ class TrainingComparer:
         kind = next((kind for kind in ("consume", "backward", "grad") if kind in common), None)
         if kind and any(a != b for a, b in zip(expected.draws[kind], actual.draws[kind], strict=False)):
             comparison.draws_differ = True
+        comparison.has_drawn |= expected.has_drawn
         if self.ended_alike:
             self._buffers()
             self._schedulers()
@@ -66,6 +70,10 @@ class TrainingComparer:
         rates = [count / (step + 1) for step, count in zip(steps, passes, strict=True)]
         regrouped = not self.lenient and all(rate.is_integer() for rate in rates)
         return self.slack == 0 or (self.slack == 1 and steps[0] == steps[1] and (passes[0] == passes[1] or regrouped))
+
+    @cached_property
+    def _actual_names(self) -> set[tuple[str | None, tuple[int, ...]]]:
+        return {(tensor.name, tensor.shape) for tensor in self.actual.tensors.values() if tensor.name}
 
     @property
     def _aligned(self) -> bool:
@@ -165,7 +173,9 @@ class TrainingComparer:
     def _note_alignment(self, name: str, first: Identity | None, second: Identity | None) -> None:
         if first and second:
             is_weight = second.parameter or second.number in self.actual.consumed
-            if first.digest != second.digest and first.is_initial and second.is_initial and is_weight:
+            # Two layers of one shape that change places also exchange their initial values.
+            is_crossed = first.name != second.name and (first.name, first.shape) in self._actual_names
+            if (first.digest != second.digest or is_crossed) and first.is_initial and second.is_initial and is_weight:
                 self.comparison.other_starts.append(self.prefix + name)
         elif (tensor := first or second) and tensor.parameter:
             (self.comparison.lost if first else self.comparison.gained).append(tensor)
@@ -202,7 +212,7 @@ class TrainingComparer:
 
     def _numbers(self, owner: str, quantity: str, expected: Mapping[str, float], actual: Mapping[str, float]) -> None:
         """Settings are no results of arithmetic, except for a few that follow a loss."""
-        for key in sorted(expected.keys() & actual.keys()):
+        for key in (key for key in expected if key in actual):
             a, b = expected[key], actual[key]
             if not self.tolerance.are_close(a, b):
                 gap = abs(a - b) if math.isfinite(a - b) else 0.0

@@ -12,7 +12,7 @@ from typing import Any
 
 from verifier.errors import VerifierError
 from verifier.execution.stage import Stage, Stamps, copy_file, stamp, write_like
-from verifier.execution.tree_plan import LARGE_FILE, Layout, entries, walk
+from verifier.execution.tree_plan import COPIED_IN_ALL, LARGE_FILE, Layout, entries, walk
 from verifier.versions import Version
 
 MOST_ENTRIES = 500_000  # of data folders and link targets, that are searched for further links
@@ -97,6 +97,7 @@ class _Plan:
             return view
         self._uppers[folder] = view
         self._copies.add(folder)
+        room = COPIED_IN_ALL if must_be_writable else LARGE_FILE  # a file that is not copied is read-only
         for entry in entries(folder):
             real, twin = Path(entry.path), view / entry.name
             if real in self.replaced:
@@ -107,7 +108,8 @@ class _Plan:
                 twin.mkdir()
                 if real not in self._tops and os.access(real, os.X_OK):
                     self.cover(real, twin, must_be_writable=must_be_writable and real not in self._mount_points)
-            elif entry.is_file() and entry.stat().st_size <= LARGE_FILE and os.access(real, os.R_OK):
+            elif entry.is_file() and entry.stat().st_size <= room and os.access(real, os.R_OK):
+                room = max(room - entry.stat().st_size, LARGE_FILE)
                 copy_file(real, twin)
             else:
                 twin.touch()

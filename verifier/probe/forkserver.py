@@ -20,6 +20,7 @@ import signal
 import sys
 import threading
 import types
+import weakref
 from importlib.machinery import SourceFileLoader
 from typing import Any, NoReturn
 
@@ -38,6 +39,9 @@ def serve(preloads: list[str]) -> None:
     for name in preloads:
         with contextlib.suppress(Exception):  # the run will meet it again, and report it
             importlib.import_module(name)
+    with contextlib.suppress(KeyError):  # each run would spend 40 ms on unregistering torch's operators
+        for finalizer in vars(weakref.finalize)["_registry"]:
+            finalizer.atexit = False
     gc.freeze()
     ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
     print("ready", file=replies)

@@ -127,6 +127,8 @@ class Recording:
     draws: dict[str, list[int]] = field(default_factory=dict)  # the generators' states, at each kind of event
     precisions: set[str] = field(default_factory=set)  # of autocast
     is_test: bool = False
+    has_drawn: bool = False
+    has_ended: bool = False
     reached: set[int] = field(default_factory=set)
     steps: int = 0
     step_count: int = 0  # of all optimizers together
@@ -206,6 +208,7 @@ class _Reader:
 
     def _end(self, event: dict[str, Any]) -> None:
         recording = self.recording
+        recording.has_ended, recording.has_drawn = True, event["has_drawn"]
         self._extend(recording.final_values, event["values"], "the end")
         self._extend(recording.final_gradients, event["gradients"], "the end", gradients=True)
         recording.buffers = {

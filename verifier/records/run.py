@@ -39,8 +39,9 @@ class Run:
 
     @property
     def trainers(self) -> list[Recording]:
-        """The processes that computed gradients, in an order that is the same for every run."""
-        return sorted((process for process in self.processes if process.passes), key=lambda process: process.rank)
+        """The processes that computed gradients, or else those that used torch, in the same order for every run."""
+        found = [process for process in self.processes if process.passes]
+        return sorted(found or (process for process in self.processes if process.has_ended), key=lambda p: p.rank)
 
     def events(self, name: str) -> list[dict[str, Any]]:
         return [event for process in self.processes for _, event in process.others if event["event"] == name]

@@ -18,7 +18,8 @@ def against_accepting(comparison: Comparison) -> Problem | None:
         )
         return Problem(Cause.NOT_FINITE, reason, "lower --steps to stop before it appears, or find its cause first")
     if comparison.other_results:
-        reason = f"the gradients agree, but {some([clause for _, clause, _ in comparison.other_results], joint='; ')}"
+        gradients = "the gradients agree" if comparison.gradients else "there is no gradient to compare"
+        reason = f"{gradients}, but {some([clause for _, clause, _ in comparison.other_results], joint='; ')}"
         return Problem(Cause.OTHER_RESULTS, reason, "check that nothing relies on the old values")
     return None
 

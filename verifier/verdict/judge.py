@@ -112,10 +112,11 @@ class Judge:
         return Problem(Cause.NO_REFERENCE, f"the original gives no reference to compare with: {why}", advice)
 
     def _accept(self, evidence: Evidence, explore: bool) -> Report:
-        if not evidence.comparison.gradients:
-            return self._inconclusive(no_gradient(self._new), evidence)
-        if problem := doubts.not_repeatable(evidence.settled) or doubts.against_accepting(evidence.comparison):
-            return self._inconclusive(problem, evidence)
+        problem = doubts.not_repeatable(evidence.settled) or doubts.against_accepting(evidence.comparison)
+        if problem and problem.cause is Cause.OTHER_RESULTS:
+            return replace(self._inconclusive(problem, evidence), remaining=self._remaining() if explore else ())
+        if problem or not evidence.comparison.gradients:
+            return self._inconclusive(problem or no_gradient(self._new), evidence)
         ran = self._old.outcome.ran
         verdict = Verdict.MATCH if evidence.reference is None else Verdict.CORRECTED if ran else Verdict.REPAIRED
         report = self._report(verdict, _success_reason(verdict, evidence), evidence)

@@ -45,7 +45,9 @@ class Aligner:
 
     def settle(self) -> Settled:
         variation, settled = AS_WRITTEN, self.first()
-        if not settled.comparison.agrees and settled.comparison.is_misaligned:
+        # Two draws that change places leave no trace in the generator. A repair has no reason to move one.
+        may_reorder = self.plan is None and settled.comparison.has_drawn and settled.comparison.is_blatant
+        if not settled.comparison.agrees and (settled.comparison.is_misaligned or may_reorder):
             variation, settled = self._realigned(settled)
         comparison = settled.comparison
         if comparison.agrees and not comparison.other_results:
@@ -63,15 +65,22 @@ class Aligner:
     def _realigned(self, settled: Settled) -> tuple[Variation, Settled]:
         first = settled.comparison
         splits = find_splits(first.lost, first.gained)
-        keyed = first.draws_differ or bool(first.other_starts)
+        keyed = first.draws_differ or bool(first.other_starts) or (not splits and first.has_drawn)
         if not (keyed or splits):
             return AS_WRITTEN, settled
         variation = Variation(keyed, self.change.unshared_lines if keyed else (), splits)
         old, new = self._old(variation, "before, aligned"), self._new(variation, "after, aligned")
         if not (_is_sound(old, self._old(AS_WRITTEN, "before")) and _is_sound(new, settled.actual)):
             return AS_WRITTEN, settled
+        if len(old.events("reseeded")) != len(new.events("reseeded")):  # that ties draws together, which keys undo
+            first.draws_differ = True
+            return AS_WRITTEN, settled
         comparison = self._compare(old, new)
-        # Keyed draws leave the generator in a state that only the draws themselves decide, whatever their order.
+        if (
+            not (comparison.agrees or splits or first.is_misaligned or comparison.is_misaligned)
+            and comparison.is_blatant
+        ):
+            return AS_WRITTEN, settled  # the draws were not the cause, and the program's own numbers say more
         done = ["random draws were aligned"] * keyed + ["fused parameters were compared in parts"] * bool(splits)
         comparison.notes += done
         return variation, Settled(comparison, new)

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -146,3 +147,13 @@ def test_deep_nesting_never_ends_in_a_crash(folder):
     assert "nested more than" in done.stdout
     assert "nested too deeply" in done.stdout
     assert folder.read("c.py") == EXPANDED_FIXED + branches
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="it needs a device that is always full")
+def test_a_full_disk_is_no_internal_error(folder):
+    folder.write({"a.py": EXPANDED})
+    with open("/dev/full", "w") as full:
+        done = subprocess.run(
+            [sys.executable, "-m", "gradmend", "check"], stdout=full, stderr=subprocess.PIPE, text=True
+        )
+    assert (done.returncode, done.stderr) == (2, "error: cannot write the output: no space left on device\n")

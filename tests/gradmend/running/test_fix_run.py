@@ -9,6 +9,7 @@ import pytest
 from codemods.findings import Effect, Guess
 from codemods.rewrites import render
 from gradmend.engine import Engine
+from verifier import Session
 
 RUN = ("--run", f"{shlex.quote(sys.executable)} main.py")
 TWO_BUGS = """\
@@ -26,6 +27,16 @@ def unused(x):
     mask = torch.ones(3).expand(2, 3)
     mask[0, 0] = 0
     return x * mask
+"""
+SHOWS_NOTHING = """
+
+def weigh(mask, heatmaps):
+    weights = mask.expand_as(heatmaps)
+    weights[:, -1] = 1
+    return weights
+
+
+weigh(*eval("torch.zeros(2, 3), torch.zeros(2, 3)"))
 """
 
 
@@ -91,6 +102,76 @@ def test_a_safe_fix_that_never_ran_is_written_but_not_called_verified(folder):
     assert (done.status, statuses(done)[-1]) == (1, ("unconfirmed", "GM101"))
     assert [status for status, _ in statuses(done)[:-1]] == ["verified", "verified"]
     assert folder.read("main.py").count(".clone()") == 2
+    assert "gradmend verify" in done.err
+
+
+def test_verified_only_writes_nothing_else(folder):
+    folder.write({"main.py": TWO_BUGS + UNUSED})
+    done = folder.run("fix", "--verified-only", *RUN)
+    assert [status for status, _ in statuses(done)] == ["verified", "verified", "unconfirmed"]
+    assert folder.read("main.py").endswith(UNUSED)
+    assert folder.read("main.py").count(".clone()") == 1
+
+
+def test_a_fix_whose_fault_is_still_there_is_rejected(folder, monkeypatch):
+    edits_for = render.edits_for
+    monkeypatch.setattr(
+        render,
+        "edits_for",
+        lambda *given: [replace(e, text=e.text.replace("clone", "float")) for e in edits_for(*given)],
+    )
+    text = "import torch\n" + UNUSED + "\n\nunused(torch.ones(2, 3, requires_grad=True)).sum().backward()\n"
+    folder.write({"main.py": text})
+    done = folder.run("fix", *RUN)
+    assert (done.status, statuses(done), folder.read("main.py")) == (1, [("rejected", "GM101")], text)
+    assert "still there" in done.err
+
+
+def test_a_fix_for_a_fault_that_the_run_did_not_show_is_dropped(folder):
+    folder.write({"main.py": "import torch\n\ntorch.ones(2, requires_grad=True).sum().backward()\n" + SHOWS_NOTHING})
+    done = folder.run("fix", "--diff", *RUN)
+    assert statuses(done) == [("unconfirmed", "GM101")]
+    assert ("does not need it" in done.err, "clone" in done.out) == (True, False)
+
+
+def test_each_of_several_commands_verifies_the_fixes_that_it_reaches(folder):
+    folder.write({"main.py": TWO_BUGS, "other.py": TWO_BUGS})
+    done = folder.run("fix", *RUN, "--run", RUN[1].replace("main.py", "other.py"))
+    assert (done.status, [status for status, _ in statuses(done)]) == (0, ["verified"] * 4)
+
+
+def test_a_failed_start_is_said_once_after_two_launches(folder):
+    folder.write({"main.py": "import torch\n\nassert torch.cuda.is_available() and False\n" + TWO_BUGS})
+    done = folder.run("fix", "--diff", *RUN)
+    assert [line for line in done.err.splitlines() if line.startswith("Run ")] == [
+        "Run 1: reference run",
+        "Run 2: before",
+    ]
+    assert (done.status, done.err.count("the original also crashes here"), done.err.count("Traceback")) == (1, 1, 1)
+    assert "new version" not in done.err
+    assert "--cpu" in done.err
+
+
+@pytest.mark.parametrize("arguments", [("check",), ("fix",), ("check", "--ignore", "GM101,GM301")])
+def test_nothing_found_is_never_said_beside_a_crash_or_a_fault(folder, arguments):
+    folder.write({"main.py": TWO_BUGS if "--ignore" in arguments else "raise KeyError('data')\n"})
+    done = folder.run(*arguments, "--run", f"exec {RUN[1]};")
+    assert "Nothing found" not in done.err
+    assert ("expanded-write" if "--ignore" in arguments else "KeyError") in done.err
+
+
+def test_a_file_that_is_saved_meanwhile_is_named_and_kept(folder, monkeypatch):
+    verify = Session.verify
+
+    def save_first(*args, **kwargs):
+        folder.write({"main.py": TWO_BUGS + "# saved\n"})
+        return verify(*args, **kwargs)
+
+    monkeypatch.setattr(Session, "verify", save_first)
+    folder.write({"main.py": TWO_BUGS})
+    done = folder.run("fix", *RUN)
+    assert (done.status, folder.read("main.py")) == (2, TWO_BUGS + "# saved\n")
+    assert "error: main.py: it changed on disk" in done.err
 
 
 def test_a_guess_is_written_only_where_it_verifies(folder, monkeypatch):
@@ -156,3 +237,16 @@ def test_a_command_that_is_not_found_writes_nothing(folder):
     done = folder.run("fix", "--run", "pythn main.py")
     assert (done.status, folder.read("main.py")) == (2, TWO_BUGS)
     assert "pythn" in done.err
+
+
+def test_a_fix_that_changes_a_result_is_rejected_even_with_no_gradient(folder, monkeypatch):
+    edits_for = render.edits_for
+    monkeypatch.setattr(
+        render,
+        "edits_for",
+        lambda *given: [replace(e, text=e.text.replace("long()", "long() * 0")) for e in edits_for(*given)],
+    )
+    text = "import torch\n\nrows = torch.ones(1, dtype=torch.int16)\npicked = torch.arange(3.0).index_select(0, rows)\n"
+    folder.write({"main.py": text})
+    done = folder.run("fix", *RUN)
+    assert (statuses(done), folder.read("main.py")) == ([("rejected", "GM301")], text)

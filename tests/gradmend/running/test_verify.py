@@ -69,25 +69,30 @@ def test_bad_usage(folder, arguments, words):
     ("number", "command"), [(signal.SIGINT, f"{PYTHON} main.py"), (signal.SIGTERM, f"{PYTHON} main.py; true")]
 )
 def test_an_interruption_ends_the_process_tree_and_cleans_up(folder, tmp_path, number, command):
-    ids, scratch = tmp_path / "ids", tmp_path / "scratch"
+    scratch = tmp_path / "scratch"
     scratch.mkdir()
-    text = f"""if True:
-        import os, subprocess, time
-        child = subprocess.Popen(["sleep", "600"], start_new_session=True)
-        open({str(ids)!r}, "w").write(f"{{os.getpid()}} {{child.pid}}\\n")
-        time.sleep(600)
-    """
-    folder.write({"main.py": text})
+    folder.write({"main.py": "import subprocess\nsubprocess.run(['sleep', '600'], start_new_session=True)\n"})
     with subprocess.Popen(
         [sys.executable, "-m", "gradmend", "verify", ".", ".", "--run", command],
         env={**os.environ, "TMPDIR": str(scratch)},
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits it as ignored
     ) as gradmend:
-        while gradmend.poll() is None and not (ids.exists() and ids.read_text().endswith("\n")):
+        started = []
+        while gradmend.poll() is None and not any(process.info["name"] == "sleep" for process in started):
             time.sleep(0.05)
-        started = psutil.Process(gradmend.pid).children(recursive=True)
+            below = {process.pid for process in psutil.Process(gradmend.pid).children(recursive=True)}
+            started = [process for process in psutil.process_iter(["name"]) if process.pid in below]
         gradmend.send_signal(number)
     assert gradmend.returncode == 130
-    assert set(map(int, ids.read_text().split())) <= {process.pid for process in started}
     assert [p for p in started if p.is_running() and p.status() != psutil.STATUS_ZOMBIE] == []
     assert os.listdir(scratch) == []
+
+
+def test_real_files_that_changed_are_all_named_and_fail_the_command(folder, monkeypatch):
+    monkeypatch.setenv("GRADMEND_NO_OVERLAY", "1")
+    overwrite = f"import os\nos.system('for n in $(seq 20); do echo x > {folder.path}/$n.txt; done')\n"
+    folder.write({"main.py": RIGHT + overwrite})
+    done = folder.run("verify", ".", ".", *RUN)
+    assert done.err.startswith("warning: the kernel does not protect your files here")
+    assert (done.status, done.out.partition(" (")[0]) == (1, "inconclusive: real files changed while it ran")
+    assert all(f"  {folder.path}/{number}.txt\n" in done.out for number in range(1, 21))

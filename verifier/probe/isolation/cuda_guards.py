@@ -18,7 +18,7 @@ def guard_lines(filename: str) -> frozenset[int]:
     except (SyntaxError, ValueError):
         return frozenset()
     required = [test for node in ast.walk(tree) for test in _required_by(node)]
-    names = {ast.unparse(test) for test in required}
+    names = {ast.unparse(test).removesuffix(".type") for test in required}  # as in `device.type == "cuda"`
     required += [
         node.value
         for node in ast.walk(tree)
@@ -42,7 +42,7 @@ def _atoms(test: ast.expr, *, wanted: bool) -> Iterator[ast.expr]:
         for value in test.values:
             yield from _atoms(value, wanted=wanted)
     elif isinstance(test, ast.Compare):
-        with_nothing = isinstance(test.comparators[0], ast.Constant) and not test.comparators[0].value
+        with_nothing = isinstance(test.comparators[0], ast.Constant) and test.comparators[0].value in (0, None, "cpu")
         is_equality = isinstance(test.ops[0], (ast.Eq, ast.Is))
         is_inequality = isinstance(test.ops[0], (ast.NotEq, ast.IsNot))
         says_none = isinstance(test.ops[0], (ast.Lt, ast.LtE)) or (is_equality if with_nothing else is_inequality)

@@ -24,7 +24,7 @@ def enter(plan: dict[str, Any]) -> None:
     _mount(libc, None, "/", _RECURSIVE | _SLAVE)
     for layer in plan["layers"]:
         try:
-            _overlay(libc, layer, "userxattr" if unprivileged else "redirect_dir=on")
+            _overlay(libc, layer)
         except OSError:
             if layer["must_be_writable"]:
                 raise
@@ -47,13 +47,15 @@ def _become_own_user(libc: ctypes.CDLL) -> None:
             file.write(text)
 
 
-def _overlay(libc: ctypes.CDLL, layer: dict[str, Any], option: str) -> None:
+def _overlay(libc: ctypes.CDLL, layer: dict[str, Any]) -> None:
     # By descriptor, since a comma or a colon in a path would end the option.
     folders = {name: os.open(layer[name], os.O_PATH) for name in ("lower", "upper", "work")}
     options = ",".join(f"{name}dir=/proc/self/fd/{folder}" for name, folder in folders.items())
+    options += ",volatile"  # or the end of each run would sync the whole disk
     try:
-        # Without `volatile`, the end of each run would sync the whole disk.
-        _mount(libc, "overlay", layer["merged"], 0, "overlay", f"{options},{option},volatile")
+        _mount(libc, "overlay", layer["merged"], 0, "overlay", f"{options},redirect_dir=on")
+    except PermissionError:  # only the machine's own root may rename folders there
+        _mount(libc, "overlay", layer["merged"], 0, "overlay", f"{options},userxattr")
     finally:
         for folder in folders.values():
             os.close(folder)

@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 from ..config import Config
 from ..failures import own_work
+from ..log import Log
 from ..sites import Sites
 from .tensors import ByIdentity, unseen
 
@@ -33,11 +34,16 @@ def generator_digest() -> int:
     return zlib.crc32(repr(others).encode(), digest)
 
 
+def has_drawn() -> bool:
+    fresh = torch.Generator().manual_seed(torch.initial_seed())
+    return bool(_device_states()) or not torch.equal(fresh.get_state(), torch.get_rng_state())
+
+
 def _device_states() -> list[Tensor]:
     return [torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else []  # type: ignore[no-untyped-call]
 
 
-def key_draws(unshared_lines: Iterable[str], sites: Sites) -> None:
+def key_draws(unshared_lines: Iterable[str], sites: Sites, log: Log) -> None:
     """Seeds each draw by its operation, its shape, its line's text, and how many such draws came before it.
 
     Two versions that draw the same in another order then get the same numbers, and two that draw from other
@@ -49,6 +55,8 @@ def key_draws(unshared_lines: Iterable[str], sites: Sites) -> None:
     unshared, seeded = set(unshared_lines), torch.Tag.nondeterministic_seeded
     histories: dict[int, tuple[int, collections.Counter[str]]] = {}
 
+    latest = [-1]
+
     def reseed(func: Any, args: Any) -> None:
         shapes = [list(a.shape) if isinstance(a, Tensor) else a for a in args if isinstance(a, (Tensor, list, tuple))]
         frame = next(iter(sites.frames()), None)
@@ -56,10 +64,12 @@ def key_draws(unshared_lines: Iterable[str], sites: Sites) -> None:
         shape = [shape for shape in shapes[:1] if all(type(size) is int for size in shape)]
         key = f"{func} {shape} {'' if line in unshared else line}"
         last = torch.default_generator.initial_seed()
+        if last != latest[0]:
+            log.write("reseeded")
         base, counts = histories.get(last) or (last, collections.Counter())
         counts = counts + collections.Counter([key])
         seed = _hashed(base, key, counts[key]) | _hashed(base, sorted(counts.items())) << 32
-        histories[seed] = (base, counts)
+        histories[seed], latest[0] = (base, counts), seed
         torch.default_generator.manual_seed(seed)  # its Mersenne Twister takes the low 32 bits alone
         if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
             torch.cuda.manual_seed_all(seed % 2**32)

@@ -61,7 +61,7 @@ def attach_to_torch(
             _enter_modes_in_custom_backward(reference)
     if config.variation.keyed_draws:
         with optional("aligning random draws"):
-            key_draws(config.variation.unshared_lines, sites)
+            key_draws(config.variation.unshared_lines, sites, log)
     _watch_passes(recorder, reference, sites)
     _watch_optimizers(recorder, reference, jitter)
     _watch_reads(recorder, reference)

@@ -17,7 +17,7 @@ from ..config import STOP_MARKER, Config
 from ..failures import own_work
 from ..log import Log
 from ..sites import Site, Sites, stack
-from .alignment import Pins, generator_digest
+from .alignment import Pins, generator_digest, has_drawn
 from .passes import Pass, in_gradcheck
 from .registry import Registry
 from .sketch import sketch
@@ -42,6 +42,7 @@ class Recorder:
         self._read: set[int] = set()  # since the last backward
         self._has_stepped = False
         self._announced = 0
+        self._first_process = os.getpid()
 
     @own_work
     def before_pass(self, request: Pass) -> None:
@@ -128,7 +129,7 @@ class Recorder:
     @own_work
     def finish(self) -> None:
         """Records the state that the program ends in."""
-        if self._announced != os.getpid():
+        if os.getpid() not in (self._announced, self._first_process):
             return
         with unseen():
             self.registry.register_modules()
@@ -142,6 +143,7 @@ class Recorder:
                 buffers=self.state.of_buffers(),
                 variables=self.state.of_variables(),
                 schedulers=self.state.of_schedulers(),
+                has_drawn=has_drawn(),
                 **optimizers,
             )
 

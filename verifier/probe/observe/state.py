@@ -59,7 +59,7 @@ class State:
             if parameters and not any(map(stepped, parameters)):
                 idle.append([type(optimizer).__name__, *self._registry.numbers_of(parameters[0])[:1]])
             for group in optimizer.param_groups:
-                numbers = dict(_numbers({key: group[key] for key in group.keys() - _KERNEL_CHOICES}))
+                numbers = dict(_numbers({key: value for key, value in group.items() if key not in _KERNEL_CHOICES}))
                 settings.append([[n for p in group["params"] for n in self._registry.numbers_of(p)], numbers])
             for parameter in parameters:
                 entries = getattr(optimizer, "state", {}).get(parameter)
