@@ -34,10 +34,10 @@ demo: $(VENV)/.installed
 rules: $(VENV)/.installed
 	"$(BIN)/python" -m codemods.rules.reference > docs/rules.md.new && mv docs/rules.md.new docs/rules.md
 
-benchmark: $(VENV)/.installed build/corpus/.installed
+benchmark: $(VENV)/.installed build/corpus/.installed build/frameworks/.installed
 	"$(BIN)/python" -m benchmarks.check build/corpus
 	"$(BIN)/python" -m benchmarks.editor build/corpus
-	"$(BIN)/python" -m benchmarks.verify
+	PYTHONPATH="$(abspath build/frameworks)" "$(BIN)/python" -m benchmarks.verify
 
 vsix:
 	cd editors/vscode && npm install --no-audit --no-fund && npm run package
@@ -53,4 +53,8 @@ $(VENV)/.installed: pyproject.toml
 
 build/corpus/.installed: | $(VENV)/.installed
 	"$(BIN)/python" -m pip install --quiet --no-deps --no-compile --target build/corpus timm==1.0.32 transformers==5.27.1
+	touch "$@"
+
+build/frameworks/.installed: | $(VENV)/.installed
+	"$(BIN)/python" -m pip install --quiet --no-deps --target build/frameworks lightning==2.6.6 lightning-utilities==0.15.3 torchmetrics==1.9.0 tqdm==4.70.2
 	touch "$@"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 import shlex
+import socket
 import statistics
 import subprocess
 import sys
@@ -45,6 +46,46 @@ y.pow(2).sum().backward()
 RIGHT = TRAINING.format(before_loop="", residual="y = y + x", scale="layers[0].bias.exp()")
 SAVED_WRITE = TRAINING.format(before_loop="", residual="y += x", scale="layers[0].bias.exp()")
 STALE_FORWARD = TRAINING.format(before_loop="scale = layers[0].bias.exp()", residual="y = y + x", scale="scale")
+DISTRIBUTED = """\
+import torch
+from torch import nn
+
+torch.distributed.init_process_group("gloo")
+model = nn.parallel.DistributedDataParallel(nn.Sequential(nn.Linear(8, 32), nn.Tanh(), nn.Linear(32, 4)))
+optimizer = torch.optim.Adam(model.parameters())
+for step in range(10):
+    y = model(torch.randn(16, 8)).sigmoid()
+    {write}
+    optimizer.zero_grad()
+    y.pow(2).mean().backward()
+    optimizer.step()
+torch.distributed.destroy_process_group()
+"""
+LIGHTNING = """\
+import lightning
+import torch
+from torch import nn
+
+
+class Model(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(8, 32), nn.Tanh(), nn.Linear(32, 4))
+
+    def training_step(self, batch, index):
+        y = self.layers(batch).sigmoid()
+        {write}
+        labels = y.argmax(1, keepdim=True).{cast}()
+        return y.gather(1, labels).pow(2).mean()
+
+    def configure_optimizers(self):
+        return torch.optim.Adam(self.parameters())
+
+
+loader = torch.utils.data.DataLoader(torch.randn(80, 8), batch_size=16, shuffle=True)
+lightning.Trainer(max_epochs=2, accelerator="cpu").fit(Model(), loader)
+"""
+TRAIN = [sys.executable, "train.py"]
 SMALL = ("32", "3", "10")
 LARGE = ("2048", "24")  # 100.7 million parameters
 
@@ -68,16 +109,32 @@ def cost(command: list[str], folder: Path) -> Cost:
     return Cost(seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
 
 
-def measure(before: str, after: str, arguments: tuple[str, ...], *options: str) -> tuple[Cost, Cost]:
-    """A plain run of the right version, and its verification."""
+def measure(before: str, after: str, train: list[str], *options: str, fixes: bool = False) -> tuple[Cost, Cost]:
+    """A plain run of the right version; and its verification, or with `fixes` the `fix --run` of the wrong one."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         for name, text in (("before", before), ("after", after)):
             (folder / name).mkdir()
             (folder / name / "train.py").write_text(text)
-        train = [sys.executable, "train.py", *arguments]
-        verify = [sys.executable, "-m", "gradmend", "verify", "before", "after", "--run", shlex.join(train), *options]
-        return cost(train, folder / "after"), cost(verify, folder)
+        question = ["fix"] if fixes else ["verify", "before", "after"]
+        command = [sys.executable, "-m", "gradmend", *question, "--run", shlex.join(train), *options]
+        return cost(train, folder / "after"), cost(command, folder / "before" if fixes else folder)
+
+
+def print_times(name: str, pairs: list[tuple[Cost, Cost]]) -> None:
+    plain, verified = (statistics.median(pair[side].seconds for pair in pairs) for side in (0, 1))
+    print(f"  {name:20} plain {plain:5.2f} s  gradmend {verified:5.2f} s  ratio {verified / plain:.2f}")
+
+
+def time_frameworks(rounds: int) -> None:
+    print(f"Frameworks, medians of {rounds} (at most 4 times a plain run)")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        meeting = ["--master-addr=127.0.0.1", f"--master-port={free.getsockname()[1]}"]
+    torchrun = [str(Path(sys.executable).with_name("torchrun")), "--nproc-per-node=2", *meeting, "train.py"]
+    ranks = [DISTRIBUTED.format(write=write) for write in ("y *= 2", "y = y * 2")]
+    print_times("torchrun, two ranks", [measure(*ranks, torchrun) for _ in range(rounds)])
+    wrong, right = LIGHTNING.format(write="y *= 2", cast="short"), LIGHTNING.format(write="y = y * 2", cast="long")
+    print_times("Lightning, fix --run", [measure(wrong, right, TRAIN, fixes=True) for _ in range(rounds)])
 
 
 def time_small_scripts(rounds: int) -> None:
@@ -90,16 +147,14 @@ def time_small_scripts(rounds: int) -> None:
     ]
     print(f"Small scripts, medians of {rounds} (at most 2.5 times a plain run)")
     for name, before, after, arguments in scripts:
-        pairs = [measure(before, after, arguments) for _ in range(rounds)]
-        plain, verified = (statistics.median(pair[side].seconds for pair in pairs) for side in (0, 1))
-        print(f"  {name:14} plain {plain:5.2f} s  verify {verified:5.2f} s  ratio {verified / plain:.2f}")
+        print_times(name, [measure(before, after, [*TRAIN, *arguments]) for _ in range(rounds)])
 
 
 def weigh_large_model(step_counts: list[int]) -> None:
     print("100 million parameters, the largest process (under 3 times a plain run)")
     for name, before in (("saved write", SAVED_WRITE), ("stale forward", STALE_FORWARD)):
         for steps in step_counts:
-            plain, verified = measure(before, RIGHT, (*LARGE, str(steps)), "--steps", str(steps))
+            plain, verified = measure(before, RIGHT, [*TRAIN, *LARGE, str(steps)], "--steps", str(steps))
             print(
                 f"  {name:14} {steps:3} steps  plain {plain.megabytes:5.0f} MB  verify {verified.megabytes:5.0f} MB  "
                 f"ratio {verified.megabytes / plain.megabytes:.2f}  ({plain.seconds:.0f} s, {verified.seconds:.0f} s)"
@@ -113,6 +168,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.rounds:
         time_small_scripts(arguments.rounds)
+        time_frameworks(arguments.rounds)
     if arguments.steps:
         weigh_large_model(arguments.steps)
 

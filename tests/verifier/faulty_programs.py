@@ -15,6 +15,7 @@ class Faulty:
     text: str
     right: tuple[str, ...]  # old piece, new piece, ...
     wrong: tuple[str, ...] = ()
+    depends_on_release: bool = False  # a later torch runs it as it is
 
     @property
     def source(self) -> str:
@@ -302,7 +303,7 @@ FAULTY = [
         table = torch.randn(4, 32, requires_grad=True)
         rows = torch.tensor([2, 0], dtype=torch.int32)[:, None].expand(2, 32)
         table.gather(0, rows).pow(2).sum().backward()
-    """, ("int32", "int64"), ("table.gather(0, rows)", "table[:2]")),
+    """, ("int32", "int64"), ("table.gather(0, rows)", "table[:2]"), depends_on_release=True),
     Faulty("a quotient as an index", "index-dtype", "repaired", """
         table, flat = torch.randn(3, 4, requires_grad=True), torch.tensor([5, 10, 3])
         row = flat / 4

@@ -222,7 +222,8 @@ def test_saving_over_a_checkpoint_leaves_the_original(either: None, project: Pat
         for path in ("best.pt", pathlib.Path("data/train/new.pt"), {str(project / "notes.txt")!r}):
             torch.save(torch.ones(2), path)
             assert torch.load(path).sum() == 2
-        torch.jit.trace(torch.nn.Linear(1, 1), torch.ones(1)).save("data/train/labels.txt")
+        if hasattr(torch.jit, "trace"):  # the newest torch has none
+            torch.jit.trace(torch.nn.Linear(1, 1), torch.ones(1)).save("data/train/labels.txt")
         numpy.save("data/cache.npy", numpy.ones(2))
     """
     outcome, touched = run(project, text, COMMAND)

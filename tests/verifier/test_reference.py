@@ -11,8 +11,9 @@ from verifier import Cause, Verdict
 @pytest.mark.parametrize("case", FAULTY, ids=lambda case: case.name)
 def test_a_right_edit_is_accepted_and_a_wrong_one_is_not(lab: Lab, case: Faulty) -> None:
     right = lab.verify(case.source, edited(case.source, *case.right), explore=False)
-    assert right.verdict == case.verdict, right.reason
-    assert {fault.kind for fault in right.faults} == {case.kind}
+    is_legal = case.depends_on_release and right.before.ran
+    assert right.verdict == ("match" if is_legal else case.verdict), right.reason
+    assert {fault.kind for fault in right.faults} == (set() if is_legal else {case.kind})
 
     wrong = lab.verify(case.source, edited(case.source, *case.wrong), explore=False)
     assert wrong.verdict is Verdict.MISMATCH, wrong.reason

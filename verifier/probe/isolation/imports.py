@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import importlib.util
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import ModuleType
 from typing import Any
@@ -15,6 +17,7 @@ from ..failures import own_work
 from ..log import Log
 
 _PROBE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+_HEAVY = ("torch", "torch._dynamo")
 
 
 class Importer:
@@ -47,7 +50,7 @@ class Importer:
             if not os.path.exists(shadow):
                 raise ModuleNotFoundError(f"No module named {name!r} in this version of the project", name=name)
             return importlib.util.spec_from_file_location(name, shadow)
-        if name in self._waiting and isinstance(spec.loader, SourceFileLoader):
+        if (name in self._waiting or name in _HEAVY) and isinstance(spec.loader, SourceFileLoader):
             spec.loader = _NotifyingLoader(name, spec.loader.path, self._waiting)
         return spec
 
@@ -81,7 +84,23 @@ class _NotifyingLoader(SourceFileLoader):
         self._waiting = waiting
 
     def exec_module(self, module: ModuleType) -> None:
-        super().exec_module(module)
+        with _at_full_speed() if self.name in _HEAVY else contextlib.nullcontext():
+            super().exec_module(module)
         action = self._waiting.pop(self.name, None)
         if action is not None:
             action()
+
+
+@contextlib.contextmanager
+def _at_full_speed() -> Iterator[None]:
+    """These imports run none of the project's code and leave no garbage, so neither tracer nor collector is of use."""
+    tracer, collects = sys.gettrace(), gc.isenabled()
+    sys.settrace(None)
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        if collects:
+            gc.enable()
+        sys.settrace(tracer)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from ..log import Log
+from .tensors import storage_of
 
 WHOLE = 4096  # tensors up to this size are stored whole
 WIDTH = 2048  # larger ones: this many of their elements, and this many sums that take in all of them
@@ -55,7 +56,8 @@ def _encode(tensor: Tensor) -> tuple[bytes, str]:
 
 def _flatten(tensor: Tensor) -> Tensor:
     tensor = getattr(tensor, "_local_tensor", tensor).detach()  # this rank's part of a distributed tensor
-    if tensor.is_meta:
+    storage = storage_of(tensor)
+    if tensor.is_meta or (storage is not None and not storage.size()):  # sharding frees a parameter's memory
         return torch.zeros(0, device="cpu")
     if tensor.is_nested:
         return torch.cat([_flatten(part) for part in tensor.unbind()])

@@ -92,9 +92,12 @@ class State:
         for name, value, is_global in itertools.islice(self._variables(), MOST_VARIABLES):
             if isinstance(value, (int, float)):
                 variables[name] = {"number": float(max(-1e300, min(value, 1e300)))}
-            elif (tensor := _as_tensor(value)) is not None and self.is_comparable(tensor):
-                temporary = not tensor.is_leaf
-                variables[name] = {"value": sketch(tensor, self._log), "temporary": temporary, "global": is_global}
+                continue
+            # Such as a view that may no longer be used, or a wrapper that has outlived its transform.
+            with contextlib.suppress(RuntimeError):
+                if (tensor := _as_tensor(value)) is not None and self.is_comparable(tensor):
+                    temporary = not tensor.is_leaf
+                    variables[name] = {"value": sketch(tensor, self._log), "temporary": temporary, "global": is_global}
         return variables
 
     def _modules(self) -> Iterator[tuple[str, nn.Module]]:
