@@ -10,12 +10,15 @@ import sys
 from typing import NoReturn
 
 from gradmend.errors import UsageError
-from gradmend.workers.gc_tuning import tune_interpreter
+from gradmend.siblings import prefer_siblings
 
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS)
 
 
 def main() -> NoReturn:
+    prefer_siblings()
+    from gradmend.workers.gc_tuning import tune_interpreter
+
     tune_interpreter()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

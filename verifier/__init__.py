@@ -6,6 +6,7 @@ The names in `__all__` are public; the submodules are not. Nothing here imports 
 from __future__ import annotations
 
 import os
+import pkgutil
 from collections.abc import Sequence
 
 from verifier.errors import VerifierError
@@ -14,6 +15,8 @@ from verifier.options import READINGS, Assumption, Lines, Options
 from verifier.report import Cause, ChangedLines, Ending, Inspection, Outcome, Problem, Report, TensorResult, Verdict
 from verifier.session import Session
 from verifier.versions import Version, resolve_versions
+
+__path__ = pkgutil.extend_path(__path__, __name__)  # a user's own `verifier` folder stays importable
 
 __all__ = [
     "READINGS",

@@ -16,7 +16,7 @@ from gradmend.reports.verdict_text import (
 )
 from gradmend.running.loop import Judged, Result, Status
 from gradmend.terminal.output import Line, counted
-from gradmend.terminal.places import Place, Sources
+from gradmend.terminal.places import DisplayPosition, Sources
 from verifier import Inspection, Observation, Verdict
 
 _STYLES = {Status.VERIFIED: "bold green", Status.UNCONFIRMED: "bold yellow", Status.REJECTED: "bold red"}
@@ -97,5 +97,5 @@ def _fix_lines(fixes: Sequence[Judged], originals: Sources) -> Iterator[Line]:
             yield [("Kept, as safe, though not confirmed" if applied else "Left out", "bold"), f": {reason}"]
         for entry in entries:
             finding = entry.candidate.finding
-            place = Place.of(finding.span, originals(finding.span.path))
+            place = DisplayPosition.of(finding.span, originals(finding.span.path))
             yield [(f"{status:<11}", _STYLES[status]), f" {place}: {finding.code} {entry.candidate.fix.title}"]

@@ -9,7 +9,7 @@ from gradmend.engine import Engine
 from gradmend.reports.saved_places import SavedPlaces
 from gradmend.reports.text import describe_fix
 from gradmend.terminal.output import printable
-from gradmend.terminal.places import Place
+from gradmend.terminal.places import DisplayPosition
 
 _COMMANDS = {Severity.ERROR: "error", Severity.WARNING: "warning", Severity.HINT: "notice"}
 
@@ -26,7 +26,10 @@ def _annotation(engine: Engine, places: SavedPlaces, finding: Finding) -> str:
     if place.start[0] == place.end[0]:  # GitHub takes columns only within one line
         properties |= {"col": str(place.start[1]), "endColumn": str(place.end[1])}
     lines = [places.message(finding.span, finding.message)]
-    lines += [f"{Place.of(other.span, engine.source(other.span.path))}: {other.message}" for other in finding.related]
+    lines += [
+        f"{DisplayPosition.of(other.span, engine.source(other.span.path))}: {other.message}"
+        for other in finding.related
+    ]
     fix = engine.offered_fix(finding)
     lines += filter(None, [describe_fix(fix) if fix else None, finding.advice])
     listed = ",".join(

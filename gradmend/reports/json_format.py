@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 from codemods.findings import Finding, Fix, Span
 from gradmend.engine import Engine
-from gradmend.terminal.places import Place
+from gradmend.terminal.places import DisplayPosition
 
 
 def json_report(engine: Engine, findings: Sequence[Finding]) -> str:
     def place(span: Span) -> dict[str, object]:
-        at = Place.of(span, engine.source(span.path))
+        at = DisplayPosition.of(span, engine.source(span.path))
         start, end = ({"line": line, "column": column} for line, column in (at.start, at.end))
         return {"path": at.path, **({"cell": at.cell} if at.cell else {}), "start": start, "end": end}
 

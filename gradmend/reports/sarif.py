@@ -18,7 +18,7 @@ from gradmend import __version__
 from gradmend.engine import Engine
 from gradmend.reports.saved_places import SavedPlaces
 from gradmend.reports.text import describe_fix
-from gradmend.terminal.places import Place, shown_path
+from gradmend.terminal.places import DisplayPosition, shown_path
 
 Json = dict[str, object]
 
@@ -82,7 +82,7 @@ def _fixes(engine: Engine, finding: Finding, fix: Fix) -> list[Json]:
         return []
     replacements = [
         {
-            "deletedRegion": _region(Place.of(Span(fix.path, edit.start, edit.end), source)),
+            "deletedRegion": _region(DisplayPosition.of(Span(fix.path, edit.start, edit.end), source)),
             "insertedContent": {"text": edit.text},
         }
         for edit in edits
@@ -102,7 +102,7 @@ def _artifact(path: str) -> Json:
     return {"uri": quote(os.fsencode(relative.replace(os.sep, "/"))), "uriBaseId": _ROOT}
 
 
-def _region(place: Place) -> Json:
+def _region(place: DisplayPosition) -> Json:
     return dict(zip(("startLine", "startColumn", "endLine", "endColumn"), (*place.start, *place.end), strict=True))
 
 

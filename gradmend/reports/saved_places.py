@@ -7,7 +7,7 @@ from codemods.source.encoding import UnreadableError
 from codemods.source.notebook import json_offsets
 from codemods.source.text import Source
 from gradmend.engine import Engine
-from gradmend.terminal.places import Place
+from gradmend.terminal.places import DisplayPosition
 
 
 class SavedPlaces:
@@ -15,18 +15,18 @@ class SavedPlaces:
         self._engine = engine
         self._notebooks: dict[str, tuple[Source, dict[int, int]]] = {}
 
-    def place(self, span: Span) -> Place:
+    def place(self, span: Span) -> DisplayPosition:
         source = self._engine.source(span.path)
         if not source.is_notebook:
-            return Place.of(span, source)
+            return DisplayPosition.of(span, source)
         saved, offsets = self._notebook(source)
         start = offsets.get(source.position(span.start)[0], 0)
         line = saved.position(start)[0]
-        return Place.of(Span(span.path, start, saved.line_start(line) + len(saved.line_text(line))), saved)
+        return DisplayPosition.of(Span(span.path, start, saved.line_start(line) + len(saved.line_text(line))), saved)
 
     def message(self, span: Span, message: str) -> str:
         """The message, led by the cell and line where the file is a notebook."""
-        place = Place.of(span, self._engine.source(span.path))
+        place = DisplayPosition.of(span, self._engine.source(span.path))
         return f"cell {place.cell}, line {place.start[0]}: {message}" if place.cell else message
 
     def _notebook(self, source: Source) -> tuple[Source, dict[int, int]]:

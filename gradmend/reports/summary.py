@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from codemods.findings import Effect, Finding, Fix, Severity, Span
 from gradmend.engine import Engine
 from gradmend.terminal.output import Line, counted
-from gradmend.terminal.places import Place, Sources
+from gradmend.terminal.places import DisplayPosition, Sources
 
 
 def check_summary(engine: Engine, findings: Sequence[Finding], *, has_more: bool = False) -> Iterator[Line]:
@@ -49,7 +49,7 @@ def fix_summary(
         changes = counted(len(corrections), "fix changes", "fixes change")
         yield [(f"{changes} what the program computes", "bold yellow"), " (--preserve-results leaves such fixes out):"]
         for finding, fix, span in sorted(corrections, key=lambda entry: entry[2]):
-            yield [f"  {Place.of(span, sources(span.path))}: {finding.code} {fix.title}"]
+            yield [f"  {DisplayPosition.of(span, sources(span.path))}: {finding.code} {fix.title}"]
     if remaining:
         yield [(f"{'Left' if fixed else 'Nothing fixed. Left'}: {_by_severity(remaining)}:", "bold")]
         yield from _by_rule(remaining)

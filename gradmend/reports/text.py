@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from codemods.findings import Effect, Finding, Fix, Severity, Span
 from codemods.source.text import Source
 from gradmend.terminal.output import Line, printable, width
-from gradmend.terminal.places import Place, Sources, lines_above
+from gradmend.terminal.places import DisplayPosition, Sources, lines_above
 
 SEVERITY_STYLES = {Severity.ERROR: "bold red", Severity.WARNING: "bold yellow", Severity.HINT: "bold cyan"}
 _MARGIN = "bold blue"
@@ -24,7 +24,7 @@ class _Mark:
 
 
 def headline(finding: Finding, sources: Sources) -> Line:
-    place = Place.of(finding.span, sources(finding.span.path))
+    place = DisplayPosition.of(finding.span, sources(finding.span.path))
     label = f"{finding.severity} {finding.code}"
     return [(f"{place}:", "bold"), " ", (label, SEVERITY_STYLES[finding.severity]), " ", finding.message]
 
@@ -48,14 +48,14 @@ def framed(finding: Finding, fix: Fix | None, sources: Sources) -> Iterator[Line
     digits = 1
     for mark in marks:
         if (source := sources(mark.span.path)).text:
-            place = Place.of(mark.span, source)
+            place = DisplayPosition.of(mark.span, source)
             groups.setdefault((mark.span.path, place.cell), []).append(mark)
             digits = max(digits, len(str(place.start[0])))
     margin = " " * digits
     for group in groups.values():
         source = sources(group[0].span.path)
         if group[0] is not marks[0]:
-            yield [(f"{margin}::: ", _MARGIN), str(Place.of(group[0].span, source))]
+            yield [(f"{margin}::: ", _MARGIN), str(DisplayPosition.of(group[0].span, source))]
         yield from _frame(source, group, margin)
     if finding.observed:
         yield [(f"{margin} = ", _MARGIN), "seen in the run"]

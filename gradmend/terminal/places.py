@@ -13,7 +13,7 @@ Sources = Callable[[str], Source]
 
 
 @dataclass(frozen=True)
-class Place:
+class DisplayPosition:
     """Lines and characters count from 1; in a notebook, within the cell."""
 
     path: str
@@ -22,7 +22,7 @@ class Place:
     end: tuple[int, int]
 
     @classmethod
-    def of(cls, span: Span, source: Source) -> Place:
+    def of(cls, span: Span, source: Source) -> DisplayPosition:
         cell = source.cell_at(span.start)
         above = lines_above(source, span.start)
         start, end = source.position(span.start), source.position(min(span.end, cell.end) if cell else span.end)

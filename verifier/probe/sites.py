@@ -17,7 +17,7 @@ from .config import is_installed, is_under
 DEEPEST = 24  # frames of a stack that are kept
 
 
-class Place(NamedTuple):
+class CodePosition(NamedTuple):
     path: str
     line: int
     column: int | None
@@ -28,7 +28,7 @@ class Place(NamedTuple):
 class Site:
     """One operation under one stack of the project's frames, innermost first. Equal sites are one object."""
 
-    def __init__(self, stack: tuple[Place, ...], operation: str, library: Place | None = None) -> None:
+    def __init__(self, stack: tuple[CodePosition, ...], operation: str, library: CodePosition | None = None) -> None:
         self.stack = stack
         self.operation = operation
         self.library = library  # the line that made the call, if that is neither the project's nor torch's
@@ -44,9 +44,9 @@ class Sites:
     def __init__(self, root: str) -> None:
         self._root = root
         self._paths: dict[str, str | None] = {}
-        self._places: dict[tuple[int, int], Place] = {}
+        self._places: dict[tuple[int, int], CodePosition] = {}
         self._codes: list[CodeType] = []  # keeps the ids in `_places` from being reused
-        self._sites: dict[tuple[tuple[Place, ...], str, Place | None], Site] = {}
+        self._sites: dict[tuple[tuple[CodePosition, ...], str, CodePosition | None], Site] = {}
 
     def path_of(self, filename: str) -> str | None:
         """The file's path within the project, if it is one of the project's own."""
@@ -61,7 +61,7 @@ class Sites:
             return path
 
     def here(self, operation: str = "") -> Site:
-        places: list[Place] = []
+        places: list[CodePosition] = []
         library = None
         frame: FrameType | None = sys._getframe(1)
         while frame is not None and len(places) < DEEPEST:
@@ -74,7 +74,7 @@ class Sites:
                     place = self._places[key] = _place(path, frame.f_code, frame.f_lasti, frame.f_lineno)
                 places.append(place)
             elif not places and library is None and (path := _library_path(frame.f_code.co_filename)):
-                library = Place(path, frame.f_lineno, None, None, None)
+                library = CodePosition(path, frame.f_lineno, None, None, None)
             frame = frame.f_back
         identity = (tuple(places), operation, library)
         site = self._sites.get(identity)
@@ -108,9 +108,9 @@ def _library_path(filename: str) -> str | None:
     return None if ours or not os.path.isabs(filename) else filename
 
 
-def _place(path: str, code: CodeType, offset: int, line: int) -> Place:
+def _place(path: str, code: CodeType, offset: int, line: int) -> CodePosition:
     if hasattr(code, "co_positions"):
         first, last, column, end_column = next(itertools.islice(code.co_positions(), max(offset, 0) // 2, None))
         if first is not None:
-            return Place(path, first, column, last, end_column)
-    return Place(path, line, None, None, None)
+            return CodePosition(path, first, column, last, end_column)
+    return CodePosition(path, line, None, None, None)

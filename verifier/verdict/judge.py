@@ -107,7 +107,7 @@ class Judge:
             why = f"it {describe_failure(self._old.outcome)}, and no autograd fault explains that"
         else:
             return None
-        advice = next((event["advice"] for event in reference.run.events("improvised")), None)
+        advice = next((event["advice"] for event in reference.run.events("unreliable")), None)
         advice = advice or "mend that in the original by hand, and verify the rest of the change against it"
         return Problem(Cause.NO_REFERENCE, f"the original gives no reference to compare with: {why}", advice)
 

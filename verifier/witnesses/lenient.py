@@ -72,6 +72,6 @@ def _in_effect(fault: Fault, reading: str | None, plan: Mapping[str, str]) -> st
 
 
 def _doubt(run: Run) -> str | None:
-    for event in run.events("improvised"):
+    for event in run.events("unreliable"):
         return str(event["reason"]) + "".join(f" ({path}:{line})" for path, line, *_ in event["place"])
     return None

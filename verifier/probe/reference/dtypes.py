@@ -150,9 +150,9 @@ class Dtypes:
             silent=silent,
         )
         if not whole:
-            self._faults.improvise("an index has a fraction, and nothing says how to round it", call.site)
+            self._faults.mark_unreliable("an index has a fraction, and nothing says how to round it", call.site)
         elif call.name in _SUBSCRIPTS and index.is_floating_point() and _could_be_mask(call, index):
-            self._faults.improvise("a subscript of zeros and ones could be a mask or an index", call.site)
+            self._faults.mark_unreliable("a subscript of zeros and ones could be a mask or an index", call.site)
 
     def _report_mask(self, call: Call, mask: Tensor, argument: int | str, *, silent: bool) -> None:
         details: dict[str, Any] = {"dtype": _name_of(mask.dtype), "operation": call.name, "argument": argument}

@@ -19,7 +19,7 @@ class Faults:
         self._log = log
         self._known: dict[Any, dict[str, Any]] = {}
         self._muted = False
-        self._improvised: set[tuple[str, Site]] = set()
+        self._unreliable: set[tuple[str, Site]] = set()
 
     def report(
         self,
@@ -41,11 +41,11 @@ class Faults:
             self._known[identity] = new
             self._log.write("fault", **new)
 
-    def improvise(self, reason: str, site: Site, advice: str | None = None) -> None:
+    def mark_unreliable(self, reason: str, site: Site, advice: str | None = None) -> None:
         """The run goes on in order to find further faults, but its numbers from here on are no reference."""
-        if (reason, site) not in self._improvised:
-            self._improvised.add((reason, site))
-            self._log.write("improvised", reason=reason, place=site.stack[:1], advice=advice)
+        if (reason, site) not in self._unreliable:
+            self._unreliable.add((reason, site))
+            self._log.write("unreliable", reason=reason, place=site.stack[:1], advice=advice)
 
     def mute(self) -> None:
         """From here on the program may print a value that a right version would have computed anew."""

@@ -111,7 +111,7 @@ class Leaves:
         if note is not None:
             choices = {ALWAYS: [{f"leaf:{note.site.key}": meant}]}
             self._faults.report("lost-leaf", {"made": note.site, "use": use}, choices, parameter=meant == "parameter")
-        self._faults.improvise("it trains a tensor that is no leaf", use)
+        self._faults.mark_unreliable("it trains a tensor that is no leaf", use)
 
     def _copy_custom_view(self, call: Call, view: Tensor) -> bool:
         """A custom function that returns its input returns a view, whose backward a write would bypass."""

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..observe.passes import Pass
 from ..observe.tensors import children_of, gradient_of, is_accumulator, nodes_under
-from ..sites import Place, Site
+from ..sites import CodePosition, Site
 from .call import Call
 from .faults import Choices, Faults
 from .fixed_targets import Mirrors
@@ -47,7 +47,7 @@ class Lifetimes:
         self._memory = memory
         self._flow = flow
         self._faults = faults
-        self._last_run: dict[tuple[Place, ...], int] = {}
+        self._last_run: dict[tuple[CodePosition, ...], int] = {}
         self._stale: set[Site] = set()
         self._mirrors = Mirrors()
         self._last_fed: set[int] = set()  # the leaves of the previous pass
@@ -188,7 +188,9 @@ class Lifetimes:
             places = {"step": write.site, "backward": walk.site, "saved": saved.site}
             self._faults.report("early-step", places, silent=spoiled.silent)
             if self._may_cooperate(walk, write.site):
-                self._faults.improvise("a loss after this step may or may not be meant for its weights", write.site)
+                self._faults.mark_unreliable(
+                    "a loss after this step may or may not be meant for its weights", write.site
+                )
             return
         self._faults.report(
             "saved-write",

@@ -171,7 +171,7 @@ class Memory:
             if self.peeking:
                 return torch.empty(0) if saved.value is None else saved.value
             if saved.live is None:
-                self._faults.improvise("it needs a graph that was too old to keep", self._sites.here())
+                self._faults.mark_unreliable("it needs a graph that was too old to keep", self._sites.here())
                 shape, dtype, device = saved.layout or ((), None, None)
                 return torch.zeros(shape, dtype=dtype, device=device)
             self.unpacked.append(saved)

@@ -148,7 +148,7 @@ def _watch_threads(reference: Reference) -> None:
             with unobserved():
                 if torch.is_grad_enabled() and any(t.requires_grad and not t.is_leaf for t in tensors_in(result)):
                     reason = "a forward pass runs in a thread of its own, where the leniencies do not reach"
-                    reference.faults.improvise(reason, reference.sites.here(), ONE_THREAD)
+                    reference.faults.mark_unreliable(reason, reference.sites.here(), ONE_THREAD)
             return result
 
     @functools.wraps(start)

@@ -89,7 +89,7 @@ class Tape:
         """Random draws are repeated, except that with `redraw` dropout draws afresh."""
         source = self._describe(tensor, use).source
         if source is None:
-            self._faults.improvise("a stale value comes from code that cannot be replayed", use)
+            self._faults.mark_unreliable("a stale value comes from code that cannot be replayed", use)
             return tensor
         depth = _loop_depth(source.entry.site, use)
         waiting = [source.entry]
@@ -128,7 +128,7 @@ class Tape:
             else:
                 values[operand] = operand.kept.value if operand.kept else operand.leaf
             if operand.leaf is not None and not operand.leaf.is_leaf:
-                self._faults.improvise("a stale value comes from code that cannot be replayed", use)
+                self._faults.mark_unreliable("a stale value comes from code that cannot be replayed", use)
         if entry.writes:
             values[entry.writes] = values[entry.writes].clone()
         args, kwargs = map_tensors(values.__getitem__, entry.arguments, Operand)

@@ -138,7 +138,7 @@ class Reference(TorchFunctionMode):
 
     def _differentiate(self, request: Pass) -> Any:
         if threading.get_ident() != self._thread:
-            self.faults.improvise(
+            self.faults.mark_unreliable(
                 "it trains in a thread of its own, where the leniencies do not reach", request.site, ONE_THREAD
             )
         if "retain_variables" in request.arguments:
@@ -148,7 +148,7 @@ class Reference(TorchFunctionMode):
         self.stale.before_pass(request)
         graphless = [root for root in request.roots if not root.requires_grad]
         if graphless and self.cuts.blame(request, graphless):
-            self.faults.improvise("its loss has no graph", request.site)
+            self.faults.mark_unreliable("its loss has no graph", request.site)
             return None if request.accumulates else tuple(map(torch.zeros_like, request.inputs))
         lenient = not request.accumulates and not request.arguments.get("allow_unused")
         lenient = lenient and not request.arguments.get("materialize_grads") and not in_gradcheck()
@@ -169,7 +169,9 @@ class Reference(TorchFunctionMode):
     def _fill_unused(self, request: Pass, gradients: tuple[Tensor | None, ...]) -> tuple[Tensor, ...]:
         if not self.cuts.blame(request, request.roots):
             self.faults.report("unused-input", {"grad": request.site})
-        self.faults.improvise("it asks for the gradient of an input that the output does not depend on", request.site)
+        self.faults.mark_unreliable(
+            "it asks for the gradient of an input that the output does not depend on", request.site
+        )
         return tuple(torch.zeros_like(x) if grad is None else grad for x, grad in zip(request.inputs, gradients))
 
     @own_work

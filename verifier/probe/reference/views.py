@@ -112,7 +112,7 @@ class Views:
             return
         choices = {ALWAYS: [{f"own:{view.site.key}": "copy"}]}
         self._faults.report("expanded-write", {"write": call.site, "view": view.site}, choices)
-        self._faults.improvise("it writes to an expanded tensor", call.site)
+        self._faults.mark_unreliable("it writes to an expanded tensor", call.site)
         call.replace(target, target.clone())
 
     def _check_swap(self, call: Call, target: Tensor) -> None:
@@ -131,7 +131,7 @@ class Views:
             self._faults.report(
                 "overlapping-write", {"write": call.site}, {ALWAYS: [{f"swap:{view.site.key}": "copy"}]}
             )
-            self._faults.improvise("it swaps two views", call.site)
+            self._faults.mark_unreliable("it swaps two views", call.site)
 
     def _copy_overlapping_sources(self, call: Call, target: Tensor) -> None:
         memory = storage_of(target)
