@@ -29,6 +29,7 @@ _KINDS = {
     "rewrapped": ("call", "torch.tensor() drops the graphs of its parts"),
     "variable-no-graph": ("call", "the argument of this Variable() never carried a graph"),
 }
+LIFETIME_FAULTS = ("stale-forward", "carried-state", "second-backward")
 
 
 @dataclass(frozen=True)

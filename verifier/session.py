@@ -91,7 +91,7 @@ class Session:
         if problem is None and run.outcome.ran and not run.outcome.passes and not reference.doubt:
             problem = no_gradient(run)
         if problem is None and not run.outcome.ran:
-            problem = spoiled_by_probe(reference, runs.run(version, "before"))
+            problem = spoiled_by_probe(run, runs.unobserved(version))
         return Inspection(reference.observations, run.outcome, problem, tuple(probe_notes(run)))
 
     def means_the_same(self, before: Version, after: Version, assume: Sequence[Assumption] = ()) -> bool | None:
@@ -125,7 +125,7 @@ def _agree(old: Reference, new: Reference, options: Options) -> bool | None:
         return False
     if old.doubt:
         return None
-    comparison = compare(old.run, new.run, options, lenient=True)
+    comparison = compare(old.run, new.run, options, plan=old.plan)
     if comparison.level is Level.DIFFERENT or (new.doubt and first.ran):
         return False
     return True if first.ran and comparison.gradients else None

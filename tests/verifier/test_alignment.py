@@ -146,3 +146,19 @@ def test_the_tolerance_follows_the_dtype(lab: Lab, setup: str, edit: tuple[str, 
     before = edited(HEADS, "model = Net()", f"{setup}\nmodel = Net()")
     report = lab.verify(before, edited(before, *edit), explore=False)
     assert (report.verdict, report.cause) == (verdict, cause), report.reason
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "verdict"),
+    [
+        ("loss.backward()", "[setattr(p, 'grad', grad(loss, p, retain_graph=True)[0]) for p in used]", Verdict.MATCH),
+        ("loss.backward()", "grad(loss, used, retain_graph=True); loss.backward()", Verdict.MATCH),
+        ("optimizer.step()", "[p.data.sub_(0.01 * p.grad) for p in used]", Verdict.INCONCLUSIVE),
+    ],
+    ids=["grad for backward", "one more grad", "an update by hand"],
+)
+def test_other_calls_for_the_same_training_are_no_mismatch(lab: Lab, old: str, new: str, verdict: Verdict) -> None:
+    used = "del model.unused\nused = list(model.parameters())\noptimizer = optim.SGD"
+    before = edited(HEADS, "optimizer = optim.Adam", used)
+    report = lab.verify(before, edited(before, old, new), explore=False)
+    assert report.verdict is verdict, report.reason

@@ -59,3 +59,38 @@ def test_a_crash_that_only_the_reference_run_has_is_gradmend_s_own(lab: Lab) -> 
 def test_arguments_that_trip_a_leniency_are_still_the_program_s_error(lab: Lab) -> None:
     inspection = lab.inspect(program("x = torch.ones(3, 2)\nx[7] = x[0]\n"))
     assert (inspection.problem, inspection.outcome.error.partition(":")[0]) == (None, "IndexError")
+
+
+def test_a_crash_that_any_observed_run_has_is_gradmend_s_own(lab: Lab) -> None:
+    text = TRAINING + "assert type(torch.Tensor.item).__name__ == 'method_descriptor'\n"
+    assert lab.verify(text, text).cause is Cause.PROBE_FAILED
+
+
+SCRIPTED = """
+def slope(x: torch.Tensor):
+    return torch.autograd.grad([x.sum()], [x])
+if hasattr(torch.jit, "script"):
+    torch.jit.script(slope)
+"""
+
+
+@pytest.mark.parametrize(
+    "setup",
+    [
+        "limits = np.finfo(np.float32)",
+        "model.append(nn.LazyBatchNorm1d()); optimizer.add_param_group({'params': nn.LazyLinear(2).parameters()})",
+        "edges = torch.sparse_coo_tensor([[0], [1]], [1.0], (10**6, 10**6)); model.register_buffer('edges', edges)",
+        "import pickle; pickle.dumps([torch.Tensor.tolist, torch.Tensor.to])",
+        "torch.__future__.set_swap_module_params_on_conversion(True); model.double().float()",
+        "model.register_buffer('unfilled', torch.tensor(float(__import__('os').getpid())))",
+        "import random; torch.manual_seed(random.Random().getrandbits(30))",
+        SCRIPTED,
+    ],
+    ids=["finfo", "lazy", "sparse", "pickle", "swap", "an unsteady buffer", "a generator", "TorchScript"],
+)
+def test_the_probe_leaves_a_correct_program_as_it_is(lab: Lab, setup: str) -> None:
+    text = edited(TRAINING, "for step", f"{setup}\nfor step")
+    report = lab.verify(text, edited(text, "pow(2)", "pow(2.0)"), explore=False)
+    assert report.verdict is Verdict.MATCH, report.reason
+    inspection = lab.inspect(text)
+    assert (inspection.outcome.ran, inspection.problem, inspection.faults) == (True, None, ())

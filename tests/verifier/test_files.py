@@ -160,6 +160,27 @@ def test_a_commit_of_the_program_s_does_not_reach_the_history(either: None, tmp_
     assert kind != "the project" or outcome.output == "second\nfirst"
 
 
+def test_under_an_overlay_the_home_folder_is_kept_and_its_cache_is_not(
+    overlay: None, project: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    home = write_tree(tmp_path / "home", {"best.pt": "kept", ".cache/old": ""})
+    write_tree(tmp_path, {"far/best.pt": "kept"})
+    (project.parent / "runs/far").symlink_to(tmp_path / "far")
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    assert run(project, "", "echo new | tee ~/best.pt ../runs/far/best.pt ~/.cache/model")[0].status == 0
+    assert [path.read_text() for path in (home / "best.pt", tmp_path / "far/best.pt")] == ["kept", "kept"]
+    assert (home / ".cache/model").exists()
+
+
+def test_python_writes_to_no_neighbour_that_the_project_never_names(either: None, project: Path) -> None:
+    (project / "paths.yaml").unlink()
+    before = contents(project)
+    writes = "(beside.resolve() / 'last.pt').write_text('new'); os.chdir(beside); open('more.pt', 'w')"
+    outcome, _ = run(project, f"import os, pathlib\nbeside = pathlib.Path('..', 'ru' + 'ns')\n{writes}\n")
+    assert (outcome.status, contents(project)) == (0, before), outcome.output
+
+
 def test_a_version_can_remove_and_add_files(either: None, project: Path) -> None:
     version = Version(project, {"notes.txt": None, "data/train/labels.txt": None, "new/added.txt": b"added"})
     with Session("ls notes.txt 2>/dev/null; ls data/train; cat new/added.txt", [project]) as session:

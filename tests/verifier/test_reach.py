@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.verifier.harness import CRASHING, MENDED, Lab, edited, program
+from tests.verifier.harness import CRASHING, MENDED, TRAINING, Lab, edited, program
 from verifier import Cause, Verdict
 
 LONG = program("""
@@ -57,8 +57,8 @@ def test_other_training_is_a_mismatch(lab: Lab, old: str, new: str, name: str) -
     [
         (".abs().mean()", ".abs().sum()", "gives other numbers"),
         ("seen += x.sum()", "seen -= x.sum()", "seen in main()"),
-        ("{step + 1}", "{step + 2}", "does not print `step 1:"),
-        ("len(x))", "len(x[0]))", "does not print `batch of 5`"),
+        ("{step + 1}", "{step + 2}", "does not print or write `step 1:"),
+        ("len(x))", "len(x[0]))", "does not print or write `batch of 5`"),
     ],
     ids=["under no_grad", "a total that is not yet shown", "printed", "logged"],
 )
@@ -123,3 +123,46 @@ def test_unittest_is_not_cut_short(lab: Lab) -> None:
     """)
     report = lab.verify(text, edited(text, "14", "13"), explore=False)
     assert (report.verdict, report.after.passes) == (Verdict.MISMATCH, 16)
+
+
+STOPPED = edited(TRAINING, "range(3)", "range(30)", "for step", "import copy, json, sys\n#SETUP\nfor step")
+KEEPS_AN_AVERAGE = "class Teacher(nn.Linear): pass\nteacher = Teacher(1, 1); teacher._centres = {'x': torch.zeros(3)}"
+
+
+@pytest.mark.parametrize(
+    ("setup", "line", "old", "new"),
+    [
+        ("total = 0", "total = total + loss", "total + loss", "total - loss"),
+        (KEEPS_AN_AVERAGE, "teacher._centres['x'].lerp_(x[0], 0.125)", "0.125", "0.875"),
+        ("own = copy.deepcopy(model[0].bias)", "own.data.lerp_(model[0].bias.data, 0.125)", "0.125", "0.875"),
+        ("", "best = copy.deepcopy(model)", "copy.deepcopy(model)", "model"),
+        ("", "torch.save({'model': model.state_dict(), 'step': step}, 'last.pt')", "'model': model.state_dict(), ", ""),
+        ("", "torch.save({'step': step}, 'last.pt')", ": step}", ": step + 1}"),
+        ("log = open('log.csv', 'w')", "log.write(f'{step},{2 * loss.item()}\\n')", "2 * loss", "3 * loss"),
+        ("", "np.save('x.npy', x.numpy() * 2)", "* 2", "* 3"),
+        ("", "print(2 * step, file=sys.stderr)", "2 * step", "3 * step"),
+        ("", "print(step)", "print(step)", "pass"),
+    ],
+    ids=[
+        "a total with a graph",
+        "a private average",
+        "a parameter of no module",
+        "a copy",
+        "a key that is not saved",
+        "a saved number",
+        "a table",
+        "an array",
+        "standard error",
+        "a line that is not printed",
+    ],
+)
+def test_a_run_that_is_stopped_still_shows_other_results(lab: Lab, setup: str, line: str, old: str, new: str) -> None:
+    before = edited(STOPPED, "#SETUP", setup) + f"    {line}\n"
+    report = lab.verify(before, edited(before, old, new), explore=False)
+    assert report.verdict is Verdict.MISMATCH or report.cause is Cause.OTHER_RESULTS, report.reason
+
+
+def test_a_repair_is_held_to_the_running_statistics(lab: Lab) -> None:
+    before, after = (edited(text, "nn.Tanh()", "nn.BatchNorm1d(4)") for text in (CRASHING, MENDED))
+    assert lab.verify(before, after, explore=False).verdict is Verdict.REPAIRED
+    assert lab.verify(before, after + "    model(x + 100)\n", explore=False).verdict is Verdict.MISMATCH

@@ -28,6 +28,7 @@ class _Printed:
     line: Line
     text: str
     tokens: tuple[str, ...]
+    progress: float
 
 
 def unsteady_tokens(first: Recording, second: Recording) -> Unsteady:
@@ -49,9 +50,9 @@ def unsteady_tokens(first: Recording, second: Recording) -> Unsteady:
 
 
 def other_output(
-    expected: Recording, actual: Recording, tolerance: Tolerance, unsteady: Unsteady, *, is_exact: bool, is_whole: bool
+    expected: Recording, actual: Recording, tolerance: Tolerance, unsteady: Unsteady, *, is_exact: bool, horizon: float
 ) -> Iterator[OtherResult]:
-    """`is_exact` says that no rounding has moved a last digit, and `is_whole` that both runs got to their ends."""
+    """With `is_exact`, no rounding has moved a last digit. From the `horizon` on, `actual` may be cut off."""
     lines, start = _lines(actual), 0
     for old in _lines(expected):
         if (old.line, None) in unsteady:
@@ -66,19 +67,23 @@ def other_output(
             )
         )
         found = next(matches, None)
-        if found is None:
-            if start < len(lines) or (is_whole and not actual.is_muted):
-                instead = f", but `{_short(lines[start])}`" if start < len(lines) else ""
-                yield "output", f"it does not print `{_short(old)}` as the original did{instead}", None
+        if found is not None:
+            start = found + 1
+        elif old.progress < horizon and not actual.is_muted:
+            instead = f", but `{_short(lines[start])}`" if start < len(lines) else ""
+            yield "output", f"it does not print or write `{_short(old)}` as the original did{instead}", None
             return
-        start = found + 1
 
 
 def _lines(run: Recording) -> list[_Printed]:
-    found, pending = [], ""
-    for index, (line, text) in enumerate(run.printed, 1):
+    parts, pending = [], ""
+    for index, (line, text, progress) in enumerate(run.printed, 1):
         *whole, pending = re.split(r"[\r\n]", pending + text + "\n" * (index == len(run.printed)))
-        found += [_Printed(line, part, tuple(_TOKEN.findall(_DECORATION.sub("", part)))) for part in whole]
+        parts += [(line, part, progress) for part in whole]
+    for line, text in run.written:  # as if each step had written one line
+        rows = text.splitlines()
+        parts += [(line, row, run.progress - (len(rows) - index)) for index, row in enumerate(rows, 1)]
+    found = (_Printed(line, text, tuple(_TOKEN.findall(_DECORATION.sub("", text))), at) for line, text, at in parts)
     return [printed for printed in found if printed.tokens]
 
 

@@ -23,14 +23,27 @@ def other_exports(
         shapes = [
             [result.sample.numbers and result.sample.numbers.shape for result in run[block]] for run in (old, new)
         ]
-        if is_rewritten and shapes[0] != shapes[1]:
+        if is_rewritten and shapes[0] != shapes[1] and not block[1]:
             continue
         for first, second in zip(old[block], new[block], strict=False):
             gap = tolerance.distance(first.sample, second.sample, any_dtype=True)
             if first.sample.numbers and second.sample.numbers and not gap.agrees:
-                name = "{}:{}".format(*second.line) + second.key
+                name = "{}:{}".format(*second.line) + second.key.removeprefix(" saves")
                 yield (first.line, first.key), f"{name} gives other numbers", _row(name, "result", gap, second.sample)
                 break
+
+
+def unsaved(
+    expected: Recording, actual: Recording, tolerance: Tolerance, blocks: Blocks, horizon: float
+) -> Iterator[OtherResult]:
+    """What the original saved must still be saved, though by another line or under another key."""
+    known = _by_block(actual, blocks, False)
+    saved = [result.sample for result in actual.results if result.key]
+    for result in expected.results:
+        is_gone = result.key and result.progress < horizon and (blocks(result.line, True), result.key) not in known
+        if is_gone and result.sample.numbers and not any(tolerance.distance(result.sample, s).agrees for s in saved):
+            clause = "it no longer saves what {}:{} of the original does".format(*result.line)
+            yield (result.line, result.key), clause + result.key.removeprefix(" saves").replace("[", " as [", 1), None
 
 
 def other_variables(
@@ -38,7 +51,7 @@ def other_variables(
 ) -> Iterator[OtherResult]:
     for name in sorted(expected.variables.keys() & actual.variables.keys()):
         old, new = expected.variables[name], actual.variables[name]
-        if not (wanted(old) or wanted(new)):
+        if not (wanted(old) and wanted(new)):
             continue
         clause = f"{name} ends with another value"
         if isinstance(old.value, Sample) and isinstance(new.value, Sample):

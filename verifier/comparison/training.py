@@ -12,7 +12,7 @@ from functools import cached_property
 from verifier.comparison.evidence import Comparison, Difference, Gaps
 from verifier.comparison.pairing import pair_tensors
 from verifier.comparison.tolerance import Distance, Level, Noise, Tolerance, is_faint
-from verifier.records.recording import Identity, Passed, Recording, Sample, Series
+from verifier.records.recording import END, Identity, Passed, Recording, Sample, Series
 from verifier.report import TensorResult
 
 Pairs = Iterable[tuple[Sample | None, Sample | None]]
@@ -31,14 +31,23 @@ class TrainingComparer:
     slack: float  # by how many samples two series may differ in length
     lenient: bool
     noise: Gaps
+    unsteady: frozenset[tuple[str, str]]  # by name and quantity
+    same_forwards: bool = True  # which running statistics count
 
     def compare(self) -> None:
         expected, actual, comparison = self.expected, self.actual, self.comparison
         pairs = pair_tensors(expected, actual)
         if any(a and b and a.is_initial and b.is_initial and a.digest != b.digest for a, b in pairs):
             self.tolerance = replace(self.tolerance, trusts_float64=False)  # one may have come through float32
-        self._losses()
-        self._passes(expected.returned, actual.returned, "returned gradient")
+        if bool(expected.losses) == bool(actual.losses) or not self._is_laid_out_otherwise("backward"):
+            self._losses()
+        is_even = abs(len(expected.returned) - len(actual.returned)) <= self.slack and bool(expected.returned) == bool(
+            actual.returned
+        )
+        if is_even or not self._is_laid_out_otherwise("autograd.grad"):
+            self._passes(expected.returned, actual.returned, "returned gradient")
+        if self._has_one_optimizer:
+            comparison.other_results.append(("optimizers", "only one version steps an optimizer", None))
         names: set[str] = set()
         trained = (expected.trained, actual.trained)
         for first, second in pairs:
@@ -78,6 +87,18 @@ class TrainingComparer:
     @property
     def _aligned(self) -> bool:
         return self.slack > 1 or len(self.expected.losses) == len(self.actual.losses)
+
+    @property
+    def _has_one_optimizer(self) -> bool:
+        """The other version may update by hand, so the two are compared by their backward passes."""
+        return self.slack <= 1 and bool(self.expected.step_count) != bool(self.actual.step_count)
+
+    def _is_laid_out_otherwise(self, function: str) -> bool:
+        """Where optimizers consume the gradients, it does not matter by which calls they came."""
+        if self.lenient or self.slack > 1 or not (self.expected.step_count and self.actual.step_count):
+            return False
+        self._note(f"the versions call {function} differently, so gradients were compared where optimizers take them")
+        return True
 
     def _losses(self) -> None:
         expected, actual = self.expected.losses, self.actual.losses
@@ -128,12 +149,15 @@ class TrainingComparer:
             return expected.get(first.number, []) if first else [], actual.get(second.number, []) if second else []
 
         expected, actual = self.expected, self.actual
-        consumed = both(expected.consumed, actual.consumed)
+        consumed, updated = both(expected.consumed, actual.consumed), both(expected.updated, actual.updated)
+        if self._has_one_optimizer:
+            self._series(name, "gradient", _by_pass(*both(expected.accumulated, actual.accumulated), common=True))
+            consumed = updated = ([], [])
         self._series(name, "gradient", self._in_step(*consumed))
         # An adaptive optimizer blows a gradient of rounding noise up to whole steps.
         is_noise = all(samples and all(map(is_faint, samples)) for samples in consumed)
         at_most = Level.DOUBTFUL if is_noise else Level.DIFFERENT
-        self._series(name, "value", self._in_step(*both(expected.updated, actual.updated)), at_most)
+        self._series(name, "value", self._in_step(*updated), at_most)
         reads = both(expected.read, actual.read)
         self._series(name, "gradient", _by_pass(*reads, common=True) if self._aligned else zip(*reads, strict=False))
         if (expected.step_count or actual.step_count) and (any(consumed) or not actual.is_test):
@@ -195,10 +219,15 @@ class TrainingComparer:
 
     def _buffers(self) -> None:
         expected, actual = self.expected, self.actual
-        for name in sorted(expected.buffers.keys() & actual.buffers.keys()):
-            # A reference run makes other forward passes than a right program, which running statistics count.
-            if not (self.lenient and name in expected.statistics):
-                self._series(name, "buffer", [(expected.buffers[name], actual.buffers[name])])
+        pairs = [(name, name) for name in expected.buffers if name in actual.buffers]
+        lost, gained = (
+            [name for name in a.buffers if name not in b.buffers] for a, b in ((expected, actual), (actual, expected))
+        )
+        if [_form(expected.buffers[name]) for name in lost] == [_form(actual.buffers[name]) for name in gained]:
+            pairs += zip(lost, gained, strict=True)  # they were renamed
+        for old, new in pairs:
+            if self.same_forwards or old not in expected.statistics:
+                self._series(new, "buffer", [(expected.buffers[old], actual.buffers[new])])
 
     def _schedulers(self) -> None:
         kinds = [sorted(kind for kind, _ in run.schedulers) for run in (self.expected, self.actual)]
@@ -217,7 +246,7 @@ class TrainingComparer:
             if not self.tolerance.are_close(a, b):
                 gap = abs(a - b) if math.isfinite(a - b) else 0.0
                 distance = Distance(Level.DIFFERENT, gap, gap and gap / max(abs(a), abs(b)), None, key != "best")
-                self._record(f"{self.prefix}{key} of {owner}", quantity, distance, Sample(None, "the end", 2**62))
+                self._record(f"{self.prefix}{key} of {owner}", quantity, distance, Sample(None, END, 2**62))
                 return
 
     def _series(self, name: str, quantity: str, pairs: Pairs, at_most: Level = Level.DIFFERENT) -> None:
@@ -225,7 +254,7 @@ class TrainingComparer:
         noises = [self.noise[e.numbers] for e, _ in pairs if e and e.numbers in self.noise]
         usual, worst = (statistics.median(noises), max(noises)) if noises else (0.0, 0.0)
         for expected, actual in pairs:
-            if (sample := actual or expected) is None:
+            if (sample := actual or expected) is None or (sample.moment == END and (name, quantity) in self.unsteady):
                 return
             own = self.noise.get(expected.numbers, 0.0) if expected and expected.numbers else 0.0
             gap = self.tolerance.distance(
@@ -268,6 +297,10 @@ class TrainingComparer:
 
     def _note(self, text: str) -> None:
         self.comparison.notes.append(self.prefix + text)
+
+
+def _form(sample: Sample) -> object:
+    return sample.numbers and (sample.numbers.shape, sample.numbers.dtype)
 
 
 def _numbered(label: str) -> Iterable[str]:

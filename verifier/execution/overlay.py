@@ -16,6 +16,7 @@ from verifier.execution.tree_plan import COPIED_IN_ALL, LARGE_FILE, Layout, entr
 from verifier.versions import Version
 
 MOST_ENTRIES = 500_000  # of data folders and link targets, that are searched for further links
+NEARBY_ENTRIES = 20_000  # and of the project's neighbours
 MOST_TARGETS = 32  # folders that links lead to; above this, their parents are covered instead
 _SYSTEM = {"proc", "sys", "dev", "run", "usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32", "etc", "boot", "var"}
 
@@ -28,13 +29,18 @@ class Overlay:
         self._mount_points = _mount_points()
         around = {folder for root in layouts for folder in self._surroundings(root)}
         owned = {folder for root, layout in layouts.items() for folder in _reached_from(root, layout, scratch)}
+        home = Path(os.path.realpath(os.path.expanduser("~")))
+        nearby = [folder for root in layouts for folder in root.parents[:2] if folder in around]
+        around |= _fewer(set(_link_targets([], list(dict.fromkeys(nearby))[::-1], NEARBY_ENTRIES, scratch)))
+        around |= {home} if home.is_dir() and not _is_system(home) else set()
         owned = _fewer({folder for folder in owned if not _is_within(folder, layouts)})
         # Downloads would be made again for each run, and lost.
         cache = Path(os.path.realpath(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")))
-        caches = [cache] if cache.is_dir() and cache not in around and not _is_within(cache, (*layouts, *owned)) else []
+        caches = [cache] if cache.is_dir() and not _is_within(cache, (*layouts, *owned)) else []
+        around = {folder for folder in around if not _is_within(folder, caches) or folder in nearby}
         outer = _outermost(around | {folder for folder in owned if not _is_within(folder, caches)})
-        self._covered = {*layouts, *outer, *(folder for folder in owned if _is_within(folder, caches))}
-        self._uncovered = [folder for folder in (scratch, *caches) if _is_within(folder, self._covered)]
+        self._covered = {*layouts, *outer, *(folder for folder in owned | around if _is_within(folder, caches))}
+        self._uncovered = [folder for folder in {scratch, *caches} - self._covered if _is_within(folder, self._covered)]
         self._foreign = [] if os.geteuid() == 0 else list(_foreign(layouts))
 
     def prepare(self, version: Version, area: Path) -> Stage:
@@ -62,14 +68,12 @@ class Overlay:
         return stamp(root / path for root, layout in self._layouts.items() for path in layout.code)
 
     def _surroundings(self, root: Path) -> Iterator[Path]:
-        """The folders of `../data` and `../../data`, and where their links lead."""
+        """The folders of `../data` and `../../data`."""
         for level, folder in enumerate(root.parents[:2]):
             if folder == folder.parent and not level:
                 yield from (Path(e.path) for e in entries(folder) if e.name not in _SYSTEM and _is_folder(e))
             elif not _is_system(folder) and not (level and _has_mounts(folder, self._mount_points)):
                 yield folder
-                links = (e for e in entries(folder) if e.is_symlink() and not e.name.startswith("."))
-                yield from filter(None, (_folder_of(Path(link.path)) for link in links))
 
 
 class _Plan:
@@ -143,7 +147,14 @@ def _reached_from(root: Path, layout: Layout, scratch: Path) -> Iterator[Path]:
     """The folders that hold the project's history, and those that its links lead to, directly or by further links."""
     yield from _histories(root, layout)
     links = [root / path for path in layout.symbolic]
-    waiting, seen, room = [root / path for path in layout.bulk], {root}, MOST_ENTRIES
+    yield from _link_targets(links, [root / path for path in layout.bulk], MOST_ENTRIES, scratch, [root])
+
+
+def _link_targets(
+    links: list[Path], waiting: list[Path], room: int, scratch: Path, searched: Iterable[Path] = ()
+) -> Iterator[Path]:
+    """Of these links, and of those in the `waiting` folders, the last first, among at most `room` entries."""
+    seen = {*searched, *waiting}
     while links or waiting:
         for link in links:
             if folder := _folder_of(link):

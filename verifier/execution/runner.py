@@ -98,7 +98,7 @@ class Runner:
                 root=str(stage.root),
                 area="" if stage.mounts else str(area),
                 originals=[str(original) for original in self._roots],
-                mirrors=[[str(real), str(twin)] for real, twin in stage.mirrors.items()],
+                mirrors={str(real): str(twin) for real, twin in stage.mirrors.items()},
                 notebooks=sorted(
                     (path for path in notebooks if path.endswith(".ipynb")),
                     key=lambda path: (os.path.basename(path) not in command.text, len(path), path),

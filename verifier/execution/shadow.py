@@ -17,6 +17,7 @@ LEVELS_ABOVE = 3  # folders above the project whose other entries are there too,
 MOST_LINKS = 100_000  # that are made for each run; a folder that needs more is one link
 MOST_WATCHED = 500_000
 _NAMING = (".py", ".ipynb", ".sh", ".yaml", ".yml", ".json", ".toml", ".cfg", ".ini", "Makefile")
+_IN_PATH = re.compile(rb"""(?<=[/\\"'])[^\s/\\"']+""")
 _SHARED_HISTORY = ("objects", "lfs", "annex", "modules", "worktrees", "hooks")
 
 
@@ -84,10 +85,14 @@ class Shadow:
 
     def _named_neighbours(self, root: Path, command: str) -> Iterator[Path]:
         """Most neighbours are other projects, which this one never reaches."""
-        texts = (Version(root).read(path) or b"" for path in self._layouts[root].copied if path.endswith(_NAMING))
-        in_path = re.compile(rb"""(?<=[/\\"'])[^\s/\\"']+""")
-        words = {os.fsdecode(word) for text in (os.fsencode(command), *texts) for word in in_path.findall(text)}
-        return (path for _, path in self._neighbours(root) if path.name in words and path not in self._layouts)
+        files = [path for path in self._layouts[root].copied if path.endswith(_NAMING)]
+        scripts = [os.fsencode(command), *(Version(root).read(path) or b"" for path in files if path.endswith(".sh"))]
+        found = [word for script in scripts for word in re.findall(rb"[\w.-]+", script)]
+        found += [word for path in files for word in _IN_PATH.findall(Version(root).read(path) or b"")]
+        words = set(map(os.fsdecode, found))
+        starts = tuple(start for word in words if len(start := re.split("[{%$]", word)[0]) > 2 and start != word)
+        named = (path for _, path in self._neighbours(root) if path.name in words or path.name.startswith(starts))
+        return (path for path in named if path not in self._layouts)
 
     def _neighbours(self, root: Path) -> Iterator[tuple[Path, Path]]:
         """Each with its path in the area."""
@@ -104,7 +109,9 @@ class Shadow:
         for place, path in self._neighbours(project):
             real = Path(os.path.realpath(path)) if path in self._named[project] else path
             self._mirror(real, area / place)
-            if real in self._listings:
+            # The system's folders and temporary files are shared with C code, which no guard turns aside.
+            is_shared = len(path.parts) < 3 or path.name.startswith(".") or self._scratch.is_relative_to(path)
+            if real in self._listings or (path.parent in project.parents[:2] and not is_shared and not is_tool(path)):
                 mirrors[real] = area / place
         return root, mirrors
 

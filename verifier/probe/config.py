@@ -24,13 +24,14 @@ class Variation(NamedTuple):
     follows: str = ""  # the output folder of such a run, whose gradients replace this one's once they are recorded
     twins: tuple[tuple[int, int], ...] = ()  # the number of a tensor here, and in that run
     jitter: bool = False  # each weight starts one rounding step off
+    unobserved: bool = False  # only its steps are counted, to see whether a crash is the program's own
 
 
 class Config(NamedTuple):
     root: str  # where the program finds the project
     area: str  # the shadow with the folders above it; empty under an overlay
     originals: list[str]  # the real trees of all versions, the innermost first
-    mirrors: list[list[str]]  # real folders outside the project, each with its twin in the shadow
+    mirrors: dict[str, str]  # real folders outside the project, each with its twin in the shadow
     notebooks: list[str]  # within the project, those that the command names first
     output: str
     steps: int

@@ -35,6 +35,7 @@ def _install(config: Config, log: Log) -> None:
     guard = FileGuard(config) if config.area else None
     seed = config.seed + _rank()
     random.seed(seed)
+    _seed_own_generators(seed, sites)
     if guard:
         guard.install()
     else:
@@ -72,6 +73,17 @@ def _install(config: Config, log: Log) -> None:
 def _rank() -> int:
     rank = os.environ.get("RANK", "")
     return int(rank) if rank.isdigit() else 0
+
+
+def _seed_own_generators(seed: int, sites: Sites) -> None:
+    """A `random.Random()` of the project's would take its seed from the system."""
+    construct, seeds = random.Random.__init__, random.Random(seed)
+
+    def construct_seeded(self: random.Random, x: Any = None) -> None:
+        is_own = x is None and sites.path_of(sys._getframe(1).f_code.co_filename)
+        construct(self, seeds.getrandbits(64) if is_own else x)
+
+    setattr(random.Random, "__init__", construct_seeded)  # noqa: B010  (a type checker refuses the assignment)
 
 
 def _seed_numpy(seed: int) -> None:

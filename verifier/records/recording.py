@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+END = "the end"
+
 
 @dataclass(frozen=True)
 class Numbers:
@@ -85,12 +87,13 @@ class Result:
     line: Line
     key: str  # within what was saved
     sample: Sample
+    progress: float
 
 
 @dataclass(frozen=True)
 class Variable:
     value: Sample | float
-    is_temporary: bool = False  # it has a graph
+    is_temporary: bool = False  # gradients passed through it
     is_global: bool = False
 
 
@@ -122,7 +125,8 @@ class Recording:
     idle: list[str] = field(default_factory=list)  # the optimizers that never stepped
     schedulers: list[tuple[str, dict[str, float]]] = field(default_factory=list)
     results: list[Result] = field(default_factory=list)
-    printed: list[tuple[Line, str]] = field(default_factory=list)
+    printed: list[tuple[Line, str, float]] = field(default_factory=list)  # each with the progress when it was printed
+    written: list[tuple[Line, str]] = field(default_factory=list)  # the texts of its files
     is_muted: bool = False  # its later output, and its numbers, may come from values that are known to be stale
     draws: dict[str, list[int]] = field(default_factory=dict)  # the generators' states, at each kind of event
     precisions: set[str] = field(default_factory=set)  # of autocast
@@ -139,6 +143,11 @@ class Recording:
         """The tensors that a gradient reached."""
         series = (*self.consumed.items(), *self.read.items())
         return self.reached | {number for number, samples in series if any(sample.numbers for sample in samples)}
+
+    @property
+    def progress(self) -> int:
+        """Steps so far; or passes, until there is a step."""
+        return self.step_count or self.passes
 
     @property
     def passes(self) -> int:
@@ -191,9 +200,11 @@ class _Reader:
                 self._extend(recording.read, event["gradients"], moment, gradients=True)
             case "result":
                 sample = self._sample(event["value"], f"step {recording.steps + 1}")
-                recording.results.append(Result(tuple(event["place"]), event["key"], sample))
+                recording.results.append(Result(tuple(event["place"]), event["key"], sample, recording.progress))
             case "printed" if not recording.is_muted:
-                recording.printed.append((tuple(event["place"]), event["text"]))
+                recording.printed.append((tuple(event["place"]), event["text"], recording.progress))
+            case "written" if not recording.is_muted:
+                recording.written.append((tuple(event["place"]), event["text"]))
             case "muted":
                 recording.is_muted = True
             case "precision":
@@ -209,18 +220,16 @@ class _Reader:
     def _end(self, event: dict[str, Any]) -> None:
         recording = self.recording
         recording.has_ended, recording.has_drawn = True, event["has_drawn"]
-        self._extend(recording.final_values, event["values"], "the end")
-        self._extend(recording.final_gradients, event["gradients"], "the end", gradients=True)
-        recording.buffers = {
-            name: self._sample(buffer["value"], "the end") for name, buffer in event["buffers"].items()
-        }
+        self._extend(recording.final_values, event["values"], END)
+        self._extend(recording.final_gradients, event["gradients"], END, gradients=True)
+        recording.buffers = {name: self._sample(buffer["value"], END) for name, buffer in event["buffers"].items()}
         recording.statistics = {name for name, buffer in event["buffers"].items() if buffer["statistic"]}
         for name, held in event["variables"].items():
-            value = held["number"] if "number" in held else self._sample(held["value"], "the end")
+            value = held["number"] if "number" in held else self._sample(held["value"], END)
             recording.variables[name] = Variable(value, held.get("temporary", False), held.get("global", False))
         recording.settings = {number: settings for numbers, settings in event["settings"] for number in numbers}
         for key, number, sketch in event["moments"]:
-            recording.moments.setdefault(number, {})[key] = self._sample(sketch, "the end")
+            recording.moments.setdefault(number, {})[key] = self._sample(sketch, END)
         recording.idle = [f"the {kind} of {recording.tensors[number].label}" for kind, number in event["idle"]]
         recording.schedulers = [(kind, fields) for kind, fields in event["schedulers"]]
 

@@ -99,7 +99,7 @@ class Judge:
             return problem
         if reference.doubt:
             why = reference.doubt
-        elif problem := spoiled_by_probe(reference, self._old):
+        elif problem := spoiled_by_probe(reference.run, self._old):
             return problem
         elif not outcome.ran:
             why = f"even under lenient semantics it {describe_failure(outcome)}"
@@ -150,6 +150,9 @@ class Judge:
         """The numbers before the crash still say something, and the report gives that as its `agreement`."""
         new = self._new.outcome
         reason = f"the new version {describe_failure(new)}"
+        is_suspect = self._crashes_alike(self._old) and not new.autograd_error
+        if is_suspect and (problem := spoiled_by_probe(self._old, self._runs.unobserved(self._change.before))):
+            return self._inconclusive(problem)
         if not new.passes:
             shared = self._crashes_alike(self._old)
             reason = f"the original also crashes here: each version {describe_failure(new)}" if shared else reason

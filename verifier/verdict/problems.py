@@ -9,7 +9,6 @@ from verifier.options import Options
 from verifier.probe.config import NEWEST_TORCH, OLDEST_TORCH
 from verifier.records.run import Run
 from verifier.report import Cause, Ending, Outcome, Problem
-from verifier.witnesses.lenient import Reference
 
 _TORCH_RANGE = "{}.{} to {}.{}".format(*OLDEST_TORCH, *NEWEST_TORCH)
 _REPORT_IT = "report it as a bug of gradmend"
@@ -60,12 +59,12 @@ def no_gradient(run: Run) -> Problem:
     return Problem(Cause.NO_GRADIENT, "backward ran, but no gradient reached anything that consumes one", advice)
 
 
-def spoiled_by_probe(reference: Reference, plain: Run) -> Problem | None:
-    """The leniencies only ever let a program get further. A crash that it does not have by itself is theirs."""
-    lenient, own = reference.run.outcome, plain.outcome
-    if lenient.ending is not Ending.RAISED or reference.doubt or not (own.ran or own.passes > lenient.passes):
+def spoiled_by_probe(run: Run, plain: Run) -> Problem | None:
+    """Leniencies only ever let a program get further. A crash that a less observed run lacks is the probe's."""
+    lenient, own = run.outcome, plain.outcome
+    if lenient.ending is not Ending.RAISED or run.events("unreliable") or not (own.ran or own.passes > lenient.passes):
         return None
-    reason = f"gradmend's reference run {describe_failure(lenient)}, which your program does not do by itself"
+    reason = f"under gradmend's probe the program {describe_failure(lenient)}, which it does not do by itself"
     return Problem(Cause.PROBE_FAILED, reason, _REPORT_IT)
 
 

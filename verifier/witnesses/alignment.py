@@ -55,12 +55,14 @@ class Aligner:
         old = self._old(variation, "before")
         again = self._old(variation._replace(repeats=True), "the original again")
         repeat = compare(old, again, self.options)
+        known = Repeatability.of(old, again, repeat)
+        repeat = compare(old, again, self.options, known=known) if known.state else repeat
         if repeat.is_blatant or again.outcome.ending is not old.outcome.ending:
             return replace(settled, unrepeatable=repeat.first_difference or "the end")
-        known = Repeatability.of(old, again, repeat)
-        if comparison.is_blatant or comparison.level is Level.SAME:
-            return self._noted(Settled(self._compare(old, settled.actual, known), settled.actual), settled)
-        return self._noted(self._from_same_weights(variation, again, known, settled), settled)
+        steady = self._noted(Settled(self._compare(old, settled.actual, known), settled.actual), settled)
+        if steady.comparison.is_blatant or steady.comparison.level is Level.SAME:
+            return steady
+        return self._noted(self._from_same_weights(variation, again, known, steady), settled)
 
     def _realigned(self, settled: Settled) -> tuple[Variation, Settled]:
         first = settled.comparison
@@ -119,7 +121,7 @@ class Aligner:
         return self.runs.run(self.change.after, label, watches=self.change.watches, variation=variation)
 
     def _compare(self, old: Run, new: Run, known: Repeatability | None = None) -> Comparison:
-        return compare(old, new, self.options, lenient=self.plan is not None, blocks=self.change.block_of, known=known)
+        return compare(old, new, self.options, plan=self.plan, blocks=self.change.block_of, known=known)
 
 
 def _is_sound(varied: Run, plain: Run) -> bool:

@@ -39,5 +39,8 @@ class RunCache:
             self._runs.setdefault(unwatched, self._runs[key])
         return self._runs[key]
 
+    def unobserved(self, version: Version) -> Run:
+        return self.run(version, "without the probe", variation=Variation(unobserved=True))
+
     def reference(self, version: Version, assume: Sequence[Assumption], way: int = 0) -> Reference:
         return find_reference(lambda plan: self.run(version, "reference run", plan=plan), assume, way)

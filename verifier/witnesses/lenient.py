@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from verifier.observations import Observation
+from verifier.observations import LIFETIME_FAULTS, Observation
 from verifier.options import Assumption
 from verifier.records.run import Run
 from verifier.witnesses.readings import ALWAYS, Fault, choose_reading, faults_of
 
 MOST_RUNS = 8
-_ABOUT_LIFETIMES = ("stale-forward", "carried-state", "second-backward")
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ def find_reference(
 
 
 def _urgency(fault: Fault) -> int:
-    return 0 if ALWAYS in fault.choices else 2 if fault.observation.kind in _ABOUT_LIFETIMES else 1
+    return 0 if ALWAYS in fault.choices else 2 if fault.observation.kind in LIFETIME_FAULTS else 1
 
 
 def _in_effect(fault: Fault, reading: str | None, plan: Mapping[str, str]) -> str | None:

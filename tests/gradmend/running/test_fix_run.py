@@ -145,7 +145,7 @@ def test_a_failed_start_is_said_once_after_two_launches(folder):
     done = folder.run("fix", "--diff", *RUN)
     assert [line for line in done.err.splitlines() if line.startswith("Run ")] == [
         "Run 1: reference run",
-        "Run 2: before",
+        "Run 2: without the probe",
     ]
     assert (done.status, done.err.count("the original also crashes here"), done.err.count("Traceback")) == (1, 1, 1)
     assert "new version" not in done.err

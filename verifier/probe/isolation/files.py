@@ -29,6 +29,7 @@ _ENTRY_EVENTS = {
     "os.symlink": ((1, 2),),
 }
 _CONTENT_EVENTS = {"os.truncate", "os.chmod", "os.chown", "os.utime", "os.rmdir", "shutil.rmtree", "sqlite3.connect"}
+_CONTENT_EVENTS |= {"os.chdir"}  # or relative paths would lead into the real folder
 _REDIRECTED = {
     **dict.fromkeys(("open", "mkdir", "remove", "unlink", "rmdir", "chmod", "utime", "truncate"), 1),
     **dict.fromkeys(("stat", "access", "listdir", "scandir", "chdir"), 1),
@@ -66,7 +67,7 @@ def move_across_mounts() -> None:
 class FileGuard:
     def __init__(self, config: Config) -> None:
         self._config = config
-        self._twins = [*((original, config.root) for original in config.originals), *config.mirrors]
+        self._twins = {**config.mirrors, **dict.fromkeys(config.originals, config.root)}
         self._state = threading.local()
 
     def install(self) -> None:
@@ -102,7 +103,10 @@ class FileGuard:
     def _twin_of(self, path: str) -> str | None:
         if is_under(path, os.path.dirname(self._config.area)) or is_installed(path):
             return None
-        return next((twin + path[len(real) :] for real, twin in self._twins if is_under(path, real)), None)
+        real = path
+        while real not in self._twins and real != os.path.dirname(real):
+            real = os.path.dirname(real)
+        return self._twins[real] + path[len(real) :] if real in self._twins else None
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open":

@@ -26,6 +26,7 @@ from ..reference.run import Reference
 from ..sites import Sites
 from . import modes, private
 from .alignment import Jitter, key_draws
+from .disguise import disguise_wrappers
 from .kernels import ask_for_repeatable_kernels, note_precision, run_compiled_code_eagerly
 from .passes import Pass
 from .private import internals, is_transformed
@@ -43,16 +44,19 @@ def attach_to_torch(
         _guard_native_writers(guard)
     run_compiled_code_eagerly()
     ask_for_repeatable_kernels()
-    note_precision(log)
     recorder = Recorder(config, log, sites)
-    recorder.registry.watch_modules()
-    recorder.state.watch_schedulers()
-    Results(recorder.state, log, sites).install()
-    jitter = Jitter() if config.variation.jitter else None
     pretending = config.cpu and not torch.cuda.is_available()
     if pretending:
         with optional("--cpu"):
             pretend_cuda(sites)
+    if config.variation.unobserved:
+        sys.modules["torch.optim.optimizer"].register_optimizer_step_pre_hook(lambda own, *_: recorder.before_step(own))
+        return
+    note_precision(log)
+    recorder.registry.watch_modules()
+    recorder.state.watch_schedulers()
+    Results(recorder.state, log, sites).install()
+    jitter = Jitter() if config.variation.jitter else None
     reference = _start_reference(config, log, sites, importer) if config.reference else None
     if reference:
         recorder.state.is_comparable = reference.stale.is_fresh
@@ -65,6 +69,7 @@ def attach_to_torch(
     _watch_passes(recorder, reference, sites)
     _watch_optimizers(recorder, reference, jitter)
     _watch_reads(recorder, reference)
+    disguise_wrappers()
     atexit.register(recorder.finish)
 
 

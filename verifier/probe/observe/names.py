@@ -34,10 +34,10 @@ def find_values(scopes: Iterable[Mapping[str, Any]]) -> Iterator[tuple[str, Any]
         if issubclass(kind, (Tensor, int, float)) or kind.__module__ == "numpy":
             yield name, value  # under each of its names, since which finds it first may differ between versions
             continue
-        seen.add(id(value))
         if issubclass(kind, nn.Module):
             yield (kind.__name__ if name == "self" else name), value
         elif depth < DEEPEST:
+            seen.add(id(value))
             members = itertools.islice(_members(value), WIDEST)
             queue.extend((name + suffix, member, depth + 1) for suffix, member in list(members))
 
@@ -52,7 +52,8 @@ def _members(value: Any) -> Iterator[tuple[str, Any]]:
     if issubclass(kind, dict):
         return ((f"[{key!r}]", item) for key, item in dict.items(value) if type(key) in (str, int))
     if kind in (list, tuple, collections.deque):
-        return ((f"[{index}]", item) for index, item in enumerate(value))
+        ends = [*range(len(value))[: WIDEST // 2], *range(len(value))[WIDEST // 2 :][-WIDEST // 2 :]]
+        return ((f"[{index}]", value[index]) for index in ends)
     if str(kind.__module__).partition(".")[0] in _LIBRARIES:
         return iter(())
     try:

@@ -20,7 +20,8 @@ from ..sites import Sites
 MOST_WRITES = 1000  # for each line of the program
 LONGEST_WRITE = 2000
 CLOCK_SKEW = 1.37  # seconds, at each reading
-_PRINTERS = ("pprint", "json", "csv", "rich", "ipykernel", "colorama")  # they print what their caller gives them
+# They print or write what their caller gives them.
+_PRINTERS = ("pprint", "json", "csv", "rich", "ipykernel", "colorama", "pathlib", "numpy", "pandas", "_gradmend_probe")
 
 
 class _Printing:
@@ -56,8 +57,7 @@ class _Printing:
 
     @own_work
     def _written(self, frame: FrameType | None, text: Any) -> None:
-        while frame is not None and _prints_for_caller(frame):
-            frame = frame.f_back
+        frame = true_caller(frame)
         if frame is not None and isinstance(text, str):
             self._record(frame.f_code.co_filename, frame.f_lineno, text)
 
@@ -72,6 +72,7 @@ class _Printing:
 def record_printing(root: str, log: Log, sites: Sites, importer: Importer) -> None:
     printing = _Printing(root, log, sites)
     printing.watch_stream(sys.stdout)
+    printing.watch_stream(sys.stderr)
     importer.when_imported("logging", printing.watch_logging)
 
     def watch_kernel() -> None:
@@ -81,8 +82,16 @@ def record_printing(root: str, log: Log, sites: Sites, importer: Importer) -> No
     importer.when_imported("ipykernel.iostream", watch_kernel)
 
 
+def true_caller(frame: FrameType | None) -> FrameType | None:
+    while frame is not None and _prints_for_caller(frame):
+        frame = frame.f_back
+    return frame
+
+
 def _prints_for_caller(frame: FrameType) -> bool:
     package = str(frame.f_globals.get("__name__")).partition(".")[0]
+    if frame.f_globals.get("__name__") == "_gradmend_probe.failures":  # it shows a traceback
+        return False
     return package in _PRINTERS or (package == "tqdm" and frame.f_code.co_name == "write")
 
 

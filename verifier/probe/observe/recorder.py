@@ -21,8 +21,9 @@ from .alignment import Pins, generator_digest, has_drawn
 from .passes import Pass, in_gradcheck
 from .registry import Registry
 from .sketch import sketch
-from .state import State, parameters_of
+from .state import State, mark_differentiated, parameters_of
 from .tensors import ByIdentity, gradient_of, leaves_under, unseen
+from .written import WrittenFiles
 
 PASSES_IN_A_STEP = 50  # allowed for gradient accumulation and line searches before a loop counts as never stepping
 BARRIER_SECONDS = 30
@@ -35,6 +36,7 @@ class Recorder:
         self.registry = Registry(config.variation, log, sites)
         self.state = State(self.registry, log, sites)
         self._pins = Pins(config)
+        self._written = WrittenFiles(config.root, log, sites)
         self._steps: ByIdentity[int] = ByIdentity()
         self._stepped: ByIdentity[bool] = ByIdentity()
         self._passes: collections.Counter[Site] = collections.Counter()
@@ -49,12 +51,14 @@ class Recorder:
         if not self._passes:
             with unseen():
                 self.registry.register([leaf for leaf in leaves_under(request.roots) if isinstance(leaf, nn.Parameter)])
-                self.registry.register_modules()
+                self.registry.register_parameters()
         self._passes[request.site] += 1
         counts_as_step = request.accumulates and not self.state.optimizers
         if self._passes[request.site] > self._config.steps * (1 if counts_as_step else PASSES_IN_A_STEP):
             self._stop_unless_testing()
         self.state.hold_frames()
+        with unseen():
+            mark_differentiated(request.roots)
 
     @own_work
     def after_backward(self, request: Pass) -> None:
@@ -131,8 +135,9 @@ class Recorder:
         """Records the state that the program ends in."""
         if os.getpid() not in (self._announced, self._first_process):
             return
+        self._written.record()
         with unseen():
-            self.registry.register_modules()
+            self.registry.register_parameters()
             optimizers = self.state.of_optimizers(self._stepped.__contains__)
             leaves = self.registry.leaves()
             gradients = ((leaf, gradient_of(leaf)) for leaf in leaves)

@@ -62,14 +62,15 @@ class Registry:
     def sketches(self, pairs: Pairs) -> list[tuple[int, Any]]:
         return [(number, sketch(value, self._log)) for number, value in self.parts(pairs)]
 
-    def register_modules(self) -> None:
-        owned = (nn.Module.parameters(module, recurse=False) for module in list(self._owners.values()))
-        self.register(
-            [parameter for parameters in owned for parameter in parameters if not nn.parameter.is_lazy(parameter)]
-        )
+    def register_parameters(self) -> None:
+        """Those of every module, and those that only a variable holds."""
+        owned = [p for module in list(self._owners.values()) for p in nn.Module.parameters(module, recurse=False)]
+        self.register([*owned, *(value for _, value in self._find() if isinstance(value, nn.Parameter))])
 
     def register(self, tensors: Sequence[Tensor]) -> None:
-        new = {id(tensor): tensor for tensor in tensors if tensor not in self._numbers}
+        new = {
+            id(tensor): tensor for tensor in tensors if tensor not in self._numbers and not nn.parameter.is_lazy(tensor)
+        }
         if not new:
             return
         names = self._find_names()
@@ -86,9 +87,12 @@ class Registry:
                 fields = {"shape": list(part.shape), "digest": digest(part), "parameter": is_parameter}
                 self._log.write("tensor", number=number, name=label, **fields)
 
-    def _find_names(self) -> dict[int, str]:
+    def _find(self) -> list[tuple[str, Tensor | nn.Module]]:
         frames = list(self._sites.frames())[::-1]
-        found = list(find_named([*(frame.f_globals for frame in frames), *(frame.f_locals for frame in frames)]))
+        return list(find_named([*(frame.f_globals for frame in frames), *(frame.f_locals for frame in frames)]))
+
+    def _find_names(self) -> dict[int, str]:
+        found = self._find()
         names: dict[int, str] = {}
         for root, module in found:
             if isinstance(module, nn.Module):

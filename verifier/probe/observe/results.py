@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from ..failures import own_work
 from ..log import Log
 from ..sites import Sites
+from .disguise import replace_method
 from .private import internals, is_transformed
 from .sketch import sketch
 from .state import State
@@ -34,27 +35,27 @@ class Results:
 
     def install(self) -> None:
         for name in _EXPORTS:
-            setattr(Tensor, name, self._recording(getattr(Tensor, name)))
-        internals.save = internals.serialization.save = self._recording(torch.save)
+            replace_method(name, self._recording(getattr(Tensor, name)))
+        internals.save = internals.serialization.save = self._recording(torch.save, " saves")
 
-    def _recording(self, export: Callable[..., Any]) -> Callable[..., Any]:
+    def _recording(self, export: Callable[..., Any], key: str = "") -> Callable[..., Any]:
         @functools.wraps(export)
         def exported(*args: Any, **kwargs: Any) -> Any:
             result = export(*args, **kwargs)
             caller = sys._getframe(1)
             if args and self._sites.path_of(caller.f_code.co_filename):
-                self._record(caller, args[0])
+                self._record(caller, key, args[0])
             return result
 
         return exported
 
     @own_work
-    def _record(self, caller: FrameType, value: Any) -> None:
+    def _record(self, caller: FrameType, prefix: str, value: Any) -> None:
         place = (self._sites.path_of(caller.f_code.co_filename) or "", caller.f_lineno)
         if self._counts[place] >= MOST_RESULTS or is_transformed():
             return
         with unseen():
-            for key, tensor in _tensors_in("", value, DEEPEST):
+            for key, tensor in _tensors_in(prefix, value, DEEPEST):
                 self._counts[place] += 1
                 comparable = self._state.is_comparable(tensor)
                 self._log.write("result", place=place, key=key, value=sketch(tensor if comparable else None, self._log))
@@ -64,6 +65,11 @@ def _tensors_in(key: str, value: Any, depth: int) -> Iterator[tuple[str, Tensor]
     if isinstance(value, Tensor):
         if not nn.parameter.is_lazy(value):
             yield key, value
+    elif isinstance(value, (int, float)) and abs(value) < 1e300:
+        yield key, torch.tensor(float(value), dtype=torch.float64, device="cpu")
+    elif isinstance(value, nn.Module):
+        yield from _tensors_in(key, dict(nn.Module.named_parameters(value)), 1)
     elif depth and isinstance(value, (dict, list, tuple)):
-        for name, item in value.items() if isinstance(value, dict) else enumerate(value):
+        items = value.items() if isinstance(value, dict) else enumerate(value[:MOST_RESULTS])
+        for name, item in (pair for pair in items if pair[0] != "param_groups"):  # settings are compared by tensor
             yield from _tensors_in(f"{key}[{name!r}]", item, depth - 1)

@@ -17,6 +17,8 @@ from .tensors import storage_of
 WHOLE = 4096  # tensors up to this size are stored whole
 WIDTH = 2048  # larger ones: this many of their elements, and this many sums that take in all of them
 ROWS_AT_ONCE = 1024
+LARGEST_DENSE = 2**26  # elements; a larger sparse tensor is sketched from its entries
+_SPARSE = (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc)
 
 
 def sketch(tensor: Tensor | None, log: Log) -> dict[str, Any] | None:
@@ -63,6 +65,10 @@ def _flatten(tensor: Tensor) -> Tensor:
         return torch.cat([_flatten(part) for part in tensor.unbind()])
     if tensor.is_quantized:
         tensor = tensor.dequantize()
+    if tensor.layout in _SPARSE and tensor.numel() > LARGEST_DENSE:
+        entries = tensor.to_sparse().coalesce()
+        rows = entries.indices().sum(0).remainder(97).div(97).add(1)  # so that a value counts where it stands
+        tensor = entries.values() * rows.view(-1, *[1] * entries.dense_dim())
     if tensor.layout is not torch.strided:
         tensor = tensor.to_dense()
     if tensor.is_complex():

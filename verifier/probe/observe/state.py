@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import sys
+import zlib
 from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
@@ -18,10 +19,13 @@ from .names import find_values, modules_of
 from .private import internals
 from .registry import Registry
 from .sketch import sketch
+from .tensors import nodes_under
 
 MOST_VARIABLES = 2000
 LARGEST_VARIABLE = 2**24  # elements; a larger tensor is a data set
 FAR_STEPS = [round(1.5**power) for power in range(4, 35)]  # at which a schedule's function is asked, up to a million
+_DIFFERENTIATED = "gradmend differentiated"
+_OF_EVERY_MODULE = frozenset(vars(nn.Module()))
 _KERNEL_CHOICES = {"params", "foreach", "fused", "capturable", "differentiable", "decoupled_weight_decay"}
 
 
@@ -56,8 +60,9 @@ class State:
         for optimizer in self.optimizers.values():
             parameters = parameters_of(optimizer)
             self._registry.register(parameters)
-            if parameters and not any(map(stepped, parameters)):
-                idle.append([type(optimizer).__name__, *self._registry.numbers_of(parameters[0])[:1]])
+            known = [number for parameter in parameters for number in self._registry.numbers_of(parameter)]
+            if known and not any(map(stepped, parameters)):
+                idle.append([type(optimizer).__name__, known[0]])
             for group in optimizer.param_groups:
                 numbers = dict(_numbers({key: value for key, value in group.items() if key not in _KERNEL_CHOICES}))
                 settings.append([[n for p in group["params"] for n in self._registry.numbers_of(p)], numbers])
@@ -76,7 +81,8 @@ class State:
                 for step in FAR_STEPS:
                     with contextlib.suppress(Exception):  # the program may never get that far
                         fields[f"lr_lambdas[{index}]({step})"] = float(function(step))
-            found.append((type(scheduler).__name__, dict(_numbers(fields))))
+            modes = {key: zlib.crc32(value.encode()) % 2**24 for key, value in fields.items() if isinstance(value, str)}
+            found.append((type(scheduler).__name__, dict(_numbers({**fields, **modes}))))
         return found
 
     def of_buffers(self) -> dict[str, Any]:
@@ -89,14 +95,18 @@ class State:
 
     def of_variables(self) -> dict[str, Any]:
         variables: dict[str, Any] = {}
+        trained = {id(parameter) for optimizer in self.optimizers.values() for parameter in parameters_of(optimizer)}
         for name, value, is_global in itertools.islice(self._variables(), MOST_VARIABLES):
+            if isinstance(value, nn.Module) and hasattr(value, "training"):  # a copy of the model, or the model itself
+                owned = [weight.requires_grad for weight in nn.Module.parameters(value) if id(weight) in trained]
+                name, value = f"whether {name} is trained", bool(owned) and all(owned)
             if isinstance(value, (int, float)):
                 variables[name] = {"number": float(max(-1e300, min(value, 1e300)))}
                 continue
             # Such as a view that may no longer be used, or a wrapper that has outlived its transform.
             with contextlib.suppress(RuntimeError):
                 if (tensor := _as_tensor(value)) is not None and self.is_comparable(tensor):
-                    temporary = not tensor.is_leaf
+                    temporary = _DIFFERENTIATED in getattr(tensor.grad_fn, "metadata", ())
                     variables[name] = {"value": sketch(tensor, self._log), "temporary": temporary, "global": is_global}
         return variables
 
@@ -114,18 +124,31 @@ class State:
                 found = find_values([frame.f_locals])
                 yield from ((f"{name} in {frame.f_code.co_name}()", value, False) for name, value in found)
         for path, owner in self._modules():
-            fields = {f"{path}.{key}": value for key, value in vars(owner).items() if not key.startswith("_")}
-            own = {name: value for name, value in fields.items() if isinstance(value, (Tensor, float))}
-            yield from ((name, value, False) for name, value in own.items())
+            fields = {f"{path}.{key}": value for key, value in vars(owner).items() if key not in _OF_EVERY_MODULE}
+            found = find_values([fields]) if not type(owner).__module__.startswith("torch.") else iter(fields.items())
+            yield from ((name, value, False) for name, value in found if isinstance(value, (Tensor, float)))
+        yield from (
+            (f"{root}.training", module.training, False)
+            for root, module in self._registry.modules.values()
+            if "training" in vars(module)
+        )
 
 
 def parameters_of(optimizer: Any) -> list[Tensor]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
+def mark_differentiated(roots: list[Tensor]) -> None:
+    """A value below a loss is judged by the gradients that pass through it."""
+    for node in nodes_under(root.grad_fn for root in roots):
+        node.metadata[_DIFFERENTIATED] = True
+
+
 def _as_tensor(value: Any) -> Tensor | None:
-    if type(value).__module__ == "numpy" and getattr(getattr(value, "dtype", None), "kind", "O") in "biuf":
-        return torch.tensor(value.astype("float64").copy()) if value.size <= LARGEST_VARIABLE else None
+    numpy = sys.modules.get("numpy")
+    if numpy and isinstance(value, (numpy.ndarray, numpy.generic)):
+        is_readable = value.dtype.kind in "biuf" and value.size <= LARGEST_VARIABLE
+        return torch.tensor(numpy.array(value, dtype="float64", order="C")) if is_readable else None
     if not isinstance(value, Tensor) or isinstance(value, nn.Parameter) or nn.parameter.is_lazy(value):
         return None
     return value if not value.is_nested and value.numel() <= LARGEST_VARIABLE else None

@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 
 from .modes import unobserved
 from .private import has_storage, internals, uncast
@@ -30,7 +31,7 @@ def gradient_of(tensor: Tensor) -> Tensor | None:
 
 
 def storage_of(tensor: Tensor) -> Any:
-    if tensor.layout is not torch.strided or tensor.is_nested or not has_storage(tensor):
+    if is_lazy(tensor) or tensor.layout is not torch.strided or tensor.is_nested or not has_storage(tensor):
         return None
     return tensor.untyped_storage()
 
@@ -81,6 +82,10 @@ def leaves_under(tensors: Iterable[Tensor]) -> list[Tensor]:
     return direct + [node.variable for node in nodes_under(t.grad_fn for t in tensors) if is_accumulator(node)]
 
 
+class OwnReference(weakref.ref):  # type: ignore[type-arg]
+    """A weak reference that is the probe's."""
+
+
 class ByIdentity(Generic[Value]):
     """A mapping from objects, by identity, that keeps none of them alive."""
 
@@ -95,7 +100,7 @@ class ByIdentity(Generic[Value]):
 
     def __setitem__(self, key: object, value: Value) -> None:
         entries, number = self._entries, id(key)
-        entries[number] = (weakref.ref(key, lambda _: entries.pop(number, None)), value)
+        entries[number] = (OwnReference(key, lambda _: entries.pop(number, None)), value)
 
     def get(self, key: object) -> Value | None:
         entry = self._entries.get(id(key))

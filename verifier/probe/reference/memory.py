@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from ..observe.modes import unobserved
-from ..observe.tensors import ByIdentity, map_tensors, storage_of, tensors_in, unseen
+from ..observe.tensors import ByIdentity, OwnReference, map_tensors, storage_of, tensors_in, unseen
 from ..sites import Site, Sites, stack
 from .call import Call
 from .faults import Faults
@@ -38,7 +38,7 @@ class Storage:
 
 class Saved:
     def __init__(self, tensor: Tensor, storage: Storage | None) -> None:
-        self.source = weakref.ref(tensor)
+        self.source = OwnReference(tensor)
         self.live: Tensor | None = tensor.detach()
         self.version = tensor._version
         self.storage = storage

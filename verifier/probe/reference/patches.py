@@ -17,6 +17,7 @@ from torch.overrides import TorchFunctionMode
 from ..failures import optional
 from ..isolation.imports import Importer
 from ..observe import modes
+from ..observe.disguise import replace_method
 from ..observe.modes import unobserved
 from ..observe.private import internals, is_transformed
 from ..observe.tensors import tensors_in
@@ -179,7 +180,7 @@ def _accept_removed_keywords(reference: Reference) -> None:
 
     internals.Tensor.backward = accepting(Tensor.backward, "retain_variables", "retain_graph", "retain_variables")
     for name in ("cuda", "copy_", "to", "type"):
-        setattr(Tensor, name, accepting(getattr(Tensor, name), ASYNC, "non_blocking", "async"))
+        replace_method(name, accepting(getattr(Tensor, name), ASYNC, "non_blocking", "async"))
 
 
 def _watch_modules(reference: Reference) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode
 
 from ..failures import own_work, report_own
@@ -70,6 +71,8 @@ class Reference(TorchFunctionMode):
 
     def handle(self, name: str, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         call = Call(function, args, kwargs, self.sites.here(name))
+        if any(map(is_lazy, call.inputs)):  # it has no values yet
+            return function(*args, **kwargs)
         outer, self.memory.call = self.memory.call, call
         try:
             return self._handle(call)
