@@ -383,7 +383,8 @@ IN_PLACE_ONLY = frozenset({"copy", "fill", "fill_diagonal", "zero", "uniform", "
 
 # Functions that share a row's name, but take other arguments or do something else.
 NAMESAKES = frozenset(
-    {"torch.embedding", "torch.batch_norm", "torch.instance_norm", "torch.solve", "torch.nn.functional.unfold"}
+    "torch.embedding torch.batch_norm torch.instance_norm torch.solve torch.linalg.polar "
+    "torch.nn.functional.unfold".split()
 )
 
 # In place, these keep their result for backward, and not their input.

@@ -39,6 +39,8 @@ SYNTAX = {
     "slice": lambda tensor: tensor[1:],
     "data": lambda tensor: tensor.data,
 }
+# What some releases save and others do not. The row claims the lesser.
+SAVED_BY_SOME_RELEASES = {"quantile": {"input"}}
 VARIADIC = {"einsum", "meshgrid", "broadcast_tensors"}
 
 # Where one spelling of a row names a parameter differently from the row.
@@ -166,6 +168,15 @@ def predict(call, wanting=()):
     return outputs, op, {owners.get(saved.tensor) or saved.operand.parameter for saved in op.saved if saved.certain}
 
 
+def is_removed(method):
+    """In later releases some methods remain only to raise."""
+    try:
+        getattr(torch.eye(2), method)()
+    except Exception as error:
+        return "is now removed" in str(error)
+    return False
+
+
 def spellings(row):
     """Each is a label, the function of torch, and the way into the analysis."""
     name = row.name.removesuffix(".dim")
@@ -180,7 +191,7 @@ def spellings(row):
             label = f"{home.__name__}.{spelled}"
             if inspect.isroutine(function) and function.__doc__ and label not in NAMESAKES:
                 yield label, function, lambda m, given, label=label: library.call(m, label, given)
-        if hasattr(torch.Tensor, spelled):
+        if hasattr(torch.Tensor, spelled) and not is_removed(spelled):
 
             def method(m, given, spelled=spelled):
                 receiver, *rest = given.positional
@@ -333,7 +344,7 @@ def test_saves(name):
             if claimed - observed:
                 wrong[call.label, *sorted(wanting)] = claimed - observed
             key = (call.in_place, *sorted(wanting))
-            missed[key] = missed.get(key, observed) & (observed - claimed)
+            missed[key] = missed.get(key, observed) & (observed - claimed - SAVED_BY_SOME_RELEASES.get(name, set()))
     assert not wrong
     assert not {key: names for key, names in missed.items() if names}
 
