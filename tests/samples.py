@@ -1,12 +1,48 @@
-"""Small programs for the tests of the doors, each with one finding whose fix the rule reference promises."""
+"""The programs that tests share: the fixtures, and small ones with one finding whose fix the rule's page promises."""
 
 import json
+import os
+import shutil
+import subprocess
+from dataclasses import dataclass
 from pathlib import Path
 
-RULE_FIXTURES = {
-    f"{path.parent.name}/{path.stem}": path
-    for path in sorted((Path(__file__).parents[1] / "fixtures/rules").glob("*/*.py"))
-}
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+RULE_FIXTURES = {f"{path.parent.name}/{path.stem}": path for path in sorted(FIXTURES.glob("rules/*/*.py"))}
+
+
+@dataclass(frozen=True)
+class Case:
+    """A runnable program of fixtures/cases. fixtures/README.md explains the fields."""
+
+    folder: Path
+    name: str
+    family: str
+    variants: tuple[str, ...]  # "before", and those of "right" and "wrong" that it has
+    before: str
+    reach: str
+    batch: int
+    about: str
+
+
+def cases():
+    found = []
+    for folder in sorted(path.parent for path in FIXTURES.glob("cases/*/*/case.json")):
+        variants = ("before", *sorted(patch.stem for patch in folder.glob("*.patch")))
+        fields = json.loads((folder / "case.json").read_text())
+        found.append(Case(folder, folder.name, folder.parent.name, variants, **fields))
+    return found
+
+
+def write_case(case, variant, folder):
+    """Writes one of the case's `variants` into a folder, and returns the folder. Its program is `main.py`."""
+    shutil.copytree(case.folder / "before", folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("__pycache__"))
+    if variant != "before":
+        outside_any_repository = os.environ | {"GIT_DIR": os.devnull}  # inside one, paths count from its root
+        command = ["git", "apply", "--whitespace=nowarn", case.folder / f"{variant}.patch"]
+        subprocess.run(command, cwd=folder, env=outside_any_repository, check=True)
+    return Path(folder)
+
 
 # GM101, a warning. Its fix is safe and changes results.
 EXPANDED = """\

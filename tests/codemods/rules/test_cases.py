@@ -1,7 +1,5 @@
 """A default fix of each runnable case, judged by running what it wrote."""
 
-import json
-import shutil
 from pathlib import Path
 
 import pytest
@@ -11,8 +9,7 @@ from codemods.fixing import Fixer
 from codemods.project import Project
 from codemods.selection import default_codes
 from tests.codemods.rules.running import run, same
-
-CASES = sorted(path.parent for path in (Path(__file__).parents[3] / "fixtures" / "cases").glob("*/case.json"))
+from tests.samples import cases, write_case
 
 # Bugs within reach of reading that a default fix leaves, and whether each gets an error or a warning.
 LEFT = {
@@ -47,20 +44,20 @@ def fix_folder(folder):
     return findings, bool(outcome.histories)
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+@pytest.mark.parametrize("case", cases(), ids=lambda case: case.name)
 def test_case(case, tmp_path):
-    about = json.loads((case / "case.json").read_text())
-    tree = shutil.copytree(case / "before", tmp_path / "tree")
+    tree = write_case(case, "before", tmp_path / "tree")
     findings, changed = fix_folder(tree)
     loud = {finding.code for finding in findings if finding.severity != "hint"} - {"GM206"}
-    if about["before"] == "fine":
+    if case.before == "fine":
         assert not loud
     elif case.name in LEFT:
         assert bool(loud) == LEFT[case.name]
-    elif about["reach"] == "static":
+    elif case.reach == "static":
         assert loud
         assert changed
     if changed:
-        right = case / ("before" if about["before"] == "fine" or case.name in LEFT else "right")
+        meant = "before" if case.before == "fine" or case.name in LEFT else "right"
+        right = write_case(case, meant, tmp_path / "right")
         assert same(run(tree / "main.py"), run(right / "main.py"))
         assert not fix_folder(tree)[1]
