@@ -7,7 +7,7 @@ from enum import StrEnum
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from codemods.rewrites.vocabulary import Rewrite
+    from codemods.rewrites.kinds import Rewrite
 
 
 class Severity(StrEnum):

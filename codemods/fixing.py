@@ -15,7 +15,7 @@ from codemods.checking import Checker, Failure
 from codemods.findings import Edit, Finding, Fix, Span
 from codemods.source.edits import EditError, inverse, overlap, shifted
 from codemods.source.limits import TOO_DEEP, is_too_deep
-from codemods.source.masking import PARSE_ERRORS
+from codemods.source.recovery.masking import PARSE_ERRORS
 from codemods.source.text import Source
 
 if TYPE_CHECKING:

@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from codemods.analysis.entries import traces_of
-from codemods.analysis.scopes import Scopes
+from codemods.analysis.run import traces_of
 from codemods.findings import Finding, Fix, Severity, Span
 from codemods.rules import all_rules
 from codemods.rules.base import Claim, FunctionKey
 from codemods.rules.seen import Seen
+from codemods.syntax.scopes import Scopes
 
 if TYPE_CHECKING:
     from codemods.observations import Observation

@@ -7,13 +7,24 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from codemods.analysis.guards import ALWAYS, Guard, implies, outcomes, possible
-from codemods.analysis.heap import Changes, Heap, join
-from codemods.analysis.trace import Event, Frame, Mention, Moment, Passes, Site, Trace
-from codemods.analysis.values import NONE, Cells, Either, Kind, Symbol, Tensor, Value, options, tensors_in, unknown
+from codemods.analysis.facts.guards import ALWAYS, Guard, implies, outcomes, possible
+from codemods.analysis.facts.heap import Changes, Heap, join
+from codemods.analysis.facts.trace import Event, Frame, Mention, Moment, Passes, Site, Trace
+from codemods.analysis.facts.values import (
+    NONE,
+    Cells,
+    Either,
+    Kind,
+    Symbol,
+    Tensor,
+    Value,
+    options,
+    tensors_in,
+    unknown,
+)
 
 if TYPE_CHECKING:
-    from codemods.analysis.scopes import Scopes
+    from codemods.syntax.scopes import Scopes
 
 # Primes, so that the product of two stand-ins is no third one.
 _STAND_INS = [n for n in range(10_007, 13_000, 2) if all(n % d for d in range(3, 115, 2))]

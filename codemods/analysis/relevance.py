@@ -10,10 +10,10 @@ from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
-from codemods.analysis import syntax
-from codemods.analysis.operation import Memory
-from codemods.analysis.scopes import Definition, Scope, Scopes, blocks_of, targets_of
-from codemods.analysis.table import LAYERS, OPERATIONS
+from codemods.analysis.table.operations import LAYERS, OPERATIONS
+from codemods.analysis.table.schema import Memory
+from codemods.syntax import tree
+from codemods.syntax.scopes import Definition, Scope, Scopes, blocks_of, targets_of
 
 if TYPE_CHECKING:
     from codemods.source.text import Source
@@ -105,13 +105,13 @@ def top_level_matters(scopes: Scopes, scope: Scope) -> bool:
     if in_package and not loops and not _has(scope.text, ("backward(", "_anomaly(", "__main__", "manual_seed(")):
         return False  # a library's module, which trains nothing when it is imported
     running = [
-        s for s in scope.statements if not isinstance(s, (*syntax.FUNCTIONS, ast.ClassDef)) and not any(blocks_of(s))
+        s for s in scope.statements if not isinstance(s, (*tree.FUNCTIONS, ast.ClassDef)) and not any(blocks_of(s))
     ]
     calling = [s for s in running if not isinstance(getattr(s, "value", None), ast.Constant)]
     text = "".join(_text(scope.source, s) for s in calling if not isinstance(s, ast.Import | ast.ImportFrom))
     if _has(text, (*_AUTOGRAD, *_GRADIENTS)) or "__main__" in scope.text:
         return True
-    loops = any(isinstance(statement, syntax.LOOPS) for statement in scope.statements)
+    loops = any(isinstance(statement, tree.LOOPS) for statement in scope.statements)
     return "(" in text and (loops or len(text) < _SHORT_PROGRAM or _has(scope.text, ("backward(", "manual_seed(")))
 
 
@@ -143,7 +143,7 @@ def _written(scope: Scope) -> Iterator[tuple[ast.expr, ast.expr | None]]:
         for node in _nodes_near(scope, *(word for word in called if word[1:-2] in OPERATIONS), *switched):
             if not isinstance(node, ast.Call) or not isinstance(node.func, ast.Attribute):
                 continue
-            if (syntax.dotted(node.func.value) or "").endswith("init"):
+            if (tree.dotted(node.func.value) or "").endswith("init"):
                 continue  # torch.nn.init never records
             if node.func.attr[-1] == "_" and node.func.attr[:-1] in OPERATIONS:
                 yield node.func.value, node.args[0] if node.args else None
@@ -156,10 +156,10 @@ def has_write(scope: Scope) -> bool:
 
 
 def _writes_matter(scope: Scope, name: str) -> bool:
-    decorators = "".join(syntax.text_of(scope.source, node) for node in getattr(scope.node, "decorator_list", ()))
+    decorators = "".join(tree.text_of(scope.source, node) for node in getattr(scope.node, "decorator_list", ()))
     recording = "no_grad" not in decorators and (name == "forward" or "no_grad" not in scope.text)
     for target, value in _written(scope):
-        base = syntax.base_of(target)
+        base = tree.base_of(target)
         if isinstance(target, ast.Subscript) and isinstance(getattr(target.slice, "value", None), str):
             continue
         sources = _values_of(scope, base)
@@ -177,15 +177,15 @@ def _writes_matter(scope: Scope, name: str) -> bool:
 def _may_be_spoiled(scope: Scope, target: ast.expr, sources: list[ast.expr]) -> bool:
     """In `forward` any tensor can have a graph."""
     if any(_called(source) in _NEW_BUFFERS for source in sources):
-        return _reads_itself(scope, syntax.base_of(target))
+        return _reads_itself(scope, tree.base_of(target))
     return not sources or any(map(_may_compute, sources))
 
 
 def _may_be_refused(scope: Scope, target: ast.expr, sources: list[ast.expr]) -> bool:
     """Elsewhere only a parameter is known to have one, and only some results are at risk whatever they feed."""
-    base = syntax.base_of(target)
-    texts = [syntax.text_of(scope.source, node) for node in (target, *sources)]
-    if not sources and syntax.dotted(base) in scope.bindings:  # it was unpacked, or a loop gave it
+    base = tree.base_of(target)
+    texts = [tree.text_of(scope.source, node) for node in (target, *sources)]
+    if not sources and tree.dotted(base) in scope.bindings:  # it was unpacked, or a loop gave it
         texts.append(scope.text)
     if any(".data" in text for text in texts[:2]):
         return False
@@ -202,20 +202,20 @@ def _is_parameter(source: Source, texts: list[str]) -> bool:
 
 def _reads_itself(scope: Scope, buffer: ast.expr) -> bool:
     """A new buffer can only be spoiled if a part of it is read while it is being filled."""
-    name = syntax.dotted(buffer)
+    name = tree.dotted(buffer)
     values = (getattr(statement, "value", None) for statement in scope.statements)
-    return any(value is not None and f"{name}[" in syntax.text_of(scope.source, value) for value in values)
+    return any(value is not None and f"{name}[" in tree.text_of(scope.source, value) for value in values)
 
 
 def _is_view_of(value: ast.expr, base: ast.expr) -> bool:
     views = not isinstance(value, ast.Call) or _called(value) in (*_SCATTERING, "unsqueeze")
-    return views and syntax.dotted(syntax.base_of(value)) == syntax.dotted(base)
+    return views and tree.dotted(tree.base_of(value)) == tree.dotted(base)
 
 
 def _may_compute(value: ast.expr) -> bool:
     """Whether a graph could be known to lie behind it: it has an operation of the table, or uses the object."""
     for node in ast.walk(value):
-        if isinstance(node, ast.Attribute) and (node.attr in OPERATIONS or syntax.dotted(node.value) == "self"):
+        if isinstance(node, ast.Attribute) and (node.attr in OPERATIONS or tree.dotted(node.value) == "self"):
             return True
     return False
 
@@ -225,14 +225,14 @@ def _has_odd_index(scope: Scope) -> bool:
     if not _has(scope.text, _OTHER_DTYPES):
         return False
     for node in _nodes_near(scope, *_INDEX_CALLS):
-        name = (_called(node) or syntax.dotted(getattr(node, "func", None)) or "").removesuffix("_")
+        name = (_called(node) or tree.dotted(getattr(node, "func", None)) or "").removesuffix("_")
         if not isinstance(node, ast.Call) or name not in _INDEXING:
             continue
         row = OPERATIONS[name]
         at = row.parameters.index(row.index or "")
         values = [*node.args[max(at - 1, 0) : at + 1], *(k.value for k in node.keywords)]
         for _ in range(3):
-            if any(_has(syntax.text_of(scope.source, value), _OTHER_DTYPES) for value in values):
+            if any(_has(tree.text_of(scope.source, value), _OTHER_DTYPES) for value in values):
                 return True
             names = (part for value in values for part in ast.walk(value) if isinstance(part, ast.Name))
             values = [value for part in names for value in _values_of(scope, part)][:8]
@@ -246,7 +246,7 @@ def _merges_axes(scope: Scope) -> bool:
         return False
     for node in _nodes_near(scope, ".view(", ".view_as("):
         if isinstance(node, ast.Attribute) and node.attr in ("view", "view_as"):
-            earlier = [value for value in _values_of(scope, node.value) if syntax.end_of(value) <= syntax.end_of(node)]
+            earlier = [value for value in _values_of(scope, node.value) if tree.end_of(value) <= tree.end_of(node)]
             for value in earlier[-1:]:
                 if _called(value) in _SCATTERING or (
                     isinstance(value, ast.Subscript) and isinstance(value.slice, ast.Tuple)
@@ -274,9 +274,7 @@ def _computes_from_parameter(node: ast.AST | None) -> bool:
         if isinstance(node, ast.Attribute)
         else []
     )
-    return any(
-        isinstance(part, ast.Call) and (syntax.dotted(part.func) or "").endswith("Parameter") for part in operands
-    )
+    return any(isinstance(part, ast.Call) and (tree.dotted(part.func) or "").endswith("Parameter") for part in operands)
 
 
 def _class_matters(scope: Scope, scopes: Scopes) -> bool:
@@ -296,6 +294,6 @@ def _class_matters(scope: Scope, scopes: Scopes) -> bool:
     ]
     weights = [
         ".weight",
-        *(syntax.dotted(t) or "." for s, text in lines if "Parameter(" in text for t in targets_of(s)),
+        *(tree.dotted(t) or "." for s, text in lines if "Parameter(" in text for t in targets_of(s)),
     ]
     return any("Parameter(" not in text and _has(text.partition("=")[2] or text, weights) for _, text in lines)

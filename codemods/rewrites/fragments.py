@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 import libcst as cst
 import libcst.matchers as m
 
-from codemods.analysis import syntax
 from codemods.findings import Edit
-from codemods.rewrites.vocabulary import Range
+from codemods.rewrites.kinds import Range
 from codemods.source.edits import apply_edits
+from codemods.syntax import tree
 
 if TYPE_CHECKING:
     from codemods.source.text import Source
@@ -29,7 +29,7 @@ def path_to(source: Source, at: Range) -> list[ast.AST]:
         line = source.position(offset)[0]
         return line, len(source.masked[source.line_start(line) : offset].encode())
 
-    return syntax.path_at(source, position(at[0]), position(at[1]))
+    return tree.path_at(source, position(at[0]), position(at[1]))
 
 
 def indentation(source: Source, offset: int) -> str:

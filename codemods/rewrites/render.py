@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import libcst as cst
 
 from codemods.findings import Edit, Fix
-from codemods.rewrites import blocks, nodes
-from codemods.rewrites import vocabulary as words
+from codemods.rewrites import expressions, statements
+from codemods.rewrites import kinds as words
 from codemods.rewrites.fragments import RewriteError
 
 if TYPE_CHECKING:
@@ -33,23 +33,27 @@ def edits_for(fix: Fix, source: Source) -> tuple[Edit, ...]:
 def _render(rewrite: words.Rewrite, source: Source) -> list[Edit]:
     match rewrite:
         case words.Replace():
-            return nodes.replace(rewrite, source)
+            return expressions.replace(rewrite, source)
         case words.Rename():
-            return nodes.rename(rewrite, source)
+            return expressions.rename(rewrite, source)
         case words.SetArgument():
-            return nodes.set_argument(rewrite, source)
+            return expressions.set_argument(rewrite, source)
         case words.OutOfPlace():
-            return nodes.out_of_place(rewrite, source)
+            return expressions.out_of_place(rewrite, source)
         case words.Insert():
-            return blocks.insert(rewrite, source)
+            return statements.insert(rewrite, source)
         case words.Enclose():
-            return blocks.enclose(rewrite, source)
+            return statements.enclose(rewrite, source)
         case words.Remove():
-            return blocks.remove(rewrite, source) if rewrite.imported is None else nodes.drop_import(rewrite, source)
+            return (
+                statements.remove(rewrite, source)
+                if rewrite.imported is None
+                else expressions.drop_import(rewrite, source)
+            )
         case words.Move():
-            return blocks.move(rewrite, source)
+            return statements.move(rewrite, source)
         case words.SwapHeaders():
-            return blocks.swap_headers(rewrite, source)
+            return statements.swap_headers(rewrite, source)
         case words.Respell():
             return [Edit(*rewrite.at, rewrite.text)]
     raise RewriteError(f"unknown rewrite {type(rewrite).__name__}")

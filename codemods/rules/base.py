@@ -10,14 +10,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, Protocol
 
 from codemods.findings import Effect, Finding, Fix, Guess, Related, Severity, Span
-from codemods.rewrites.vocabulary import Move, Remove, SwapHeaders
+from codemods.rewrites.kinds import Move, Remove, SwapHeaders
 
 if TYPE_CHECKING:
-    from codemods.analysis.scopes import Scope, Scopes
-    from codemods.analysis.trace import Trace
-    from codemods.rewrites.vocabulary import Rewrite
+    from codemods.analysis.facts.trace import Trace
+    from codemods.rewrites.kinds import Rewrite
     from codemods.rules.seen import Seen
     from codemods.source.text import Source
+    from codemods.syntax.scopes import Scope, Scopes
 
 FunctionKey = tuple[str, int]
 

@@ -2,9 +2,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from codemods.analysis.scopes import Scope, Scopes
 from codemods.findings import Severity, Span
 from codemods.rules.base import Claim, Rule
+from codemods.syntax.scopes import Scope, Scopes
 
 
 class Unreadable(Rule):

@@ -3,15 +3,18 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from codemods.analysis import aliases, indexing, shapes, syntax
-from codemods.analysis.operation import Memory
-from codemods.analysis.trace import Trace, Write
-from codemods.analysis.values import NONE, Const, Slice, Tensor, options
+from codemods.analysis.facts import shapes
+from codemods.analysis.facts.trace import Trace, Write
+from codemods.analysis.facts.values import NONE, Const, Slice, Tensor, options
+from codemods.analysis.queries import aliases
+from codemods.analysis.table.schema import Memory
+from codemods.analysis.tensors import subscripts
 from codemods.findings import Effect, Fix, Guess, Severity
-from codemods.rewrites import choices
-from codemods.rules import writes
+from codemods.repairs import in_place
+from codemods.rewrites import builders
 from codemods.rules.base import Claim, Rule, fix
 from codemods.rules.seen import Seen
+from codemods.syntax import tree
 
 _WHOLE_PROGRAM = 5  # the rank of real sizes, which overrule those assumed of a function on its own
 _FILLS = frozenset({"fill", "zero"})
@@ -60,7 +63,7 @@ class ExpandedWrite(Rule):
             raises |= (write.leaf and write.op.recording) or (uneven is False and write.op.name not in _FILLS)
             if uneven is False and not raises:
                 continue
-            name = writes.written(write)
+            name = in_place.written(write)
             yield self.claim(
                 Severity.ERROR if raises else Severity.WARNING,
                 write.op.site.span,
@@ -82,11 +85,11 @@ class ExpandedWrite(Rule):
             return
         devices = (option for argument in op.arguments.values() for _, option in options(argument.value))
         proven = op.name == "cpu" or any(isinstance(device, Const) and device.value == "cpu" for device in devices)
-        rewrite = choices.method(op.site.source, op.site.node, "clone")
+        rewrite = builders.method(op.site.source, op.site.node, "clone")
         yield self.claim(
             Severity.WARNING if proven else Severity.HINT,
             write.op.site.span,
-            f"{writes.written(write)} is still expanded where `{op.name}` has nothing to convert",
+            f"{in_place.written(write)} is still expanded where `{op.name}` has nothing to convert",
             related=[(expanded.origin.site, "the copies made here share their memory")],
             fixes=[fix("clone after expanding", Effect.CORRECTS, op.site.source, rewrite)],
         )
@@ -103,10 +106,10 @@ class ExpandedWrite(Rule):
         base_read = any(m.site.node not in first_reads for m in aliases.reads_after(bases, write.time))
         if op.row is not None and op.row.outputs == "many":
             binding = aliases.binding_of(expanded, site.frame)
-            each = choices.template(site.source, site.node, "tuple(part.clone() for part in __0)", site.node)
-            rewrite = choices.at_binding(site.source, binding.site.node, "clone") if binding else each
+            each = builders.template(site.source, site.node, "tuple(part.clone() for part in __0)", site.node)
+            rewrite = builders.at_binding(site.source, binding.site.node, "clone") if binding else each
         else:
-            rewrite = choices.method(site.source, site.node, "clone")
+            rewrite = builders.method(site.source, site.node, "clone")
         effect = Effect.REPAIRS if raises else Effect.CORRECTS
         gives_value = isinstance(write.op.site.node, ast.Call) and not isinstance(write.op.site.statement, ast.Expr)
         only_for_base = last_read < write.time and not gives_value
@@ -119,15 +122,15 @@ class ExpandedWrite(Rule):
             return
         at_view = None
         if view is not None and isinstance(view.node, ast.Call):
-            rewrite = choices.method(view.source, view.node, "clone")
+            rewrite = builders.method(view.source, view.node, "clone")
             at_view = fix("clone after expanding", Effect.CORRECTS, view.source, rewrite, guess=Guess.FACT)
-        name = syntax.quoted(write.source, writes.target_of(write))
+        name = tree.quoted(write.source, in_place.target_of(write))
         yield self.claim(
             Severity.WARNING,
             write.span,
             f"this write changes every copy in the expanded {name}, not one",
             related=[(view, "the copies made here share their memory")],
-            fixes=[*writes.clones_to_try(write, Effect.CORRECTS), at_view],
+            fixes=[*in_place.clones_to_try(write, Effect.CORRECTS), at_view],
             observed=True,
         )
 
@@ -154,7 +157,7 @@ def _is_uneven(write: Write, expanded: Tensor) -> bool | None:
         return None
     if not steps:
         return any(_varies_along(shapes.of(o.tensor), rank, axes) for o in write.sources)
-    parts = indexing.spelled_out(steps[-1].region, rank) if steps[-1].region is not None else None
+    parts = subscripts.spelled_out(steps[-1].region, rank) if steps[-1].region is not None else None
     if parts is None:
         return None
     parts = [part for part in parts if part is not NONE]

@@ -3,13 +3,13 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from codemods.analysis import aliases, graph
-from codemods.analysis.trace import Trace, Write
-from codemods.analysis.values import Tensor
+from codemods.analysis.facts.trace import Trace, Write
+from codemods.analysis.facts.values import Tensor
+from codemods.analysis.queries import aliases, graph
 from codemods.findings import Effect, Severity
-from codemods.rewrites import choices
-from codemods.rewrites.vocabulary import Rewrite
-from codemods.rules import writes
+from codemods.repairs import in_place
+from codemods.rewrites import builders
+from codemods.rewrites.kinds import Rewrite
 from codemods.rules.base import Claim, Rule, fix
 from codemods.rules.seen import Seen
 
@@ -71,7 +71,7 @@ class GradOutputWrite(Rule):
     def observed(self, seen: Seen) -> Iterator[Claim]:
         if (write := seen.at("write")) is not None:
             message = "this writes to a tensor that other parts of the graph share"
-            fixes = writes.clones_to_try(write, Effect.CORRECTS)[::-1]
+            fixes = in_place.clones_to_try(write, Effect.CORRECTS)[::-1]
             yield self.claim(Severity.WARNING, write.span, message, fixes=fixes, observed=True)
 
 
@@ -85,14 +85,14 @@ def _clone(write: Write, shared: Tensor) -> Rewrite | None:
     site = write.op.site
     binding = aliases.binding_of(shared)
     if binding is not None and binding.site.source is site.source:
-        found = choices.at_binding(site.source, binding.site.node, "clone")
+        found = builders.at_binding(site.source, binding.site.node, "clone")
         if found is not None:
             return found
     several = aliases.binding_of(shared.holder) if shared.holder is not None else None
     if several is not None and several.site.source is site.source:
         each = "tuple(each if each is None else each.clone() for each in {})"
-        return choices.rebinding(site.source, several.site.node, each)
+        return builders.rebinding(site.source, several.site.node, each)
     first = min((other for view in aliases.views_of(shared) for other in view.writes), key=lambda other: other.time)
     if first.expression is not None and isinstance(site.statement, ast.Return):
-        return choices.method(site.source, first.expression, "clone")
+        return builders.method(site.source, first.expression, "clone")
     return None

@@ -4,18 +4,19 @@ import ast
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from codemods.analysis import aliases, graph, syntax
-from codemods.analysis.guards import possible
-from codemods.analysis.operation import Memory
-from codemods.analysis.table import LAYERS
-from codemods.analysis.trace import Backward, Op, Saved, Trace, Write
+from codemods.analysis.facts.guards import possible
+from codemods.analysis.facts.trace import Backward, Op, Saved, Trace, Write
+from codemods.analysis.queries import aliases, graph
+from codemods.analysis.table.operations import LAYERS
+from codemods.analysis.table.schema import Memory
 from codemods.findings import Effect, Fix, Guess, Severity
-from codemods.rewrites import choices
-from codemods.rewrites.vocabulary import Rewrite, SetArgument
-from codemods.rules import writes
+from codemods.repairs import in_place
+from codemods.rewrites import builders
+from codemods.rewrites.kinds import Rewrite, SetArgument
 from codemods.rules.base import Claim, Rule, fix, is_run_by_torch
 from codemods.rules.seen import Seen, Spot
 from codemods.source.text import Source
+from codemods.syntax import tree
 
 _OWN_COPY = "give backward its own copy"
 
@@ -56,7 +57,7 @@ class SavedWrite(Rule):
             proven = found[0].certain and (is_run_by_torch(trace) or not found[0].backward.assumed)
             silent = write.untracked
             what = "its result" if found[0].saved.operand is None else "it"
-            message = f"this write changes {writes.written(write)}, which backward still needs"
+            message = f"this write changes {in_place.written(write)}, which backward still needs"
             yield self.claim(
                 Severity.HINT if not proven else Severity.WARNING if silent else Severity.ERROR,
                 write.op.site.span,
@@ -68,13 +69,13 @@ class SavedWrite(Rule):
             )
 
     def _fix(self, trace: Trace, write: Write, found: list[Spoiled], proven: bool) -> Fix | None:
-        site, name = write.op.site, writes.name_of(write)
+        site, name = write.op.site, in_place.name_of(write)
         effect = Effect.KEEPS if not proven else Effect.CORRECTS if write.untracked else Effect.REPAIRS
         guess = Guess.INTENT if write.untracked and write.target.owner.parameter else None
         if (switch := _switch_off(trace, write)) is not None:
             return fix("do not work in place", effect, *switch)
         private = name is not None and not write.untracked and aliases.is_private(write, name)
-        if private and (rewrite := writes.out_of_place(trace, write)):
+        if private and (rewrite := in_place.out_of_place(trace, write)):
             return fix("compute it out of place", effect, site.source, rewrite)
         copies = {(entry.op.site.source, _own_copy(entry)): None for entry in found}
         sources = {source for source, _ in copies}
@@ -84,7 +85,7 @@ class SavedWrite(Rule):
         in_loop = any(write.op.passes != entry.op.passes for entry in found)
         by_result = all(entry.saved.operand is None and entry.op.site.frame is site.frame for entry in found)
         at_write = private and earlier and not (nearby and (in_loop or by_result))
-        if at_write and name and (rewrite := writes.clone_first(write, name)):
+        if at_write and name and (rewrite := in_place.clone_first(write, name)):
             return fix("write to a clone", effect, site.source, rewrite)
         source = found[0].op.site.source
         return fix(_OWN_COPY, effect, source, *(r for s, r in copies if s is source), guess=guess)
@@ -101,16 +102,16 @@ class SavedWrite(Rule):
         if saver is not None:
             parts = [saver.expression] if seen.details.get("saved_as") == "output" else saver.operands()
             fixes += [
-                fix(_OWN_COPY, effect, saver.source, choices.method(saver.source, part, "clone"), guess=guess)
+                fix(_OWN_COPY, effect, saver.source, builders.method(saver.source, part, "clone"), guess=guess)
                 for part in parts
                 if part is not None
             ]
         yield self.claim(
             Severity.WARNING if silent else Severity.ERROR,
             write.span,
-            f"this write changes {syntax.quoted(write.source, writes.target_of(write))}, which backward still needs",
+            f"this write changes {tree.quoted(write.source, in_place.target_of(write))}, which backward still needs",
             related=[(saver, f"`{seen.details.get('operation', 'this')}` saved it here")],
-            fixes=[*fixes, *writes.clones_to_try(write, effect)],
+            fixes=[*fixes, *in_place.clones_to_try(write, effect)],
             advice="Make the write after backward, or clone the tensor before it is saved.",
             observed=True,
         )
@@ -165,7 +166,7 @@ def _spoils(write: Write, op: Op, saved: Saved, event: Backward) -> bool:
 def _own_copy(entry: Spoiled) -> Rewrite | None:
     op, operand, site = entry.op, entry.saved.operand, entry.op.site
     if operand is not None:
-        return choices.method(site.source, operand.expression, "clone") if operand.expression else None
+        return builders.method(site.source, operand.expression, "clone") if operand.expression else None
     tensor = entry.saved.tensor
     if op.hidden or not isinstance(site.node, ast.expr):
         return None
@@ -173,8 +174,8 @@ def _own_copy(entry: Spoiled) -> Rewrite | None:
         return None
     if op.name in ("nn.lstm", "apply") or (op.row is not None and op.row.outputs != "one"):
         binding = aliases.binding_of(tensor, site.frame)
-        return binding and choices.at_binding(site.source, binding.site.node, "clone")
-    return choices.method(site.source, site.node, "clone")
+        return binding and builders.at_binding(site.source, binding.site.node, "clone")
+    return builders.method(site.source, site.node, "clone")
 
 
 def _switch_off(trace: Trace, write: Write) -> tuple[Source, Rewrite] | None:
@@ -199,7 +200,7 @@ def _switch_off(trace: Trace, write: Write) -> tuple[Source, Rewrite] | None:
 
 def _off(module: Spot) -> Rewrite | None:
     name = getattr(module.node, "func", None)
-    row = LAYERS.get((syntax.dotted(name) or "").rpartition(".")[2])
+    row = LAYERS.get((tree.dotted(name) or "").rpartition(".")[2])
     if not isinstance(module.node, ast.Call):
         return None
     position = row.parameters.index("inplace") if row and "inplace" in row.parameters else None

@@ -2,13 +2,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from codemods.analysis import aliases, syntax
-from codemods.analysis.operation import Memory
-from codemods.analysis.trace import Trace
+from codemods.analysis.facts.trace import Trace
+from codemods.analysis.queries import aliases
+from codemods.analysis.table.schema import Memory
 from codemods.findings import Severity
-from codemods.rules import writes
+from codemods.repairs import in_place
 from codemods.rules.base import Claim, Rule, is_run_by_torch
 from codemods.rules.seen import Seen
+from codemods.syntax import tree
 
 
 class LeafWrite(Rule):
@@ -39,26 +40,26 @@ class LeafWrite(Rule):
             same = all(
                 one.link is Memory.SAME for one in write.target.lineage() if one.root is leaf and one is not leaf
             )
-            if same or writes.held_tensor(write) is leaf:
+            if same or in_place.held_tensor(write) is leaf:
                 yield self.claim(
                     Severity.ERROR if is_run_by_torch(trace) else Severity.HINT,
                     write.op.site.span,
-                    f"{writes.written(write)} is a leaf, and cannot be written while gradients are on",
+                    f"{in_place.written(write)} is a leaf, and cannot be written while gradients are on",
                     related=[(leaf.node.site if leaf.node else None, "it asks for a gradient here")],
-                    fixes=writes.leaf_fixes(trace, write),
-                    advice=writes.LEAF_ADVICE,
+                    fixes=in_place.leaf_fixes(trace, write),
+                    advice=in_place.LEAF_ADVICE,
                     assuming=trace,
                 )
 
     def observed(self, seen: Seen) -> Iterator[Claim]:
         if (write := seen.at("write")) is not None:
-            name = syntax.quoted(write.source, writes.target_of(write))
+            name = tree.quoted(write.source, in_place.target_of(write))
             yield self.claim(
                 Severity.ERROR,
                 write.span,
                 f"{name} is a leaf, and cannot be written while gradients are on",
                 related=[(seen.at("born"), "it is made here")],
-                fixes=writes.observed_leaf_fixes(seen, write),
-                advice=writes.LEAF_ADVICE,
+                fixes=in_place.observed_leaf_fixes(seen, write),
+                advice=in_place.LEAF_ADVICE,
                 observed=True,
             )

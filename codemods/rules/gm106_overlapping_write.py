@@ -3,13 +3,14 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from codemods.analysis import aliases, regions, syntax
-from codemods.analysis.regions import Overlap
-from codemods.analysis.trace import Mention, Operand, Trace, Write
+from codemods.analysis.facts.trace import Mention, Operand, Trace, Write
+from codemods.analysis.queries import aliases, overlap
+from codemods.analysis.queries.overlap import Overlap
 from codemods.findings import Effect, Guess, Severity
-from codemods.rewrites import choices
+from codemods.rewrites import builders
 from codemods.rules.base import Claim, Rule, fix
 from codemods.rules.seen import Seen
+from codemods.syntax import tree
 
 _MESSAGE = "this write reads memory that it has already overwritten"
 
@@ -42,7 +43,7 @@ class OverlappingWrite(Rule):
                 if overlap is None or operand.expression is None:
                     continue
                 site = write.op.site
-                rewrite = choices.method(site.source, operand.expression, "clone")
+                rewrite = builders.method(site.source, operand.expression, "clone")
                 harmful = overlap is Overlap.HARMFUL
                 yield self.claim(
                     Severity.WARNING if harmful else Severity.HINT,
@@ -53,7 +54,7 @@ class OverlappingWrite(Rule):
                 )
             if previous is not None and (stale := _half_updated(previous, write)) is not None:
                 site = stale.site
-                copy = choices.at_binding(site.source, site.node, "clone")
+                copy = builders.at_binding(site.source, site.node, "clone")
                 yield self.claim(
                     Severity.WARNING,
                     write.op.site.span,
@@ -69,7 +70,7 @@ class OverlappingWrite(Rule):
             return
         statement = write.statement
         sources = [statement.value] if isinstance(statement, ast.Assign | ast.AugAssign) else write.operands()[1:]
-        rewrites = (choices.method(write.source, part, "clone") for part in sources)
+        rewrites = (builders.method(write.source, part, "clone") for part in sources)
         fixes = [fix("clone the source", Effect.CORRECTS, write.source, one, guess=Guess.FACT) for one in rewrites]
         yield self.claim(Severity.WARNING, write.span, _MESSAGE, fixes=fixes, observed=True)
 
@@ -81,10 +82,10 @@ def _overlap(write: Write, operand: Operand, previous: Write | None) -> Overlap 
     statement = write.op.site.statement
     swaps = isinstance(statement, ast.Assign) and isinstance(statement.targets[0], ast.Tuple)
     if swaps and previous is not None and previous.op.site.statement is statement and source.origin is not None:
-        in_statement = operand.expression is not None and syntax.contains(statement, operand.expression)
-        if in_statement and source.origin.time < previous.time and regions.identical(previous.target, source):
+        in_statement = operand.expression is not None and tree.contains(statement, operand.expression)
+        if in_statement and source.origin.time < previous.time and overlap.identical(previous.target, source):
             return Overlap.HARMFUL
-    return None if "index" in write.op.arguments else regions.overlap(write.target, source)
+    return None if "index" in write.op.arguments else overlap.overlap(write.target, source)
 
 
 def _half_updated(first: Write, second: Write) -> Mention | None:
@@ -96,7 +97,7 @@ def _half_updated(first: Write, second: Write) -> Mention | None:
         return None
     bindings = []
     for write in (first, second):
-        parts = (one for one in write.target.owner.aliases if one.mentions and regions.identical(one, write.target))
+        parts = (one for one in write.target.owner.aliases if one.mentions and overlap.identical(one, write.target))
         for part in parts:
             readers = {m.site.statement for m in part.mentions if not m.stored}
             binding = aliases.binding_of(part, second.op.site.frame)

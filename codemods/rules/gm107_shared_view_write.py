@@ -2,12 +2,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from codemods.analysis import aliases
-from codemods.analysis.operation import Memory
-from codemods.analysis.trace import Trace
+from codemods.analysis.facts.trace import Trace
+from codemods.analysis.queries import aliases
+from codemods.analysis.table.schema import Memory
 from codemods.findings import Effect, Severity
-from codemods.rewrites import choices
-from codemods.rules import writes
+from codemods.repairs import in_place
+from codemods.rewrites import builders
 from codemods.rules.base import Claim, Rule, fix
 
 
@@ -34,18 +34,18 @@ class SharedViewWrite(Rule):
 
     def check(self, trace: Trace) -> Iterator[Claim]:
         for write in trace.writes:
-            view, site = writes.held_tensor(write), write.op.site
+            view, site = in_place.held_tensor(write), write.op.site
             binding = aliases.binding_of(view, site.frame)
             if view.link is not Memory.VIEW or not view.certain or write.leaf or binding is None or view.origin is None:
                 continue
             if view.origin.site.statement is not binding.site.statement or not aliases.base_is_private(write, view):
                 yield self.withdraw(site.span)
                 continue
-            rewrite = choices.at_binding(site.source, binding.site.node, "clone")
+            rewrite = builders.at_binding(site.source, binding.site.node, "clone")
             yield self.claim(
                 Severity.HINT,
                 site.span,
-                f"{writes.written(write)} shares its memory with a tensor that is never read again",
+                f"{in_place.written(write)} shares its memory with a tensor that is never read again",
                 related=[(view.origin.site, "the view is made here")],
                 fixes=[fix("clone the view", Effect.KEEPS, site.source, rewrite)],
             )

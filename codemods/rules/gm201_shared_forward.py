@@ -3,18 +3,19 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from codemods.analysis import forwards, graph, syntax
-from codemods.analysis.reuse import Cause, Crossing, Reuse, reuses
-from codemods.analysis.suspicion import suspected_reuses
-from codemods.analysis.trace import Event, Frame, Loop, Mention, Op, Site, Trace
-from codemods.analysis.values import Tensor
+from codemods.analysis.facts.trace import Event, Frame, Loop, Mention, Op, Site, Trace
+from codemods.analysis.facts.values import Tensor
+from codemods.analysis.queries import graph, hoisting
+from codemods.analysis.queries.graph_reuse import Cause, Crossing, Reuse, reuses
+from codemods.analysis.queries.suspected_reuse import suspected_reuses
 from codemods.findings import Effect, Fix, Guess, Severity
-from codemods.rewrites import choices, moving
-from codemods.rewrites.moving import Unmovable
-from codemods.rewrites.vocabulary import Rewrite
-from codemods.rules import retaining, writes
+from codemods.repairs import backward_flags, in_place, moving
+from codemods.repairs.moving import Unmovable
+from codemods.rewrites import builders
+from codemods.rewrites.kinds import Rewrite
 from codemods.rules.base import Claim, Rule, fix, span_of
 from codemods.rules.seen import Seen, Spot
+from codemods.syntax import tree
 
 _MOVE, _CONSTANT = "compute it in the loop", "make it a constant"
 _ADVICE = "Compute it again for each backward pass, or detach it if it should not learn."
@@ -71,7 +72,7 @@ class SharedForward(Rule):
     def _claim(self, trace: Trace, reuse: Reuse, crossing: Crossing, fixes: list[Fix | None], advice: str) -> Claim:
         assert reuse.loop is not None
         site = _place(crossing, reuse.loop.start)
-        name = syntax.quoted(site.source, site.node, "this value")
+        name = tree.quoted(site.source, site.node, "this value")
         harm = "the first backward pass frees its graph" if reuse.raises else "the loop trains on a stale copy of it"
         if reuse.raises and not any(clash.freed for clash in reuse.clashes):
             harm = "each step changes the weights that its graph saved"
@@ -89,7 +90,7 @@ class SharedForward(Rule):
         effect = reuse.effect
         steps = any(clash.change for clash in reuse.clashes) or not graph.knows_all_training(trace)
         site = reuse.second.site
-        keeps = retaining.set_flag(site.source, site.node, "retain_graph", "True")
+        keeps = backward_flags.set_flag(site.source, site.node, "retain_graph", "True")
         retain = (
             None if steps or not reuse.proven else fix("keep the graph for the next pass", effect, site.source, keeps)
         )
@@ -135,7 +136,7 @@ class SharedForward(Rule):
                 yield self.claim(
                     Severity.WARNING,
                     site.span,
-                    f"{syntax.quoted(site.source, site.node)} is computed once from a parameter, and goes stale",
+                    f"{tree.quoted(site.source, site.node)} is computed once from a parameter, and goes stale",
                     related=[(op.site if op else None, "`forward` uses it here")],
                     fixes=[move],
                     advice=advice,
@@ -156,7 +157,7 @@ class SharedForward(Rule):
                 _CONSTANT,
                 effect,
                 at.source,
-                choices.method(at.source, at.statement.value, "detach"),
+                builders.method(at.source, at.statement.value, "detach"),
                 guess=guess,
                 reading="constant",
             )
@@ -167,7 +168,7 @@ class SharedForward(Rule):
         yield self.claim(
             Severity.WARNING if seen.details.get("silent") else Severity.ERROR,
             span_of(made.source, target),
-            f"{syntax.quoted(made.source, target, 'this value')} is computed once, but backpropagated in every pass",
+            f"{tree.quoted(made.source, target, 'this value')} is computed once, but backpropagated in every pass",
             related=[(seen.at("backward"), "this backpropagates through it"), (seen.at("use"), "it is used here")],
             fixes=constants if fixed else [*moves, *constants, _retain(seen)],
             advice=_ADVICE,
@@ -210,7 +211,7 @@ def _is_constant(trace: Trace, reuse: Reuse, crossing: Crossing) -> bool:
     others_learn = bool(trace.derived(graph.changes)) and graph.knows_all_training(trace)
     if others_learn and not leaves & trace.derived(graph.trained):
         return not any(op.result and graph.gradient_is_read(trace, op.result) for op in crossing.below.reached)
-    return any(clash.change for clash in reuse.clashes) and forwards.is_fixed_target(reuse, crossing)
+    return any(clash.change for clash in reuse.clashes) and hoisting.is_fixed_target(reuse, crossing)
 
 
 def _detach(trace: Trace, reuse: Reuse, crossing: Crossing) -> Fix | None:
@@ -223,24 +224,22 @@ def _detach(trace: Trace, reuse: Reuse, crossing: Crossing) -> Fix | None:
         for m in _stores(operand.tensor, loop.start)
         if m.site.frame.scope not in in_loop or _is_constructor(m.site.frame)
     ]
-    named = [
-        m for m in stores if m.direct and operand.node and m.time > operand.node.time and syntax.dotted(m.site.node)
-    ]
+    named = [m for m in stores if m.direct and operand.node and m.time > operand.node.time and tree.dotted(m.site.node)]
     rewrite: Rewrite | None = None
     site = crossing.consumer.site if crossing.consumer else reuse.second.site
     if named and not any(operand.node in run.reached for run in outside):
         site = named[-1].site
-        rewrite = choices.at_binding(site.source, site.node, "detach")
+        rewrite = builders.at_binding(site.source, site.node, "detach")
     elif (use := _use_in_loop(operand.tensor, reuse, crossing)) is not None:
-        site, rewrite = use, choices.method(use.source, use.node, "detach")
+        site, rewrite = use, builders.method(use.source, use.node, "detach")
     elif appended := [m.site for m in stores if m.direct and isinstance(m.site.node, ast.Call) and m.site.node.args]:
         site = appended[-1]
-        rewrite = choices.method(site.source, site.node.args[-1], "detach")  # type: ignore[attr-defined]
+        rewrite = builders.method(site.source, site.node.args[-1], "detach")  # type: ignore[attr-defined]
     effect = reuse.effect
     if rewrite is None and stores and not outside and isinstance(stores[-1].site.statement, ast.Assign):
         site = stores[-1].site
         return fix(
-            _CONSTANT, effect, site.source, *choices.without_recording(site.source, site.statement), reading="constant"
+            _CONSTANT, effect, site.source, *builders.without_recording(site.source, site.statement), reading="constant"
         )
     return fix(_CONSTANT, effect, site.source, rewrite, reading="constant")
 
@@ -257,7 +256,7 @@ def _use_in_loop(tensor: Tensor, reuse: Reuse, crossing: Crossing) -> Site | Non
     reads = [m.site for m in tensor.mentions if m.direct and not m.stored and m.time > reuse.loop.start]
     for site in reads if consumer else ():
         here = consumer.site.within(site.frame) if consumer else None
-        if site.frame is reuse.loop.site.frame and here is not None and syntax.contains(here.node, site.node):
+        if site.frame is reuse.loop.site.frame and here is not None and tree.contains(here.node, site.node):
             return (
                 site
                 if not isinstance(site.statement, ast.AugAssign) or site.statement.target is not site.node
@@ -267,9 +266,9 @@ def _use_in_loop(tensor: Tensor, reuse: Reuse, crossing: Crossing) -> Site | Non
 
 
 def _as_property(trace: Trace, frame: Frame, ops: set[Op], before: int, last: ast.stmt) -> tuple[Rewrite, ...]:
-    own = [s for s in forwards.statements_of(frame, ops, before) if syntax.start_of(s) < syntax.start_of(last)]
-    local = [s for s in own if not any("." in name for name in syntax.assigned([s]))]
-    computation = forwards.examine(trace, frame, [*local, last], before, ops)
+    own = [s for s in hoisting.statements_of(frame, ops, before) if tree.start_of(s) < tree.start_of(last)]
+    local = [s for s in own if not any("." in name for name in tree.assigned([s]))]
+    computation = hoisting.examine(trace, frame, [*local, last], before, ops)
     if computation.obstacle:
         raise Unmovable(computation.obstacle)
     return moving.into_property(frame.source, computation.statements, computation.once)
@@ -288,14 +287,14 @@ def _move(
         rewrites = _as_property(trace, frame, ops, stored.time + 1, stored.site.statement)
         return fix("compute it on each use", effect, frame.source, *rewrites, reading="replay"), True
     anchor = _anchor(reuse.second.site, frame)
-    found = forwards.statements_of(frame, ops, reuse.loop.start) if frame else []
+    found = hoisting.statements_of(frame, ops, reuse.loop.start) if frame else []
     destination = moving.destination_of(frame.source, anchor, found[-1]) if frame and anchor and found else None
     if frame is None or anchor is None or destination is None:
         raise Unmovable("the loop is in another function")
     if any(op.name != "leaf" and not graph.is_view(op) and op.site.within(frame) is None for op in ops):
         raise Unmovable("a part of it is computed in another function")
     statements = moving.whole_statements(frame.source, found, destination)
-    computation = forwards.examine(trace, frame, statements, reuse.loop.start, ops)
+    computation = hoisting.examine(trace, frame, statements, reuse.loop.start, ops)
     if computation.obstacle:
         raise Unmovable(computation.obstacle)
     later = [
@@ -303,7 +302,7 @@ def _move(
         for event, run in trace.derived(graph.passes).items()
         if any(op.name != "leaf" for op in ops & run.reached.keys()) and (site := event.site.within(frame))
     ]
-    after = any(syntax.start_of(node) > syntax.end_of(destination) for node in later)
+    after = any(tree.start_of(node) > tree.end_of(destination) for node in later)
     rewrites = moving.into_loop(
         frame.source,
         statements,
@@ -375,16 +374,16 @@ def _moves_to_try(seen: Seen, pair: tuple[Spot, Spot] | None, effect: Effect) ->
             return
         yield fix(_MOVE, effect, source, *rewrites, guess=Guess.FACT, reading="replay")
         first = Spot(source, whole[0])
-        inputs = [b for name in syntax.free_names(whole[0]) for b in writes.bindings_before(first, name, 1)]
-        earlier = [syntax.statement_of(source, binding) for binding in inputs if not isinstance(binding, ast.arg)]
+        inputs = [b for name in tree.free_names(whole[0]) for b in in_place.bindings_before(first, name, 1)]
+        earlier = [tree.statement_of(source, binding) for binding in inputs if not isinstance(binding, ast.arg)]
         if not earlier:
             return
-        statements = [max(earlier, key=syntax.start_of), *whole]
+        statements = [max(earlier, key=tree.start_of), *whole]
 
 
 def _retain(seen: Seen) -> Fix | None:
     call = seen.at("backward")
     if call is None or seen.details.get("stepped"):
         return None
-    rewrite = retaining.set_flag(call.source, call.node, "retain_graph", "True")
+    rewrite = backward_flags.set_flag(call.source, call.node, "retain_graph", "True")
     return fix("keep the graph for the next pass", Effect.REPAIRS, call.source, rewrite, guess=Guess.FACT)

@@ -3,13 +3,13 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from codemods.analysis import graph
-from codemods.analysis.graph import Walk
-from codemods.analysis.reuse import Cause, Reuse, reuses
-from codemods.analysis.trace import Backward, Op, Trace
+from codemods.analysis.facts.trace import Backward, Op, Trace
+from codemods.analysis.queries import graph
+from codemods.analysis.queries.graph import Walk
+from codemods.analysis.queries.graph_reuse import Cause, Reuse, reuses
 from codemods.findings import Effect, Fix, Guess, Severity
-from codemods.rewrites import choices
-from codemods.rules import retaining
+from codemods.repairs import backward_flags
+from codemods.rewrites import builders
 from codemods.rules.base import Claim, Rule, fix
 from codemods.rules.seen import Seen
 
@@ -42,7 +42,7 @@ class SecondBackward(Rule):
             if reuse.cause is not Cause.SECOND_BACKWARD or first is None:
                 continue
             site = first.site
-            rewrite = retaining.set_flag(site.source, site.node, "retain_graph", "True")
+            rewrite = backward_flags.set_flag(site.source, site.node, "retain_graph", "True")
             stale = any(clash.change for clash in reuse.clashes)
             retain = fix(_RETAIN, Effect.REPAIRS, site.source, rewrite, guess=Guess.INTENT if stale else None)
             yield self.claim(
@@ -56,7 +56,7 @@ class SecondBackward(Rule):
 
     def observed(self, seen: Seen) -> Iterator[Claim]:
         if (first := seen.at("first")) is not None:
-            rewrite = retaining.set_flag(first.source, first.node, "retain_graph", "True")
+            rewrite = backward_flags.set_flag(first.source, first.node, "retain_graph", "True")
             yield self.claim(
                 Severity.ERROR,
                 first.span,
@@ -109,5 +109,5 @@ def _keep_out(own: Walk, other: Walk, shared: set[Op]) -> Fix | None:
     sources = {site.source for site in places}
     if len(sources) != 1:
         return None
-    rewrites = sorted({choices.method(site.source, site.node, "detach") for site in places}, key=lambda r: r.at)
+    rewrites = sorted({builders.method(site.source, site.node, "detach") for site in places}, key=lambda r: r.at)
     return fix("keep this loss out of the shared graph", Effect.REPAIRS, sources.pop(), *rewrites, reading="cut")

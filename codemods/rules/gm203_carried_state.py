@@ -3,18 +3,19 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from codemods.analysis import aliases, graph, state, syntax
-from codemods.analysis.guards import TRAINING, implies
-from codemods.analysis.reuse import Cause, Crossing, Reuse, reuses
-from codemods.analysis.state import Holder
-from codemods.analysis.trace import Frame, Op, Site, Trace
-from codemods.analysis.values import Sequence, Tensor, tensors_in
+from codemods.analysis.facts.guards import TRAINING, implies
+from codemods.analysis.facts.trace import Frame, Op, Site, Trace
+from codemods.analysis.facts.values import Sequence, Tensor, tensors_in
+from codemods.analysis.queries import aliases, carried_state, graph
+from codemods.analysis.queries.carried_state import Holder
+from codemods.analysis.queries.graph_reuse import Cause, Crossing, Reuse, reuses
 from codemods.findings import Effect, Fix, Guess, Severity
-from codemods.rewrites import choices
-from codemods.rewrites.vocabulary import Respell, Rewrite
+from codemods.rewrites import builders
+from codemods.rewrites.kinds import Respell, Rewrite
 from codemods.rules.base import Claim, Rule, fix, span_of
 from codemods.rules.seen import Seen, Spot
 from codemods.source.text import Source
+from codemods.syntax import tree
 
 _CUT = "detach it between steps"
 _ADVICE = "Detach it after the backward pass, or compute it again in each step."
@@ -51,7 +52,9 @@ class CarriedState(Rule):
                 boundary = reuse.loop.beginnings[graph.pass_of(reuse.second, reuse.loop) or 0]
                 used = crossing.consumer.time if crossing.consumer else reuse.second.time
                 frame, body = _step_of(reuse)
-                holders = (state.holder_of(one, frame, boundary, used) for one in crossing.operand.tensor.lineage())
+                holders = (
+                    carried_state.holder_of(one, frame, boundary, used) for one in crossing.operand.tensor.lineage()
+                )
                 holder = next(filter(None, holders), None)
                 after = _boundary(trace, reuse, frame, body, holder, boundary) if holder else None
                 cut = _cut(trace, reuse, crossing, holder, boundary, frame.source, after) if holder and after else None
@@ -72,27 +75,27 @@ class CarriedState(Rule):
             return
         fixes = []
         for spot in seen.stack("use"):
-            reads = [part for part in spot.operands() if syntax.dotted(part)]
+            reads = [part for part in spot.operands() if tree.dotted(part)]
             for part in reads:  # the read may be one of several of the same name
-                others = syntax.reads([spot.scope], [syntax.dotted(part) or ""])
+                others = tree.reads([spot.scope], [tree.dotted(part) or ""])
                 start = next(
-                    (s for s in getattr(spot.scope, "body", []) if syntax.reads([s], [syntax.dotted(part) or ""])), None
+                    (s for s in getattr(spot.scope, "body", []) if tree.reads([s], [tree.dotted(part) or ""])), None
                 )
                 if isinstance(part, ast.Attribute) and start is not None and len(others) > 1:
-                    code = f"{syntax.dotted(part)} = {syntax.dotted(part)}.detach()"
-                    fixes.append(_guessed(spot.source, choices.beside(spot.source, start, code)))
-                fixes.append(_guessed(spot.source, choices.method(spot.source, part, "detach")))
+                    code = f"{tree.dotted(part)} = {tree.dotted(part)}.detach()"
+                    fixes.append(_guessed(spot.source, builders.beside(spot.source, start, code)))
+                fixes.append(_guessed(spot.source, builders.method(spot.source, part, "detach")))
         statement = made.statement
         target = statement.targets[0] if isinstance(statement, ast.Assign) else getattr(statement, "target", made.node)
-        if name := syntax.dotted(target):
+        if name := tree.dotted(target):
             after = [s for s in seen.stack("backward") if s.scope is made.scope]
             for spot in after[:1] or [made]:
-                rewrite = choices.beside(spot.source, spot.statement, f"{name} = {name}.detach()", after=True)
+                rewrite = builders.beside(spot.source, spot.statement, f"{name} = {name}.detach()", after=True)
                 fixes.insert(0, _guessed(spot.source, rewrite))
         yield self.claim(
             Severity.ERROR,
             span_of(made.source, target),
-            f"{syntax.quoted(made.source, target, 'this value')} carries its graph into the next step",
+            f"{tree.quoted(made.source, target, 'this value')} carries its graph into the next step",
             related=[(use, "the next step uses it here"), (seen.at("backward"), "and backpropagates here")],
             fixes=[*_where_stored(made), *fixes][:8],
             advice=_ADVICE,
@@ -108,7 +111,7 @@ def _step_of(reuse: Reuse) -> tuple[Frame, ast.AST | None]:
     """Where one step is written: in the loop, or in the function that a comprehension calls."""
     assert reuse.loop is not None
     site = reuse.loop.site
-    if isinstance(site.statement, syntax.LOOPS):
+    if isinstance(site.statement, tree.LOOPS):
         return site.frame, site.statement
     frames = (at.frame for at in reuse.first.site.stack()) if reuse.first else ()
     called = next((frame for frame in frames if frame.caller and frame.caller.frame is site.frame), None)
@@ -128,17 +131,17 @@ def _boundary(
     views = (view for _, tensor in tensors_in(holder.value) for view in aliases.views_of(tensor))
     events += [(write.time, write.op.site) for view in views for write in view.writes if start < write.time < boundary]
     sites: list[Site] = [at for _, site in sorted(events, key=lambda e: e[0]) if (at := site.within(frame))]
-    sites = [site for site in sites if syntax.contains(body, site.statement)]
+    sites = [site for site in sites if tree.contains(body, site.statement)]
     if not sites:
         return None
     last = sites[-1].statement
     backwards = [at.statement for e in trace.backwards if start < e.time < boundary and (at := e.site.within(frame))]
-    for outer in syntax.ancestors(frame.source, last):
+    for outer in tree.ancestors(frame.source, last):
         if outer is body:
             break
         # Leave inner loops, and any branch that a step can take its backward pass without.
         if isinstance(outer, ast.stmt) and (
-            isinstance(outer, syntax.LOOPS) or not all(syntax.contains(outer, other) for other in backwards)
+            isinstance(outer, tree.LOOPS) or not all(tree.contains(outer, other) for other in backwards)
         ):
             last = outer
     return None if isinstance(last, ast.Return) else last
@@ -166,7 +169,7 @@ def _cut_at_use(trace: Trace, reuse: Reuse, crossing: Crossing, boundary: int) -
         if any(node is None or graph.repeating_loop(node, op) is not loop for node in made):
             return None
     source = consumer.site.source
-    rewrite, guess = choices.method(source, expression, "detach"), _doubt(trace, reuse, crossing, boundary)
+    rewrite, guess = builders.method(source, expression, "detach"), _doubt(trace, reuse, crossing, boundary)
     return fix("detach it where the next step reads it", reuse.effect, source, rewrite, guess=guess, reading="cut")
 
 
@@ -180,28 +183,28 @@ def _cut(
         guess = Guess.FACT  # a step may end with something else there, such as None
     rewrite: Rewrite | None
     if not isinstance(store.container, Sequence):
-        value = state.detached(name, holder.value)
+        value = carried_state.detached(name, holder.value)
         rewrite = (
-            choices.beside(source, after, _if_set(reuse, holder, f"{name} = {value}"), after=True) if value else None
+            builders.beside(source, after, _if_set(reuse, holder, f"{name} = {value}"), after=True) if value else None
         )
         return fix(_CUT, effect, source, rewrite, guess=guess, reading="cut")
     queue = store.container
     if any(e.sequence.filled_in & queue.filled_in and store.time < e.time < boundary for e in trace.emptyings):
-        rewrite = choices.beside(source, after, f"{name}.clear()", after=True)
+        rewrite = builders.beside(source, after, f"{name}.clear()", after=True)
         return fix("empty it with the list that is filled beside it", effect, source, rewrite, reading="cut")
     read_in_step = any(
         not m.stored and m.held is queue and store.time < m.time < boundary for m in crossing.operand.tensor.mentions
     )
     call = store.site.node
     if not read_in_step and store.direct and isinstance(call, ast.Call):
-        rewrite = choices.method(store.site.source, call.args[-1], "detach")
+        rewrite = builders.method(store.site.source, call.args[-1], "detach")
         return fix("store it detached", effect, store.site.source, rewrite, guess=guess, reading="cut")
     if crossing.operand.tensor.rank == 0:
         guess = Guess.INTENT  # old losses in a sum or mean were more likely meant to be dropped
-    at = syntax.unused_name(source, "at")
-    item = state.detached(f"{name}[{at}]", holder.value, 1)
+    at = tree.unused_name(source, "at")
+    item = carried_state.detached(f"{name}[{at}]", holder.value, 1)
     rewrite = (
-        choices.beside(source, after, f"for {at} in range(len({name})):\n\t{name}[{at}] = {item}", after=True)
+        builders.beside(source, after, f"for {at} in range(len({name})):\n\t{name}[{at}] = {item}", after=True)
         if item
         else None
     )
@@ -219,7 +222,7 @@ def _if_set(reuse: Reuse, holder: Holder, code: str) -> str:
     resets = [
         part.value
         for node in (inner for place in places for inner in ast.walk(place))
-        if isinstance(node, ast.Assign) and any(n.rpartition(".")[2] == last for n in syntax.assigned([node]))
+        if isinstance(node, ast.Assign) and any(n.rpartition(".")[2] == last for n in tree.assigned([node]))
         for part in getattr(node.value, "elts", [node.value])
         if isinstance(part, ast.Constant)
     ]
@@ -253,9 +256,9 @@ def _uncache(op: Op) -> Fix | None:
 
 def _where_stored(made: Spot) -> Iterator[Fix | None]:
     """A later statement of the same function that keeps the value in an attribute, item or list."""
-    names = syntax.assigned([made.statement])
+    names = tree.assigned([made.statement])
     for node in ast.walk(made.scope):
         match node:
             case ast.Assign([ast.Attribute() | ast.Subscript()], kept) | ast.Call(ast.Attribute(_, "append"), [kept]):
-                if syntax.dotted(kept) in names:
-                    yield _guessed(made.source, choices.method(made.source, kept, "detach"))
+                if tree.dotted(kept) in names:
+                    yield _guessed(made.source, builders.method(made.source, kept, "detach"))

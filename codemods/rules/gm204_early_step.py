@@ -3,16 +3,17 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from codemods.analysis import graph, syntax
-from codemods.analysis.reuse import Cause, Reuse, reuses
-from codemods.analysis.trace import Site, Trace, Update
+from codemods.analysis.facts.trace import Site, Trace, Update
+from codemods.analysis.queries import graph
+from codemods.analysis.queries.graph_reuse import Cause, Reuse, reuses
 from codemods.findings import Effect, Fix, Guess, Severity
-from codemods.rewrites import choices
-from codemods.rewrites.vocabulary import Carried, Move, Rewrite
-from codemods.rules import retaining
+from codemods.repairs import backward_flags
+from codemods.rewrites import builders
+from codemods.rewrites.kinds import Carried, Move, Rewrite
 from codemods.rules.base import Claim, Rule, fix
 from codemods.rules.seen import Seen, Spot
 from codemods.source.text import Source
+from codemods.syntax import tree
 
 _MESSAGE = "this step changes weights that a later backward pass needs"
 _ADVICE = "Step after the last backward pass over this forward pass, or compute the forward pass again."
@@ -68,8 +69,8 @@ class EarlyStep(Rule):
         fixes = []
         if pair is not None:
             source, own, later = step.source, _receiver(pair[0]), pair[1]
-            block = syntax.block_of(pair[0].source, pair[0].statement)
-            following = [s for s in block if syntax.start_of(s) > syntax.start_of(later.statement)]
+            block = tree.block_of(pair[0].source, pair[0].statement)
+            following = [s for s in block if tree.start_of(s) > tree.start_of(later.statement)]
             others = [r for s in following if (r := _receiver(Spot(source, getattr(s, "value", s))))]
             for optimizer in (*others[:1], own, None):
                 limit = [] if optimizer is None else [_inputs(later.source, later.node, _parameters_of(optimizer))]
@@ -94,30 +95,30 @@ def _parameters_of(optimizer: str) -> str:
 
 
 def _inputs(source: Source, call: ast.AST, parameters: str) -> Rewrite | None:
-    return retaining.set_flag(source, call, "inputs", parameters)
+    return backward_flags.set_flag(source, call, "inputs", parameters)
 
 
 def _reordered(source: Source, step: ast.stmt, backward: ast.stmt, optimizer: str | None) -> tuple[Rewrite, ...]:
-    block = syntax.block_of(source, step)
-    target = syntax.in_block(block, backward)
+    block = tree.block_of(source, step)
+    target = tree.in_block(block, backward)
     if target is None or not isinstance(step, ast.Expr):
         return ()
-    if syntax.start_of(target) > syntax.start_of(step):
+    if tree.start_of(target) > tree.start_of(step):
         return (Move((Carried(source.range_of(step)),), source.range_of(target), after=True),)
-    loop = syntax.parent_of(source, step)  # each pass steps one player, so the steps wait for the loop's end
+    loop = tree.parent_of(source, step)  # each pass steps one player, so the steps wait for the loop's end
     if not isinstance(loop, ast.For) or optimizer is None or not isinstance(step.value, ast.Call) or step.value.args:
         return ()
-    waiting, each = syntax.unused_name(source, "waiting"), syntax.unused_name(source, "optimizer")
+    waiting, each = tree.unused_name(source, "waiting"), tree.unused_name(source, "optimizer")
     return (
-        choices.beside(source, loop, f"{waiting} = []"),
-        choices.template(source, step.value, f"{waiting}.append({optimizer})"),
-        choices.beside(source, loop, f"for {each} in {waiting}:\n\t{each}.step()", after=True),
+        builders.beside(source, loop, f"{waiting} = []"),
+        builders.template(source, step.value, f"{waiting}.append({optimizer})"),
+        builders.beside(source, loop, f"for {each} in {waiting}:\n\t{each}.step()", after=True),
     )
 
 
 def _is_made_once(made: Site) -> bool:
-    repeats = (*syntax.LOOPS, *syntax.COMPREHENSIONS)
-    return not any(isinstance(outer, repeats) for outer in syntax.ancestors(made.source, made.node))
+    repeats = (*tree.LOOPS, *tree.COMPREHENSIONS)
+    return not any(isinstance(outer, repeats) for outer in tree.ancestors(made.source, made.node))
 
 
 def _own_parameters(update: Update, site: Site) -> str | None:
@@ -127,9 +128,9 @@ def _own_parameters(update: Update, site: Site) -> str | None:
     if made is not None and given is not None and _is_made_once(made) and all(leaf.graph for leaf in optimizer.leaves):
         scope = made.frame.scope
         same_names = made.frame is site.frame and all(
-            len(scope.bindings.get(n, ())) <= 1 for n in syntax.free_names(given)
+            len(scope.bindings.get(n, ())) <= 1 for n in tree.free_names(given)
         )
-        same_object = made.frame.receiver is site.frame.receiver is not None and syntax.free_names(given) == {
+        same_object = made.frame.receiver is site.frame.receiver is not None and tree.free_names(given) == {
             *scope.parameters[:1]
         } & {*site.frame.scope.parameters[:1]}
         match given:

@@ -2,11 +2,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from codemods.analysis import cuts, graph
-from codemods.analysis.cuts import Accident
-from codemods.analysis.trace import Backward, Op, Trace
+from codemods.analysis.facts.trace import Backward, Op, Trace
+from codemods.analysis.queries import detaches, graph
+from codemods.analysis.queries.detaches import Accident
 from codemods.findings import Effect, Guess, Severity
-from codemods.rules import retaining
+from codemods.repairs import backward_flags
 from codemods.rules.base import Claim, Rule, fix
 from codemods.rules.seen import Seen
 
@@ -37,7 +37,7 @@ class MissingCreateGraph(Rule):
     def check(self, trace: Trace) -> Iterator[Claim]:
         for event, accident in _accidents(trace):
             site = event.site
-            rewrite = retaining.set_flag(site.source, site.node, "create_graph", "True")
+            rewrite = backward_flags.set_flag(site.source, site.node, "create_graph", "True")
             effect = Effect.REPAIRS if accident.raises else Effect.CORRECTS
             yield self.claim(
                 Severity.ERROR if accident.raises else Severity.WARNING,
@@ -53,7 +53,7 @@ class MissingCreateGraph(Rule):
             return
         silent = bool(seen.details.get("silent"))
         proven = not silent or seen.is_accident
-        rewrite = retaining.set_flag(call.source, call.node, "create_graph", "True")
+        rewrite = backward_flags.set_flag(call.source, call.node, "create_graph", "True")
         effect, guess = Effect.CORRECTS if silent else Effect.REPAIRS, Guess.FACT if proven else Guess.INTENT
         yield self.claim(
             Severity.ERROR if not silent else Severity.WARNING if proven else Severity.HINT,
@@ -70,12 +70,12 @@ def _accidents(trace: Trace) -> Iterator[tuple[Backward, Accident]]:
     for event in trace.backwards:
         op = event.op
         if op is not None and op.severs and op.recording and not all(root.graph is False for root in event.roots):
-            accident = cuts.crash(trace, op) or cuts.constant_term(trace, op) or _residual(trace, event, op)
+            accident = detaches.crash(trace, op) or detaches.constant_term(trace, op) or _residual(trace, event, op)
             if accident is not None and _could_learn(trace, event, accident):
                 yield event, accident
     for read in trace.named("read grad"):
         filled = [e for e in trace.backwards if e.time < read.time and not e.returns_gradients]
-        if filled and read.graph is False and (accident := cuts.crash(trace, read)):
+        if filled and read.graph is False and (accident := detaches.crash(trace, read)):
             yield filled[-1], accident
 
 
@@ -97,7 +97,7 @@ def _residual(trace: Trace, event: Backward, op: Op) -> Accident | None:
     weights = graph.walk(event.roots, event.guard).leaves & trained
     if not weights or any(o.tensor.root in trained or not o.tensor.root.leaf for o in event.inputs or ()):
         return None
-    for later in cuts.passes_through(trace, op):
+    for later in detaches.passes_through(trace, op):
         run = trace.derived(graph.intended_passes)[later]
         after = (graph.downstream([op], graph.differentiable) & run.reached.keys()) - {op}
         if later.returns_gradients or any(

@@ -3,13 +3,14 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from codemods.analysis import cuts, graph, syntax
-from codemods.analysis.guards import possible
-from codemods.analysis.trace import Backward, Trace
+from codemods.analysis.facts.guards import possible
+from codemods.analysis.facts.trace import Backward, Trace
+from codemods.analysis.queries import detaches, graph
 from codemods.findings import Effect, Severity
-from codemods.rules import retaining
+from codemods.repairs import backward_flags
 from codemods.rules.base import Claim, Rule, fix
 from codemods.source.text import Source
+from codemods.syntax import tree
 
 
 class NeedlessRetainGraph(Rule):
@@ -37,7 +38,7 @@ class NeedlessRetainGraph(Rule):
             site = event.site
             if trace.entry is not None:
                 continue
-            wanted_again = event.op is not None and bool(cuts.passes_through(trace, event.op))
+            wanted_again = event.op is not None and bool(detaches.passes_through(trace, event.op))
             if (
                 event.creates_graph is not False
                 or wanted_again
@@ -46,7 +47,7 @@ class NeedlessRetainGraph(Rule):
             ):
                 yield self.withdraw(site.span)
                 continue
-            rewrite = retaining.set_flag(site.source, site.node, "retain_graph", None)
+            rewrite = backward_flags.set_flag(site.source, site.node, "retain_graph", None)
             yield self.claim(
                 Severity.WARNING,
                 site.span,
@@ -69,7 +70,7 @@ def _sees_every_pass(trace: Trace) -> bool:
 
 def _names_a_pass(source: Source, node: ast.AST) -> bool:
     name = getattr(node, "attr", getattr(node, "id", ""))
-    return name == "backward" or (name == "grad" and getattr(syntax.parent_of(source, node), "func", None) is node)
+    return name == "backward" or (name == "grad" and getattr(tree.parent_of(source, node), "func", None) is node)
 
 
 def _may_be_needed(trace: Trace, event: Backward) -> bool:

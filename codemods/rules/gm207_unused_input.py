@@ -2,12 +2,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from codemods.analysis import graph, syntax
-from codemods.analysis.operation import Memory
-from codemods.analysis.trace import Backward, Operand, Trace
+from codemods.analysis.facts.trace import Backward, Operand, Trace
+from codemods.analysis.queries import graph
+from codemods.analysis.table.schema import Memory
 from codemods.findings import Severity
 from codemods.rules.base import Claim, Rule
 from codemods.rules.seen import Seen
+from codemods.syntax import tree
 
 _ADVICE = "Differentiate by the very tensor that the output was computed from, and slice the gradient afterwards."
 
@@ -36,7 +37,7 @@ class UnusedInput(Rule):
                 continue
             for operand in event.inputs or ():
                 if operand.node is not None and operand.tensor.certain and _is_unused(trace, event, operand):
-                    name = syntax.quoted(event.site.source, operand.expression, "one of the inputs")
+                    name = tree.quoted(event.site.source, operand.expression, "one of the inputs")
                     yield self.claim(
                         Severity.ERROR,
                         event.site.span,

@@ -3,11 +3,11 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from codemods.analysis import syntax
-from codemods.analysis.trace import Trace
+from codemods.analysis.facts.trace import Trace
 from codemods.findings import Effect, Guess, Severity
-from codemods.rewrites.vocabulary import Remove
+from codemods.rewrites.kinds import Remove
 from codemods.rules.base import Claim, Rule, fix
+from codemods.syntax import tree
 
 
 class AnomalyMode(Rule):
@@ -35,8 +35,8 @@ class AnomalyMode(Rule):
             written = mode.expression if mode else None
             if not isinstance(written, ast.Constant) or not written.value or not isinstance(site.statement, ast.Expr):
                 continue
-            tests = [outer.test for outer in syntax.ancestors(site.source, site.statement) if isinstance(outer, ast.If)]
-            if all(syntax.free_names(test) == {"__name__"} for test in tests):
+            tests = [outer.test for outer in tree.ancestors(site.source, site.statement) if isinstance(outer, ast.If)]
+            if all(tree.free_names(test) == {"__name__"} for test in tests):
                 rewrite = Remove(site.source.range_of(site.statement))
                 yield self.claim(
                     Severity.HINT,

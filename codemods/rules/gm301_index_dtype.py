@@ -3,13 +3,14 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from codemods.analysis import indices, syntax
-from codemods.analysis.trace import Op, Operand, Trace
+from codemods.analysis.facts.trace import Op, Operand, Trace
+from codemods.analysis.queries import index_uses
 from codemods.findings import Effect, Fix, Guess, Severity
-from codemods.rewrites import choices
-from codemods.rules import casts
+from codemods.repairs import casts
+from codemods.rewrites import builders
 from codemods.rules.base import Claim, Rule, fix
 from codemods.rules.seen import Seen
+from codemods.syntax import tree
 
 _TITLE = "cast it to int64"
 
@@ -35,14 +36,14 @@ class IndexDtype(Rule):
     after = before.replace("1, labels,", "1, labels.long(),")
 
     def check(self, trace: Trace) -> Iterator[Claim]:
-        for op, operand in trace.derived(indices.index_uses):
-            misread = indices.is_misread(trace, op, operand)
-            if not misread and not indices.is_refused(op, operand):
+        for op, operand in trace.derived(index_uses.index_uses):
+            misread = index_uses.is_misread(trace, op, operand)
+            if not misread and not index_uses.is_refused(op, operand):
                 continue
             site, tensor = op.site, operand.tensor
-            name = syntax.quoted(site.source, operand.expression, "the index")
+            name = tree.quoted(site.source, operand.expression, "the index")
             what = "a subscript" if op.name.endswith("item") else f"`{op.name}`"
-            origin = list(indices.carriers(tensor))[-1].origin
+            origin = list(index_uses.carriers(tensor))[-1].origin
             yield self.claim(
                 Severity.WARNING if misread else Severity.ERROR,
                 site.span,
@@ -76,42 +77,42 @@ class IndexDtype(Rule):
 def _at_origin(seen: Seen, effect: Effect) -> Iterator[Fix | None]:
     """Where a run saw the index go wrong before its use: in a division, or in arithmetic that overflowed."""
     if (division := seen.at("division")) is not None and isinstance(node := division.node, ast.BinOp):
-        rewrite = choices.template(division.source, node, "__0 // __1", node.left, node.right)
+        rewrite = builders.template(division.source, node, "__0 // __1", node.left, node.right)
         yield fix("divide with `//`", effect, division.source, rewrite, guess=Guess.FACT)
     if (overflow := seen.at("overflow")) is not None:
         for part in overflow.operands():
-            yield fix(_TITLE, effect, overflow.source, choices.method(overflow.source, part, "long"), guess=Guess.FACT)
+            yield fix(_TITLE, effect, overflow.source, builders.method(overflow.source, part, "long"), guess=Guess.FACT)
 
 
 def _mend(trace: Trace, op: Op, operand: Operand, effect: Effect) -> Fix | None:
-    quotient = indices.whole_quotient(operand.tensor) or _quotient_behind(operand)
+    quotient = index_uses.whole_quotient(operand.tensor) or _quotient_behind(operand)
     if quotient is not None and quotient.result is not None:
         node, source = quotient.site.node, quotient.site.source
         if (
-            indices.feeds_arithmetic(trace, quotient)
-            or indices.has_remainder(quotient)
-            or indices.serves_only_as_index(quotient.result)
+            index_uses.feeds_arithmetic(trace, quotient)
+            or index_uses.has_remainder(quotient)
+            or index_uses.serves_only_as_index(quotient.result)
         ):
             if isinstance(node, ast.BinOp):
                 return fix(
                     "divide with `//`",
                     effect,
                     source,
-                    choices.template(source, node, "__0 // __1", node.left, node.right),
+                    builders.template(source, node, "__0 // __1", node.left, node.right),
                 )
-            return fix(_TITLE, effect, source, choices.method(source, node, "long"))
+            return fix(_TITLE, effect, source, builders.method(source, node, "long"))
     return fix(_TITLE, effect, op.site.source, casts.cast(trace, op, operand))
 
 
 def _quotient_behind(operand: Operand) -> Op | None:
     """The quotient of a remainder, as in `flat - (flat / width) * width`."""
-    remainder = list(indices.carriers(operand.tensor))[-1].origin
+    remainder = list(index_uses.carriers(operand.tensor))[-1].origin
     if remainder is None or remainder.name != "sub":
         return None
     whole = [o.tensor for o in remainder.operands_for("input")]
     for product in (o.node for o in remainder.operands_for("other") if o.node is not None and o.node.name == "mul"):
         for factor in product.operands:
-            quotient = indices.whole_quotient(factor.tensor)
+            quotient = index_uses.whole_quotient(factor.tensor)
             if quotient is not None and [o.tensor for o in quotient.operands_for("input")] == whole:
                 return quotient
     return None

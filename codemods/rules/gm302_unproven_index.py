@@ -2,11 +2,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from codemods.analysis import indices, syntax
-from codemods.analysis.trace import Trace
+from codemods.analysis.facts.trace import Trace
+from codemods.analysis.queries import index_uses
 from codemods.findings import Effect, Severity
-from codemods.rules import casts
+from codemods.repairs import casts
 from codemods.rules.base import Claim, Rule, fix
+from codemods.syntax import tree
 
 _SCATTERS = ("scatter", "scatter_add", "scatter_reduce")
 
@@ -30,7 +31,7 @@ class UnprovenIndex(Rule):
     def check(self, trace: Trace) -> Iterator[Claim]:
         for op in trace.named(*_SCATTERS):
             for operand in op.operands_for("index"):
-                line = list(indices.carriers(operand.tensor))
+                line = list(index_uses.carriers(operand.tensor))
                 unproven = operand.tensor.dtype is None and line[-1].owner.role in ("argument", "loaded")
                 if (
                     not unproven
@@ -43,7 +44,7 @@ class UnprovenIndex(Rule):
                 yield self.claim(
                     Severity.HINT,
                     site.span,
-                    f"nothing shows that {syntax.quoted(site.source, operand.expression, 'the index')} is int64",
+                    f"nothing shows that {tree.quoted(site.source, operand.expression, 'the index')} is int64",
                     fixes=[fix("cast it to int64", Effect.KEEPS, site.source, casts.cast(trace, op, operand))],
                     assuming=trace if line[-1].owner.role == "argument" else None,
                 )

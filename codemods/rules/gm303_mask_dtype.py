@@ -3,13 +3,15 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from codemods.analysis import dtypes, graph, indices, syntax
-from codemods.analysis.trace import Op, Operand, Trace
-from codemods.analysis.values import Const
+from codemods.analysis.facts import dtypes
+from codemods.analysis.facts.trace import Op, Operand, Trace
+from codemods.analysis.facts.values import Const
+from codemods.analysis.queries import graph, index_uses
 from codemods.findings import Effect, Guess, Severity
-from codemods.rewrites import choices
+from codemods.rewrites import builders
 from codemods.rules.base import Claim, Rule, fix
 from codemods.rules.seen import Seen
+from codemods.syntax import tree
 
 _TO_BOOL = "make it bool"
 
@@ -38,23 +40,23 @@ class MaskDtype(Rule):
             if op.name == "sub":
                 yield from self._subtraction(op)
             elif op.name == "bitwise_not" and op.operands and op.operands[0].tensor.dtype == "uint8":
-                if indices.is_binary(op.operands[0].tensor) and not any(
+                if index_uses.is_binary(op.operands[0].tensor) and not any(
                     "bitwise" in user.name for user in op.consumers
                 ):
                     yield self._flipped(op, None)
             elif row is not None and (row.mask or op.name in ("getitem", "setitem")):
                 for operand in op.operands_for(row.mask or row.index):
-                    if operand.tensor.dtype == "uint8" and not indices.is_misread(trace, op, operand):
+                    if operand.tensor.dtype == "uint8" and not index_uses.is_misread(trace, op, operand):
                         yield from self._byte_mask(op, operand)
 
     def _byte_mask(self, op: Op, operand: Operand) -> Iterator[Claim]:
-        flip = list(indices.carriers(operand.tensor))[-1].origin
+        flip = list(index_uses.carriers(operand.tensor))[-1].origin
         if flip is not None and flip.name == "bitwise_not":
             yield self._flipped(flip, op)
         elif operand.tensor.certain and all(o.tensor.certain for o in op.operands_for("input")):
             site, raises = op.site, op.name.startswith("masked")
-            rewrite = choices.method(site.source, operand.expression, "bool") if operand.expression else None
-            name = syntax.quoted(site.source, operand.expression, "the mask")
+            rewrite = builders.method(site.source, operand.expression, "bool") if operand.expression else None
+            name = tree.quoted(site.source, operand.expression, "the mask")
             yield self.claim(
                 Severity.ERROR if raises else Severity.HINT,
                 site.span,
@@ -67,7 +69,7 @@ class MaskDtype(Rule):
 
     def _flipped(self, flip: Op, use: Op | None) -> Claim:
         site, inner = flip.site, flip.operands[0].expression
-        rewrite = choices.method(site.source, inner, "bool") if inner else None
+        rewrite = builders.method(site.source, inner, "bool") if inner else None
         return self.claim(
             Severity.WARNING,
             site.span,
@@ -83,15 +85,15 @@ class MaskDtype(Rule):
             return
         first = op.arguments["input"].value
         if isinstance(first, Const) and first.value == 1 and isinstance(node, ast.BinOp) and _stays_a_mask(op):
-            title, rewrites = "invert it with `~`", [choices.template(site.source, node, "~__0", node.right)]
+            title, rewrites = "invert it with `~`", [builders.template(site.source, node, "~__0", node.right)]
         else:
             cast = "float" if isinstance(first, Const) and isinstance(first.value, float) else "long"
             title = f"cast it with `.{cast}()`"
-            rewrites = [choices.method(site.source, mask.expression, cast) for mask in masks if mask.expression]
+            rewrites = [builders.method(site.source, mask.expression, cast) for mask in masks if mask.expression]
         yield self.claim(
             Severity.ERROR,
             site.span,
-            f"{syntax.quoted(site.source, masks[0].expression, 'this mask')} is bool, which cannot be subtracted",
+            f"{tree.quoted(site.source, masks[0].expression, 'this mask')} is bool, which cannot be subtracted",
             fixes=[fix(title, Effect.REPAIRS, site.source, *dict.fromkeys(rewrites))],
         )
 
@@ -101,10 +103,13 @@ class MaskDtype(Rule):
             return
         source, node = use.source, use.node
         if isinstance(node, ast.BinOp):
-            rewrites = [choices.template(source, node, "~__0", node.right), choices.method(source, node.right, "long")]
+            rewrites = [
+                builders.template(source, node, "~__0", node.right),
+                builders.method(source, node.right, "long"),
+            ]
         else:
             parts = [getattr(p, "operand", p) for p in use.operands()]
-            rewrites = [choices.method(source, part, "bool") for part in (*parts[1:], *parts[:1])]
+            rewrites = [builders.method(source, part, "bool") for part in (*parts[1:], *parts[:1])]
         silent = isinstance(node, ast.UnaryOp) or seen.details.get("silent")
         effect = Effect.CORRECTS if silent else Effect.REPAIRS
         yield self.claim(

@@ -3,11 +3,12 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from codemods.analysis import aliases, shapes
-from codemods.analysis.trace import Op, Trace
-from codemods.analysis.values import Symbol
+from codemods.analysis.facts import shapes
+from codemods.analysis.facts.trace import Op, Trace
+from codemods.analysis.facts.values import Symbol
+from codemods.analysis.queries import aliases
 from codemods.findings import Effect, Fix, Guess, Severity
-from codemods.rewrites.vocabulary import Rename
+from codemods.rewrites.kinds import Rename
 from codemods.rules.base import Claim, Rule, fix
 from codemods.rules.seen import Seen
 from codemods.source.text import Source

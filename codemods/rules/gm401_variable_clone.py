@@ -2,14 +2,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from codemods.analysis import aliases, cuts, syntax
-from codemods.analysis.scopes import Scope, Scopes
-from codemods.analysis.trace import Op, Trace
+from codemods.analysis.facts.trace import Op, Trace
+from codemods.analysis.queries import aliases, detaches
 from codemods.findings import Effect, Fix, Guess, Severity
-from codemods.rewrites import choices
-from codemods.rules import variables
+from codemods.repairs import variables
+from codemods.rewrites import builders
 from codemods.rules.base import Claim, Rule, fix
 from codemods.rules.seen import Seen
+from codemods.syntax import tree
+from codemods.syntax.scopes import Scope, Scopes
 
 # A context in which the cut is relied on overrules one in which it does harm.
 _NO_GRAPH, _UNKNOWN, _HARMFUL, _RELIED_ON = range(4)
@@ -49,23 +50,21 @@ class VariableClone(Rule):
     def _judge(self, trace: Trace, op: Op, clone: Op) -> Claim:
         site, expression = op.site, variables.wrapped(op)
         assert expression is not None and clone.result is not None
-        name = syntax.quoted(site.source, expression, "its argument")
-        same, detaches = variables.equivalent(op)
-        keep = fix("detach, then clone" if detaches else "drop `Variable`", Effect.KEEPS, site.source, same)
+        name = tree.quoted(site.source, expression, "its argument")
+        same, cuts = variables.equivalent(op)
+        keep = fix("detach, then clone" if cuts else "drop `Variable`", Effect.KEEPS, site.source, same)
         outdated = "`Variable` is no longer needed"
         if all(operand.graph is False for operand in op.operands) or not op.recording:
-            return self.claim(
-                Severity.HINT, site.span, outdated, fixes=[keep], rank=_UNKNOWN if detaches else _NO_GRAPH
-            )
+            return self.claim(Severity.HINT, site.span, outdated, fixes=[keep], rank=_UNKNOWN if cuts else _NO_GRAPH)
 
         def attach(effect: Effect, guess: Guess | None) -> Fix | None:
-            rewrite = choices.template(site.source, site.node, "__0", expression)
+            rewrite = builders.template(site.source, site.node, "__0", expression)
             return fix("clone with the graph", effect, site.source, rewrite, guess=guess, reading="attached")
 
         has_graph = any(operand.graph for operand in op.operands)
-        relied_on = cuts.reliance(trace, op)
+        relied_on = detaches.reliance(trace, op)
         accident = None if relied_on else variables.accident(trace, op)
-        if reason := relied_on or (accident is None and cuts.acts_as_constant(trace, op)):
+        if reason := relied_on or (accident is None and detaches.acts_as_constant(trace, op)):
             message = f"this detaches {name}, as it should: {reason}"
             fixes = [keep, attach(Effect.CORRECTS, Guess.INTENT)]
             sure = bool(relied_on) or trace.entry is None  # without a caller, the other factor may have no graph
@@ -76,7 +75,7 @@ class VariableClone(Rule):
         writes.sort(key=lambda write: write.time)
         if writes and writes[0].target is clone.result and writes[0].op.name in ("zero", "fill", "copy", "uniform"):
             writes = []  # it only lends its shape
-        unused = trace.entry is None and has_graph and not cuts.passes_through(trace, op)
+        unused = trace.entry is None and has_graph and not detaches.passes_through(trace, op)
         if accident is None and (not writes or unused):
             message = f"this detaches {name}, which its spelling does not show"
             fixes = [keep, attach(Effect.CORRECTS, Guess.INTENT)]

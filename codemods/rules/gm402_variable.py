@@ -3,14 +3,15 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from codemods.analysis import cuts, syntax
-from codemods.analysis.scopes import Scope, Scopes
-from codemods.analysis.trace import Op, Trace
+from codemods.analysis.facts.trace import Op, Trace
+from codemods.analysis.queries import detaches
 from codemods.findings import Effect, Guess, Severity
-from codemods.rewrites import choices
-from codemods.rules import variables
+from codemods.repairs import variables
+from codemods.rewrites import builders
 from codemods.rules.base import Claim, Rule, fix
 from codemods.rules.seen import Seen
+from codemods.syntax import tree
+from codemods.syntax.scopes import Scope, Scopes
 
 _NO_GRAPH, _UNKNOWN, _ACCIDENT, _RELIED_ON = range(4)
 _OUTDATED = "`Variable` is no longer needed"
@@ -56,8 +57,8 @@ class Variable(Rule):
         for op in trace.named("type is Variable"):
             site, node = op.site, op.site.node
             assert isinstance(node, ast.Compare) and isinstance(node.left, ast.Call)
-            torch, imports = choices.torch_name(site.source)
-            rewrite = choices.template(site.source, node, f"isinstance(__0, {torch}.Tensor)", node.left.args[0])
+            torch, imports = builders.torch_name(site.source)
+            rewrite = builders.template(site.source, node, f"isinstance(__0, {torch}.Tensor)", node.left.args[0])
             yield self.claim(
                 Severity.WARNING,
                 site.span,
@@ -69,7 +70,7 @@ class Variable(Rule):
         advice = "Its arguments cannot be seen. Replace it by hand with `.detach()` and `.requires_grad_()`."
         yield self.claim(Severity.HINT, op.site.span, _OUTDATED, advice=advice)
         caller = op.site.frame.caller
-        if caller is not None and isinstance(caller.node, ast.Call) and syntax.dotted(caller.node.func) == "Variable":
+        if caller is not None and isinstance(caller.node, ast.Call) and tree.dotted(caller.node.func) == "Variable":
             advice = "The wrapper does more than `Variable`, so replace it by hand with what it does."
             related = [(op.site, "the wrapper calls `Variable` here")]
             yield self.claim(Severity.HINT, caller.span, "this `Variable` is a wrapper", related=related, advice=advice)
@@ -77,17 +78,17 @@ class Variable(Rule):
     def _judge(self, trace: Trace, op: Op) -> Claim:
         site, expression = op.site, variables.wrapped(op)
         assert expression is not None
-        same, detaches = variables.equivalent(op)
-        keep = fix("use `.detach()`" if detaches else "drop `Variable`", Effect.KEEPS, site.source, same)
+        same, cuts = variables.equivalent(op)
+        keep = fix("use `.detach()`" if cuts else "drop `Variable`", Effect.KEEPS, site.source, same)
         if not any(operand.graph for operand in op.operands):
-            rank = _UNKNOWN if detaches else _NO_GRAPH
-            settled = not detaches or variables.needs_own_object(op)
+            rank = _UNKNOWN if cuts else _NO_GRAPH
+            settled = not cuts or variables.needs_own_object(op)
             return self.claim(Severity.HINT, site.span, _OUTDATED, fixes=[keep], rank=rank, settled=settled)
-        name = syntax.quoted(site.source, expression, "its argument")
-        relied_on = cuts.reliance(trace, op) is not None
+        name = tree.quoted(site.source, expression, "its argument")
+        relied_on = detaches.reliance(trace, op) is not None
         accident = None if relied_on else variables.accident(trace, op)
         effect = Effect.REPAIRS if accident and accident.raises else Effect.CORRECTS
-        bare = choices.template(site.source, site.node, "__0", expression)
+        bare = builders.template(site.source, site.node, "__0", expression)
         attach = fix(
             "keep the graph", effect, site.source, bare, guess=None if accident else Guess.INTENT, reading="attached"
         )
@@ -116,6 +117,6 @@ class Variable(Rule):
         elif (found := variables.observed_argument(seen)) is not None:
             call, given = found
             if isinstance(call.node, ast.Call) and len(call.node.args) == 1 and not call.node.keywords:
-                bare = choices.template(call.source, call.node, "__0", given)
+                bare = builders.template(call.source, call.node, "__0", given)
                 fixes = [fix("drop `Variable`", Effect.KEEPS, call.source, bare, guess=Guess.FACT)]
                 yield self.claim(Severity.HINT, call.span, _OUTDATED, fixes=fixes, observed=True)

@@ -3,15 +3,16 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from codemods.analysis import graph, syntax
-from codemods.analysis.scopes import Scope, Scopes
-from codemods.analysis.trace import Op, Operand, Trace
-from codemods.analysis.values import flag
+from codemods.analysis.facts.trace import Op, Operand, Trace
+from codemods.analysis.facts.values import flag
+from codemods.analysis.queries import graph
 from codemods.findings import Effect, Guess, Severity
-from codemods.rewrites import choices
-from codemods.rewrites.vocabulary import Rewrite
-from codemods.rules import variables
+from codemods.repairs import variables
+from codemods.rewrites import builders
+from codemods.rewrites.kinds import Rewrite
 from codemods.rules.base import Claim, Rule, fix
+from codemods.syntax import tree
+from codemods.syntax.scopes import Scope, Scopes
 
 _UNUSED, _ENCLOSED, _TRAINED, _BY_HAND = range(4)
 
@@ -68,7 +69,7 @@ class Volatile(Rule):
             fixes = [fix("drop the flag, and keep building the graph", Effect.KEEPS, source, plain, guess=Guess.INTENT)]
         elif starts:
             statements = sorted(
-                {at.statement for user in starts if (at := user.site.within(site.frame))}, key=syntax.start_of
+                {at.statement for user in starts if (at := user.site.within(site.frame))}, key=tree.start_of
             )
             fixes = [fix("compute it under `torch.no_grad()`", effect, source, *_enclosed(op, statements, plain))]
             fixes += [fix("drop the flag, and keep the graph", Effect.KEEPS, source, plain)] if trains else []
@@ -157,11 +158,11 @@ def _enclosed(op: Op, statements: list[ast.stmt], plain: Rewrite | None) -> list
     source = op.site.source
     runs: list[list[ast.stmt]] = []
     for statement in statements:
-        block = syntax.block_of(source, statement)
+        block = tree.block_of(source, statement)
         if runs and statement in block[1:] and block[block.index(statement) - 1] is runs[-1][-1]:
             runs[-1].append(statement)
         else:
             runs.append([statement])
-    rewrites: list[Rewrite | None] = [r for run in runs for r in choices.without_recording(source, run[0], run[-1])]
+    rewrites: list[Rewrite | None] = [r for run in runs for r in builders.without_recording(source, run[0], run[-1])]
     # Inside the new block the flag is dropped by the next pass, which finds that it does nothing.
     return [*dict.fromkeys(rewrites), *([] if op.site.statement in statements else [plain])]

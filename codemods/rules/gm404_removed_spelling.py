@@ -3,16 +3,16 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from codemods.analysis import syntax
-from codemods.analysis.scopes import Scope, Scopes
-from codemods.analysis.trace import Op, Trace
-from codemods.analysis.values import Tensor, whole_number
+from codemods.analysis.facts.trace import Op, Trace
+from codemods.analysis.facts.values import Tensor, whole_number
 from codemods.findings import Effect, Fix, Guess, Severity, Span
-from codemods.rewrites import choices
-from codemods.rewrites.vocabulary import Rename, Respell
+from codemods.rewrites import builders
+from codemods.rewrites.kinds import Rename, Respell
 from codemods.rules.base import Claim, Rule, fix, span_of
 from codemods.rules.seen import Seen
 from codemods.source.text import Source
+from codemods.syntax import tree
+from codemods.syntax.scopes import Scope, Scopes
 
 _SCALAR = "a scalar cannot be indexed, so `.data[0]` raises"
 _UNKNOWN, _KNOWN_SCALAR, _KNOWN_ROW = range(3)
@@ -43,7 +43,7 @@ class RemovedSpelling(Rule):
         for start, end in source.async_keywords:
             line, column = source.position(start)
             at = (line, len(source.masked[start - column + 1 : start].encode()))
-            calls = [node for node in syntax.path_at(source, at, at) if isinstance(node, ast.Call)]
+            calls = [node for node in tree.path_at(source, at, at) if isinstance(node, ast.Call)]
             if calls and getattr(calls[-1].func, "attr", "") in ("cuda", "to", "copy_", "type"):
                 yield self.claim(
                     Severity.ERROR,
@@ -113,9 +113,9 @@ def _is_scalar(trace: Trace, tensor: Tensor, depth: int = 4) -> bool:
 def _item(source: Source, node: ast.AST, guess: Guess | None) -> Fix | None:
     match node:
         case ast.Subscript(ast.Attribute(tensor, "data"), ctx=ast.Load()) if not isinstance(
-            syntax.parent_of(source, node), ast.Attribute
+            tree.parent_of(source, node), ast.Attribute
         ):
-            rewrite = choices.template(source, node, "__0.item()", tensor)
+            rewrite = builders.template(source, node, "__0.item()", tensor)
             return fix("use `.item()`", Effect.REPAIRS, source, rewrite, guess=guess)
     return None
 

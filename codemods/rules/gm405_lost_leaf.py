@@ -4,15 +4,15 @@ import ast
 from collections.abc import Iterator
 from dataclasses import replace
 
-from codemods.analysis import syntax
-from codemods.analysis.operation import Memory
-from codemods.analysis.trace import Op, Trace
-from codemods.analysis.values import Tensor
+from codemods.analysis.facts.trace import Op, Trace
+from codemods.analysis.facts.values import Tensor
+from codemods.analysis.table.schema import Memory
 from codemods.findings import Effect, Fix, Guess, Severity
-from codemods.rewrites import choices
-from codemods.rewrites.vocabulary import SetArgument
+from codemods.rewrites import builders
+from codemods.rewrites.kinds import SetArgument
 from codemods.rules.base import Claim, Rule, fix
 from codemods.rules.seen import Seen
+from codemods.syntax import tree
 
 _MESSAGE = "this is computed from a leaf, and is not one itself"
 _TITLE = "ask for the gradient last"
@@ -72,7 +72,7 @@ class LostLeaf(Rule):
     def observed(self, seen: Seen) -> Iterator[Claim]:
         made = seen.at("made")
         if made is not None and made.expression is not None:
-            rewrite = choices.template(made.source, made.node, "__0.detach().requires_grad_()", made.node)
+            rewrite = builders.template(made.source, made.node, "__0.detach().requires_grad_()", made.node)
             fixes = [fix(_TITLE, Effect.CORRECTS, made.source, rewrite, guess=Guess.FACT)]
             related = [(seen.at("use"), "it is treated as a leaf here")]
             yield self.claim(Severity.WARNING, made.span, _MESSAGE, related=related, fixes=fixes, observed=True)
@@ -105,16 +105,16 @@ def _flag_last(chain: list[Op], effect: Effect) -> Fix | None:
     leaf = chain[-1].result
     if not isinstance(node, ast.expr) or not isinstance(call, ast.Call) or leaf is None:
         return None
-    inside = birth.statement is site.statement and syntax.contains(node, call)
+    inside = birth.statement is site.statement and tree.contains(node, call)
     if leaf.parameter:
         if not inside or not call.args:
             return None
-        wrapper = syntax.text_of(source, call.func)
+        wrapper = tree.text_of(source, call.func)
         whole, inner = source.range_of(node), source.range_of(call)
         text = f"{wrapper}({source.text[whole[0] : inner[0]]}__0{source.text[inner[1] : whole[1]]})"
-        return fix("make it a parameter last", effect, source, choices.template(source, node, text, call.args[0]))
+        return fix("make it a parameter last", effect, source, builders.template(source, node, text, call.args[0]))
     flag = next((k for k in call.keywords if k.arg == "requires_grad" and isinstance(k.value, ast.Constant)), None)
     if inside and flag is not None and leaf.origin is not None and leaf.origin.name != "Variable":
         unflagged = SetArgument(source.range_of(call), "requires_grad", None)
-        return fix(_TITLE, effect, source, replace(choices.method(source, node, "requires_grad_"), inner=unflagged))
-    return fix(_TITLE, effect, source, choices.template(source, node, "__0.detach().requires_grad_()", node))
+        return fix(_TITLE, effect, source, replace(builders.method(source, node, "requires_grad_"), inner=unflagged))
+    return fix(_TITLE, effect, source, builders.template(source, node, "__0.detach().requires_grad_()", node))

@@ -3,14 +3,16 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from codemods.analysis import cuts, dtypes, syntax
-from codemods.analysis.trace import Op, Trace
-from codemods.analysis.values import Sequence, Tensor, Value, tensors_in
+from codemods.analysis.facts import dtypes
+from codemods.analysis.facts.trace import Op, Trace
+from codemods.analysis.facts.values import Sequence, Tensor, Value, tensors_in
+from codemods.analysis.queries import detaches
 from codemods.findings import Effect, Guess, Severity
-from codemods.rewrites import choices
-from codemods.rewrites.vocabulary import Rewrite
+from codemods.rewrites import builders
+from codemods.rewrites.kinds import Rewrite
 from codemods.rules.base import Claim, Rule, fix
 from codemods.rules.seen import Seen
+from codemods.syntax import tree
 
 
 class Rewrapped(Rule):
@@ -38,8 +40,10 @@ class Rewrapped(Rule):
         for op in trace.named("tensor"):
             if not op.severs or not op.recording or not any(operand.graph for operand in op.operands):
                 continue
-            accident = cuts.crash(trace, op) or cuts.starvation(trace, op) or cuts.constant_term(trace, op)
-            if accident is None or (not accident.raises and (cuts.reliance(trace, op) or cuts.cancels_its_source(op))):
+            accident = detaches.crash(trace, op) or detaches.starvation(trace, op) or detaches.constant_term(trace, op)
+            if accident is None or (
+                not accident.raises and (detaches.reliance(trace, op) or detaches.cancels_its_source(op))
+            ):
                 continue
             site = op.site
             effect = Effect.REPAIRS if accident.raises else Effect.CORRECTS
@@ -57,7 +61,7 @@ class Rewrapped(Rule):
         if call is None or not seen.is_accident or not isinstance(call.node, ast.Call) or not call.node.args:
             return
         source, given, silent = call.source, call.node.args[0], seen.details.get("silent", True)
-        torch, imports = choices.torch_name(source)
+        torch, imports = builders.torch_name(source)
         forms = [
             f"{torch}.stack(__0)",
             f"{torch}.stack(__0).reshape(-1)",
@@ -65,7 +69,7 @@ class Rewrapped(Rule):
         ]
         effect = Effect.CORRECTS if silent else Effect.REPAIRS
         rewrites = (
-            choices.template(source, call.node, form, given)
+            builders.template(source, call.node, form, given)
             for form in (["__0.clone()"] if seen.details.get("single") else forms)
         )
         yield self.claim(
@@ -81,7 +85,7 @@ class Rewrapped(Rule):
 
 def _stacked(op: Op) -> tuple[Rewrite | None, ...]:
     source, given = op.site.source, op.arguments["data"]
-    torch, imports = choices.torch_name(source)
+    torch, imports = builders.torch_name(source)
     parts: list[ast.AST] = []
     model = next((node for node in ast.walk(given.expression or ast.Pass()) if _holds_tensor(op, node)), None)
 
@@ -110,9 +114,9 @@ def _stacked(op: Op) -> tuple[Rewrite | None, ...]:
         return (None,)
     if (dtype := op.arguments.get("dtype")) and dtype.expression is not None:
         text += f".to({part(dtype.expression)})"
-    return (*imports, choices.template(source, op.site.node, text, *parts))
+    return (*imports, builders.template(source, op.site.node, text, *parts))
 
 
 def _holds_tensor(op: Op, node: ast.AST) -> bool:
     named = (m for operand in op.operands if operand.graph for m in operand.tensor.mentions if m.direct)
-    return syntax.dotted(node) is not None and any(mention.site.node is node for mention in named)
+    return tree.dotted(node) is not None and any(mention.site.node is node for mention in named)

@@ -3,12 +3,12 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from codemods.analysis import syntax
-from codemods.analysis.trace import Op, Trace
-from codemods.analysis.values import NONE, Const, whole_number
+from codemods.analysis.facts.trace import Op, Trace
+from codemods.analysis.facts.values import NONE, Const, whole_number
 from codemods.findings import Effect, Fix, Guess, Severity
-from codemods.rewrites import choices
+from codemods.rewrites import builders
 from codemods.rules.base import Claim, Rule, fix
+from codemods.syntax import tree
 
 _PARTS = {
     "log_softmax": ("log_softmax",),
@@ -119,7 +119,7 @@ def _spelled_out(op: Op, parts: tuple[str, ...]) -> Fix | None:
     plain = _template(op, parts)
     if plain is None:
         return None
-    top = syntax.in_block(source.tree.body, call)
+    top = tree.in_block(source.tree.body, call)
     assert top is not None
     first = next(s for s in source.tree.body if s is top or not isinstance(s, ast.Import | ast.ImportFrom | ast.Expr))
     imported = any(
@@ -128,6 +128,6 @@ def _spelled_out(op: Op, parts: tuple[str, ...]) -> Fix | None:
     )
     missing = [_HELPERS[part] for part in parts if _HELPERS[part].partition("(")[0] not in source.text]
     code = "\n".join([*([] if imported else ["import mindspore\n\n"]), *missing])
-    helpers = [choices.beside(source, first, code)] if code else []
-    rewrite = choices.template(source, call, plain[0], *plain[1])
+    helpers = [builders.beside(source, first, code)] if code else []
+    rewrite = builders.template(source, call, plain[0], *plain[1])
     return fix("spell the loss out", Effect.REPAIRS, source, *helpers, rewrite, guess=Guess.FACT)

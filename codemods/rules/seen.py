@@ -6,8 +6,8 @@ import ast
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from codemods.analysis import syntax
 from codemods.findings import Span
+from codemods.syntax import tree
 
 if TYPE_CHECKING:
     from codemods.observations import Observation, Place
@@ -28,11 +28,11 @@ class Spot:
 
     @property
     def statement(self) -> ast.stmt:
-        return syntax.statement_of(self.source, self.node)
+        return tree.statement_of(self.source, self.node)
 
     @property
     def scope(self) -> ast.AST:
-        return syntax.scope_of(self.source, self.node)
+        return tree.scope_of(self.source, self.node)
 
     @property
     def expression(self) -> ast.expr | None:
@@ -60,7 +60,7 @@ class Spot:
             for node in found
             if not isinstance(node, ast.Constant | ast.Starred | ast.Slice | ast.Tuple | ast.List)
             and not isinstance(getattr(node, "operand", None), ast.Constant)
-            and (syntax.dotted(node) or "").partition(".")[0] not in imported
+            and (tree.dotted(node) or "").partition(".")[0] not in imported
         ]
 
 
@@ -101,7 +101,7 @@ class Seen:
             return None
         if place.column is None or place.end_line is None or place.end_column is None:
             return _by_line(source, place.line)
-        path = syntax.path_at(source, (place.line, place.column), (place.end_line, place.end_column))
+        path = tree.path_at(source, (place.line, place.column), (place.end_line, place.end_column))
         node = next((node for node in reversed(path) if isinstance(node, (*_ACTIVE, ast.stmt))), None)
         return None if node is None else Spot(source, node)
 
@@ -110,7 +110,7 @@ def _by_line(source: Source, line: int) -> Spot | None:
     """Before Python 3.11 a position has no columns, so the statement's main operation is taken."""
     text = source.line_text(line)
     start = (line, len(text[: len(text) - len(text.lstrip())].encode()))
-    path = syntax.path_at(source, start, start)
+    path = tree.path_at(source, start, start)
     statement = next((node for node in reversed(path) if isinstance(node, ast.stmt)), None)
     match statement:
         case ast.Assign([ast.Subscript() as target]):

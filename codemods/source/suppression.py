@@ -7,7 +7,7 @@ from bisect import bisect_right
 
 from codemods.findings import Edit, Finding
 from codemods.source.lines import end_of_line
-from codemods.source.scanner import comments, logical_lines
+from codemods.source.recovery.scanner import comments, logical_lines
 from codemods.source.text import Source
 
 _IGNORE = re.compile(r"#\s*gradmend:\s*ignore(?:\s*\[(?P<rules>[^]]*)\]|(?![\w-]|\s*\[))")

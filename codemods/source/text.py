@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, Protocol
 from codemods.findings import Edit
 from codemods.source.edits import EditError, apply_edits
 from codemods.source.lines import LINE_END, line_starts
-from codemods.source.masking import Masked, mask, parse
-from codemods.source.opaque import Opaque, graft
+from codemods.source.recovery.masking import Masked, mask, parse
+from codemods.source.recovery.opaque import Opaque, graft
 
 if TYPE_CHECKING:
 

@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from codemods import api
-from codemods.analysis.entries import traces_of
-from codemods.analysis.scopes import Scopes
+from codemods.analysis.run import traces_of
 from codemods.project import Project
+from codemods.syntax.scopes import Scopes
 
 HEAD = "import torch\nfrom torch import nn\nw = torch.ones(2, 3, requires_grad=True)\nc = torch.ones(2, 3)\n"
 PROGRAMS = [

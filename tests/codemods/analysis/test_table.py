@@ -12,10 +12,13 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from codemods.analysis import calls, layers, library, tensor_methods, tensors, values
+from codemods.analysis.facts import values
+from codemods.analysis.facts.trace import Trace
+from codemods.analysis.interpreter import calls
+from codemods.analysis.libraries.torch import functions, methods
+from codemods.analysis.libraries.torch import nn as layers
 from codemods.analysis.machine import Machine
-from codemods.analysis.operation import Memory
-from codemods.analysis.table import (
+from codemods.analysis.table.operations import (
     FUNCTIONS_ONLY,
     IN_PLACE_ONLY,
     LAYER_OUTPUTS,
@@ -25,7 +28,8 @@ from codemods.analysis.table import (
     SAVES_RESULT_IN_PLACE,
     SHARED_METHODS,
 )
-from codemods.analysis.trace import Trace
+from codemods.analysis.table.schema import Memory
+from codemods.analysis.tensors import apply
 from tests.codemods.analysis.table_samples import BY_LAYER, BY_PARAMETER, BY_ROW, BY_SETTING, OMIT, floats
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -181,7 +185,7 @@ def spellings(row):
     """Each is a label, the function of torch, and the way into the analysis."""
     name = row.name.removesuffix(".dim")
     if name in SYNTAX:
-        yield name, SYNTAX[name], lambda m, given: tensors.run(m, name, given, in_place=name in IN_PLACE_ONLY)
+        yield name, SYNTAX[name], lambda m, given: apply.run(m, name, given, in_place=name in IN_PLACE_ONLY)
         return
     # The in-place form of a view changes the layout and no value, so the row does not serve it.
     for spelled in (name, f"{name}_") if row.memory is Memory.FRESH else (name,):
@@ -190,12 +194,12 @@ def spellings(row):
             function = getattr(home, spelled, None)
             label = f"{home.__name__}.{spelled}"
             if inspect.isroutine(function) and function.__doc__ and label not in NAMESAKES:
-                yield label, function, lambda m, given, label=label: library.call(m, label, given)
+                yield label, function, lambda m, given, label=label: functions.call(m, label, given)
         if hasattr(torch.Tensor, spelled) and not is_removed(spelled):
 
             def method(m, given, spelled=spelled):
                 receiver, *rest = given.positional
-                return tensor_methods.call(m, values.Method(receiver.value, spelled), replace(given, positional=rest))
+                return methods.call(m, values.Method(receiver.value, spelled), replace(given, positional=rest))
 
             yield f"Tensor.{spelled}", getattr(torch.Tensor, spelled), method
 

@@ -10,7 +10,7 @@ import pytest
 
 from codemods import api
 from codemods.rules import all_rules
-from codemods.rules.reference import reference
+from docs.generate_rules import reference
 from tests.codemods.rules.running import run, same
 
 ROOT = Path(__file__).parents[3]

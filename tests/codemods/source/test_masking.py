@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from codemods.source.lines import line_starts
-from codemods.source.opaque import UNKNOWN, OpaqueStatement
+from codemods.source.recovery.opaque import UNKNOWN, OpaqueStatement
 from codemods.source.text import Source
 
 

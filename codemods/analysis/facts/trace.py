@@ -1,0 +1,258 @@
+"""What the interpreter saw the program do, in order."""
+
+from __future__ import annotations
+
+import ast
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from codemods.analysis.facts.guards import Guard
+from codemods.analysis.facts.values import (
+    Argument,
+    Cells,
+    Class,
+    Either,
+    Function,
+    Instance,
+    Sequence,
+    Tensor,
+    Value,
+    flag,
+)
+from codemods.analysis.table.schema import Memory, Operation
+from codemods.findings import Span
+
+if TYPE_CHECKING:
+    from codemods.source.text import Source
+    from codemods.syntax.scopes import Scope
+
+T = TypeVar("T")
+
+
+class Frame:
+    """One activation of a function, or of a file's top level."""
+
+    lazy = False  # its names are worked out on first use, from the statements that bind them
+
+    def __init__(self, scope: Scope, parent: Frame | None, caller: Site | None, function: Function | None) -> None:
+        self.scope, self.parent, self.caller, self.function = scope, parent, caller, function
+        self.source: Source = scope.source
+        self.cells: Cells = {}
+        self.depth: int = caller.frame.depth + 1 if caller else 0
+        self.receiver: Value | None = None
+        self.redirected: dict[str, Frame] = {}  # by `global` and `nonlocal`
+        self.skipped: list[ast.AST] = []  # arms that a known condition ruled out
+        self.yielded: list[Value] = []
+
+
+class Site(NamedTuple):
+    frame: Frame
+    node: ast.AST
+    statement: ast.stmt
+
+    @property
+    def source(self) -> Source:
+        return self.frame.source
+
+    @property
+    def span(self) -> Span:
+        return self.span_of(self.node)
+
+    def span_of(self, node: ast.AST) -> Span:
+        return Span(self.frame.source.path, *self.frame.source.range_of(node))
+
+    def stack(self) -> Iterator[Site]:
+        site: Site | None = self
+        while site is not None:
+            yield site
+            site = site.frame.caller
+
+    def within(self, frame: Frame) -> Site | None:
+        """Where `frame` stood while this ran."""
+        return next((site for site in self.stack() if site.frame is frame), None)
+
+    def common_frame(self, other: Site) -> Frame | None:
+        return next((site.frame for site in self.stack() if other.within(site.frame)), None)
+
+
+@dataclass(eq=False)
+class Loop:
+    """One run of a loop, a comprehension, or an optimizer that calls its closure repeatedly."""
+
+    site: Site
+    start: int
+    certain: bool = False  # it is known to run at least once
+    sampled: bool = True  # a few passes stand for all
+    beginnings: list[int] = field(default_factory=list)  # the time at which each pass began
+
+
+Passes = tuple[tuple[Loop, int], ...]
+
+
+class Moment(NamedTuple):
+    time: int
+    site: Site
+    guard: Guard
+    passes: Passes
+
+
+class Event:
+    def __init__(self, moment: Moment) -> None:
+        self.time, self.site, self.guard, self.passes = moment
+
+    def is_in_pass_of(self, other: Event) -> bool:
+        """Whether it happens in the same pass of every loop that is around `other`."""
+        return self.passes[: len(other.passes)] == other.passes
+
+
+class Mention(NamedTuple):
+    """A name, attribute or subscript that read a tensor or was bound to it."""
+
+    time: int
+    site: Site
+    guard: Guard
+    stored: bool
+    held: Value  # the tensor itself, or a container of it
+    container: Value | None  # the object or list that it was put in
+
+    @property
+    def direct(self) -> bool:
+        return isinstance(self.held, Tensor | Either)
+
+
+class Operand(NamedTuple):
+    """A tensor as an operation found it."""
+
+    tensor: Tensor
+    parameter: str
+    expression: ast.expr | None
+    guard: Guard
+    node: Op | None
+    graph: bool | None
+
+
+class Saved(NamedTuple):
+    tensor: Tensor
+    operand: Operand | None  # none for the result
+    certain: bool
+
+
+class Op(Event):
+    """A tensor operation, which is also a node of the graph. One that has no `row` is not in the table."""
+
+    row: Operation | None = None
+    result: Tensor | None = None
+    graph: bool | None = False  # autograd recorded it
+    recording = True
+    understood = True  # its result is known to depend on its operands
+    holds = False  # a backward pass frees something in it
+    random = False
+    stateful = False
+    severs = False  # it drops a graph that its author may have wanted
+    calls_object = False  # an unknown object was called, as a model or a loss is
+    constructs = False  # a library's call that took no tensor, so it may have made a module
+    in_place = False
+    layer: Instance | None = None
+    custom: Class | None = None  # the autograd function that it applies
+    hidden = False  # it ran inside a container, and no expression stands for its result
+    saved: tuple[Saved, ...] = ()
+    previous: Op | None = None  # of a write that may not happen: what the tensor held before
+
+    def __init__(self, moment: Moment, name: str, operands: list[Operand], arguments: dict[str, Argument]) -> None:
+        super().__init__(moment)
+        self.name, self.operands, self.arguments = name, operands, arguments
+        self.consumers: list[Op] = []
+
+    def operands_for(self, parameter: str | None) -> list[Operand]:
+        return [operand for operand in self.operands if operand.parameter == parameter]
+
+
+@dataclass(eq=False)
+class Write:
+    op: Op
+    target: Tensor
+    expression: ast.expr | None
+    guard: Guard
+    time: int
+    graph_before: bool | None
+    leaf: bool  # the base was a leaf that wants a gradient
+
+    @property
+    def untracked(self) -> bool:
+        return any(tensor.link is Memory.UNTRACKED for tensor in self.target.lineage())
+
+    @property
+    def sources(self) -> list[Operand]:
+        return [operand for operand in self.op.operands if operand.parameter != "input"]
+
+
+class Backward(Event):
+    """`backward()` or `autograd.grad()`. One is `assumed` after a function that no caller was seen for."""
+
+    roots: list[Operand]
+    inputs: list[Operand] | None = None
+    retains: bool | None = False
+    creates_graph: bool | None = False
+    returns_gradients = False
+    op: Op | None = None  # what `autograd.grad` returned
+    assumed = False
+    arguments: dict[str, Argument]
+
+    @property
+    def allows_unused(self) -> bool:
+        return any(flag(self.arguments.get(name)) is not False for name in ("allow_unused", "materialize_grads"))
+
+
+@dataclass(eq=False)
+class Optimizer:
+    leaves: list[Tensor]
+    complete: bool  # `leaves` lists all that it owns
+    site: Site | None
+    expression: ast.expr | None = None
+
+
+class Update(Event):
+    """A step, or a clearing of gradients."""
+
+    optimizer: Optimizer
+    expression: ast.expr | None = None
+
+
+class Emptying(Event):
+    sequence: Sequence
+
+
+class Trace:
+    def __init__(self, source: Source, entry: Function | None) -> None:
+        self.source = source
+        self.entry = entry  # none for the file's top level
+        self.top: Frame | None = None  # the top level's frame, once it has run
+        self.ops: list[Op] = []
+        self.by_name: defaultdict[str, list[Op]] = defaultdict(list)
+        self.writes: list[Write] = []
+        self.backwards: list[Backward] = []
+        self.optimizers: list[Optimizer] = []
+        self.steps: list[Update] = []
+        self.clearings: list[Update] = []
+        self.emptyings: list[Emptying] = []
+        self.effects: list[Event] = []  # output, and changes to objects
+        self.called: set[tuple[str, int]] = set()  # the functions entered from a call, by file and line
+        self.visited: set[ast.AST] = set()  # the calls that were evaluated
+        self.returned: list[tuple[Guard, Value]] = []  # by the entry
+        self.handed_over: list[Value] = []  # objects and functions that code which was not read received
+        self.complete = True  # no limit cut the interpretation short
+        self.mixed_precision = False
+        self.speculative = False  # a lone expression, read without what comes before it
+        self._derived: dict[Callable[..., Any], Any] = {}
+
+    def named(self, *names: str) -> list[Op]:
+        return [op for name in names for op in self.by_name.get(name, ())]
+
+    def derived(self, question: Callable[[Trace], T]) -> T:
+        """The answer to a question that several rules ask, worked out once."""
+        if question not in self._derived:
+            self._derived[question] = question(self)
+        answer: T = self._derived[question]
+        return answer

@@ -1,0 +1,328 @@
+"""The values that the interpreter computes with. Every fact about one can be unknown."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import TYPE_CHECKING, NamedTuple
+
+from codemods.analysis.facts.guards import ALWAYS, Guard
+from codemods.analysis.table.schema import Memory
+
+if TYPE_CHECKING:
+    from codemods.analysis.facts.trace import Frame, Mention, Op, Optimizer, Site, Write
+    from codemods.analysis.machine import Machine
+    from codemods.syntax.scopes import Scope
+
+
+class Value:
+    pass
+
+
+Cells = dict[Hashable, Value]
+Shape = tuple[int, ...]
+
+
+class Symbol(int):
+    """An unknown size. Its number is a large stand-in, so that products and strides can be worked out."""
+
+
+class Const(Value):
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+
+class Steady(Const):
+    """A number that is the same in every pass of the sampled loops around it."""
+
+
+NONE, TRUE, FALSE = Const(None), Const(True), Const(False)
+
+
+class External(Value):
+    """Something from outside the project, by its dotted name."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+
+class Kind(Enum):
+    TENSOR = auto()
+    ARRAY = auto()  # NumPy's
+    PLAIN = auto()  # a number, a string, or other data that holds no tensor
+    UNKNOWN = auto()
+
+
+class Tensor(Value):
+    """A tensor, or any value that the analysis cannot see into. The class attributes are the unknown defaults."""
+
+    dtype: str | None = None
+    shape: Shape | None = None
+    strides: tuple[int, ...] | None = None
+    contiguous: bool | None = None
+    beyond_binary = False  # it holds whole numbers above 1, so it is no mask
+
+    origin: Op | None = None
+    parent: Tensor | None = None  # the tensor whose memory it shares
+    link = Memory.FRESH
+    twin: Tensor | None = None  # the tensor whose memory it may share
+    region: tuple[Value, ...] | None = None  # the subscript that cut it from its parent
+    repeated_axes: frozenset[int] | None = None  # of an expansion, where known
+
+    # These are read on `root`.
+    has_graph: bool | None = None
+    node: Op | None = None
+    leaf = False
+    parameter = False
+
+    # These are read on `owner`.
+    outside = False  # code that was not followed made it, and may hold it
+    escaped = False  # code that was not followed received it
+    returned = False  # by the function that the trace began in
+    role: str | None = None  # "argument", "loaded", "gradient", "saved" or "size"
+
+    measures: Items | None = None  # it is the length of these
+    holder: Tensor | None = None  # the unknown object that it is an attribute of
+    weights: Tensor | None = None  # for an unknown module: one stand-in for all its parameters
+    dtype_tested = False
+
+    def __init__(self, kind: Kind, has_graph: bool | None = None) -> None:
+        self.kind = kind
+        self.has_graph = has_graph
+        self.root = self  # the base, as autograd sees it
+        self.owner = self  # the tensor that allocated the memory
+        self.mentions: list[Mention] = []
+        self.users: list[Op] = []
+        self.writes: list[Write] = []
+        self.members: dict[Hashable, Value] = {}  # so that asking twice gives the same unknown
+        self.aliases: list[Tensor] = []  # on `owner`: all that share, or may share, its memory
+
+    @property
+    def certain(self) -> bool:
+        return self.kind is Kind.TENSOR or self.owner.kind is Kind.TENSOR
+
+    @property
+    def graph(self) -> bool | None:
+        return self.root.has_graph
+
+    @property
+    def rank(self) -> int | None:
+        return None if self.shape is None else len(self.shape)
+
+    def current_node(self) -> Op | None:
+        """The operation that last defined its values: a write to the base rebases every view."""
+        latest, own = self.root.node, self.origin
+        if self.root is self or own is None or (latest is not None and latest.time > own.time):
+            return latest
+        return own
+
+    def lineage(self) -> Iterator[Tensor]:
+        """Itself, then each tensor that it is a view of."""
+        tensor: Tensor | None = self
+        while tensor is not None:
+            yield tensor
+            tensor = tensor.parent
+
+
+class Counter(Tensor):
+    """A loop's count in one sampled pass. One more is the next pass's, so that tests in the two can agree."""
+
+    def __init__(self, position: int, start: int | None) -> None:
+        super().__init__(Kind.PLAIN, False)
+        self.dtype, self.position, self.start = "int64", position, start
+        self._next: Counter | None = None
+
+    def later(self, passes: int) -> Counter:
+        if passes == 0:
+            return self
+        self._next = self._next or Counter(self.position + 1, self.start)
+        return self._next.later(passes - 1)
+
+
+class Phase(Tensor):
+    """A count modulo a period."""
+
+    def __init__(self, counter: Counter, period: Value) -> None:
+        super().__init__(Kind.PLAIN, False)
+        self.dtype, self.counter, self.period = "int64", counter, period
+
+
+def unknown() -> Tensor:
+    value = Tensor(Kind.UNKNOWN)
+    value.outside = True
+    return value
+
+
+def plain(dtype: str | None = None) -> Tensor:
+    value = Tensor(Kind.PLAIN, False)
+    value.dtype = dtype
+    return value
+
+
+class Either(Value):
+    """One of several values, each with the branches that lead to it."""
+
+    def __init__(self, options: tuple[tuple[Guard, Value], ...]) -> None:
+        self.options = options
+
+
+def options(value: Value) -> tuple[tuple[Guard, Value], ...]:
+    return value.options if isinstance(value, Either) else ((ALWAYS, value),)
+
+
+class Items(Value):
+    """A sequence's contents at one moment. Unless `exact`, they are only samples."""
+
+    def __init__(self, values: tuple[Value, ...], exact: bool = True) -> None:
+        self.values, self.exact = values, exact
+
+
+class Sequence(Value):
+    names: tuple[str, ...] = ()  # of a named tuple's fields
+    born = 0  # when a list display made it
+    every = False  # a loop must visit each element, as for `parameters()`
+
+    def __init__(self, kind: str, values: tuple[Value, ...], exact: bool = True) -> None:
+        self.kind = kind
+        self.cells: Cells = {"items": Items(values, exact)}
+        self.filled_in: set[object] = set()  # the loop passes that added to it
+
+    @property
+    def items(self) -> Items:
+        found = self.cells.get("items")
+        return found if isinstance(found, Items) else Items((), False)
+
+
+class Mapping(Value):
+    """A dict. It is `open` when it may hold keys that are not known."""
+
+    def __init__(self, cells: Cells, is_open: bool = False) -> None:
+        self.cells, self.open = cells, is_open
+
+
+class Slice(Value):
+    def __init__(self, lower: Value, upper: Value, step: Value) -> None:
+        self.lower, self.upper, self.step = lower, upper, step
+
+    @property
+    def whole(self) -> bool:
+        return self.lower is NONE and self.upper is NONE and self.step is NONE
+
+
+@dataclass(eq=False)
+class Function(Value):
+    node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+    frame: Frame  # where it was defined
+    owner: Class | None = None
+    binding: str = "function"  # or "staticmethod", "classmethod", "property"
+    recording: bool | None = None  # as a decorator sets it
+    cached: ast.expr | None = None  # the decorator that memoises it
+    replaced: bool = False  # a decorator replaces or compiles it, so a call need not run its body
+
+
+@dataclass(eq=False)
+class Class(Value):
+    node: ast.ClassDef
+    frame: Frame
+    scope: Scope
+    members: Cells = field(default_factory=dict)
+    ancestry: list[Value] | None = None
+
+
+@dataclass(eq=False)
+class Module(Value):
+    path: str
+
+
+class Instance(Value):
+    """An object of a project class (`cls`), or of a torch class that the analysis models (`model`)."""
+
+    pending: Callable[[str], Value | None] | None = None  # works out an attribute on first use
+    open = False  # it may have attributes that are not known
+    optimizer: Optimizer | None = None
+
+    def __init__(self, cls: Class | None, model: str | None, site: Site | None) -> None:
+        self.cls, self.model, self.site = cls, model, site
+        self.cells: Cells = {}
+        self.settings: dict[str, Argument] = {}
+
+
+@dataclass(eq=False)
+class Bound(Value):
+    receiver: Value
+    function: Function
+
+
+@dataclass(eq=False)
+class Method(Value):
+    """A method that the analysis models, or does not know, not yet called."""
+
+    receiver: Value
+    name: str
+    expression: ast.expr | None = None
+
+
+@dataclass(eq=False)
+class Native(Value):
+    """A callable that the analysis implements."""
+
+    run: Callable[[Machine, Arguments], Value]
+
+
+class Argument(NamedTuple):
+    value: Value
+    expression: ast.expr | None = None
+
+
+@dataclass
+class Arguments:
+    positional: list[Argument] = field(default_factory=list)
+    keywords: dict[str, Argument] = field(default_factory=dict)
+    open: bool = False  # `*args` or `**kwargs` of unknown contents were passed
+
+    @classmethod
+    def of(cls, *values: Value) -> Arguments:
+        return cls([Argument(value) for value in values])
+
+    def after(self, first: Argument) -> Arguments:
+        return Arguments([first, *self.positional], self.keywords, self.open)
+
+    def get(self, position: int, name: str = "") -> Argument | None:
+        return self.positional[position] if 0 <= position < len(self.positional) else self.keywords.get(name)
+
+    def value(self, position: int, name: str = "", default: Value = NONE) -> Value:
+        found = self.get(position, name)
+        return default if found is None else found.value
+
+    def bind(self, names: tuple[str, ...]) -> dict[str, Argument]:
+        return {**dict(zip(names, self.positional, strict=False)), **self.keywords}
+
+    def all(self) -> list[Argument]:
+        return [*self.positional, *self.keywords.values()]
+
+
+def whole_number(value: Value | None) -> int | None:
+    """The value as a known int."""
+    return value.value if isinstance(value, Const) and type(value.value) is int else None
+
+
+def flag(argument: Argument | None, default: bool | None = False) -> bool | None:
+    """The truth of an optional argument, or None if it is not known."""
+    if argument is None or argument.value is NONE:
+        return default
+    value = argument.value
+    return bool(value.value) if isinstance(value, Const) and not isinstance(value.value, Symbol) else None
+
+
+def tensors_in(value: Value, guard: Guard = ALWAYS, depth: int = 4) -> list[tuple[Guard, Tensor]]:
+    """Every possible tensor in a value, looking into alternatives, sequences and dicts."""
+    if isinstance(value, Tensor):
+        return [] if value.kind is Kind.PLAIN else [(guard, value)]
+    if isinstance(value, Either):
+        return [found for more, option in value.options for found in tensors_in(option, guard | more, depth)]
+    if not depth or not isinstance(value, (Sequence, Mapping)):
+        return []
+    items = value.items.values if isinstance(value, Sequence) else value.cells.values()
+    return [found for item in items if type(item) is not Const for found in tensors_in(item, guard, depth - 1)]

@@ -1,0 +1,155 @@
+"""Loops. A short known sequence is unrolled. Any other loop is sampled: passes run until its facts stop changing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+
+from codemods.analysis.facts.guards import ALWAYS
+from codemods.analysis.facts.trace import Loop
+from codemods.analysis.facts.values import (
+    Argument,
+    Const,
+    Counter,
+    Either,
+    Instance,
+    Kind,
+    Mapping,
+    Sequence,
+    Steady,
+    Tensor,
+    Value,
+    options,
+    plain,
+    tensors_in,
+    unknown,
+)
+from codemods.analysis.interpreter import containers
+from codemods.analysis.libraries.torch import data
+from codemods.analysis.machine import Exits, Machine
+from codemods.analysis.tensors import apply, subscripts
+
+MOST_UNROLLED = 6
+MOST_VISITED = 64  # of a module's parameters
+MOST_PASSES = 4
+DEEPEST_SAMPLING = 4
+
+
+@dataclass(eq=False)
+class Counting(Value):
+    start: int | None
+    numbers: range | None
+
+
+@dataclass(eq=False)
+class Zipped(Value):
+    parts: tuple[Argument, ...]
+
+
+@dataclass
+class Elements:
+    get: Callable[[int], Value]
+    count: int = 2  # how many to take
+    exact: bool = False  # those are all that there are
+    endless: bool = True  # more can be taken
+    certain: bool = False  # there is at least one
+
+
+def elements(m: Machine, given: Argument) -> Elements:
+    value = containers.members_of(given.value)
+    match value:
+        case Sequence() if value.items.values or value.items.exact:
+            values = value.items.values
+            most = MOST_VISITED if value.every else MOST_UNROLLED
+            if len(values) > most:
+                if value.every:
+                    values = (*values[: most - 1], Either(tuple((ALWAYS, item) for item in values[most - 1 :])))
+                m.trace.complete &= value.every or not any(tensors_in(value))
+            exact = value.items.exact and len(values) <= most
+            if len(values) > most and all(isinstance(item, Const) for item in values):
+                values = (*values[:2], plain())  # a later constant may take another branch than the first two
+            count = len(values) if len(values) <= most else 2
+            return Elements(lambda at: m.narrow(values[at]), count, exact, False, value.items.exact and bool(values))
+        case Counting(numbers=range() as numbers) if not numbers[_most_counted(m) :]:
+            return Elements(lambda at: Steady(numbers[at]), len(numbers), True, False, bool(numbers))
+        case Counting():
+            first = Counter(0, value.start)
+            return Elements(first.later, certain=value.numbers is not None)
+        case Zipped():
+            return _zipped([elements(m, part) for part in value.parts])
+        case Mapping() if not value.open:
+            return elements(m, Argument(Sequence("tuple", tuple(map(Const, value.cells)))))
+        case Tensor(kind=Kind.TENSOR):
+            return Elements(lambda _: subscripts.piece(m, value, given.expression))
+        case Tensor(kind=Kind.ARRAY):
+            return Elements(lambda at: subscripts.read(m, value, None, Argument(Const(at))))
+        case Tensor():
+            return Elements(lambda _: subscripts.member(value, ("element", object())))
+        case Instance(model="loader"):
+            return Elements(lambda _: data.batch(m, value))
+        case Either() if len({id(option) for _, option in options(value)}) > 1:
+            return Elements(lambda _: apply.opaque(m, [given]))
+    return Elements(lambda _: unknown())
+
+
+def _most_counted(m: Machine) -> int:
+    """A few layers or scales are worth running one by one. A training loop is sampled whatever its length."""
+    start, end = m.frame.source.range_of(m.statement)
+    trains = any(word in m.frame.source.text[start:end] for word in ("backward(", "step("))
+    return 2 if trains or sum(not loop.sampled for loop, _ in m.passes) > 1 or m.trace.entry else 4
+
+
+def _zipped(parts: list[Elements]) -> Elements:
+    bounded = [part for part in parts if not part.endless]
+    count = min((part.count for part in bounded), default=2)
+    exact = any(part.exact and part.count == count for part in bounded)
+    return Elements(lambda at: Sequence("tuple", tuple(part.get(at) for part in parts)), count, exact, not bounded)
+
+
+def over(m: Machine, given: Argument, body: Callable[[Value], None]) -> bool:
+    """Runs `body` on the elements, and says whether those were all of them."""
+    node, statement = m.node, m.statement
+    found = elements(m, given)
+
+    def one_pass(position: int) -> None:
+        m.node, m.statement = node, statement
+        body(found.get(position))
+
+    repeat(m, one_pass, found.count, sampled=not found.exact, certain=found.certain, endless=found.endless)
+    return found.exact
+
+
+def repeat(
+    m: Machine, one_pass: Callable[[int], None], count: int, *, sampled: bool, certain: bool, endless: bool = False
+) -> None:
+    m.time += 1
+    loop = Loop(m.site, m.time, certain, sampled)
+    outer = m.breaks, m.continues, m.passes, m.sampling
+    breaks = m.breaks = Exits(m.heap.mark())
+    m.sampling += sampled
+    position, facts = 0, None
+    while position < count and m.alive:
+        if position and (m.budget <= 0 or (endless and m.sampling > DEEPEST_SAMPLING)):
+            m.trace.complete = False
+            break
+        m.passes = (*outer[2], (loop, position))
+        m.time += 1
+        loop.beginnings.append(m.time)
+        continues = m.continues = Exits(m.heap.mark())
+        one_pass(position)
+        m.meet(continues)
+        position += 1
+        if endless and count < MOST_PASSES:
+            before, facts = facts, _facts(m, breaks.mark)
+            count += position == count and before is not None and before != facts
+    m.breaks, m.continues, m.passes, m.sampling = outer
+    m.meet(breaks)
+
+
+def _facts(m: Machine, mark: int) -> dict[Hashable, frozenset[tuple[str | None, bool | None]]]:
+    """What is known of the tensors in the running function's variables that the loop has set."""
+    return {
+        key: frozenset((tensor.dtype, tensor.graph) for _, tensor in tensors_in(value, depth=0))
+        for (_, key), (cells, value) in m.heap.changes(mark).items()
+        if cells is m.frame.cells and value is not None
+    }

@@ -1,0 +1,210 @@
+"""Looks names up: in frames, through imports, and on demand in scopes that were not run."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from codemods.analysis.facts.guards import ALWAYS
+from codemods.analysis.facts.heap import join
+from codemods.analysis.facts.trace import Frame
+from codemods.analysis.facts.values import (
+    Const,
+    External,
+    Kind,
+    Mapping,
+    Module,
+    Sequence,
+    Tensor,
+    Value,
+    options,
+    unknown,
+)
+from codemods.analysis.interpreter import expressions, objects
+from codemods.analysis.libraries.torch import functions
+from codemods.analysis.machine import Machine
+
+_BUILTINS = frozenset(dir(builtins))
+_MOST_STAR_IMPORTS = 16  # files searched for one name
+_MODELLED_PACKAGES = ("torch", "numpy", "mindspore")
+
+# What a name means in pasted code that lacks its imports, or in a name that Python 2 had.
+_CUSTOMARY = {
+    "torch": "torch",
+    "nn": "torch.nn",
+    "F": "torch.nn.functional",
+    "optim": "torch.optim",
+    "autograd": "torch.autograd",
+    "Variable": "torch.autograd.Variable",
+    "Function": "torch.autograd.Function",
+    "Parameter": "torch.nn.Parameter",
+    "Tensor": "torch.Tensor",
+    "np": "numpy",
+    "plt": "matplotlib.pyplot",
+    "xrange": "builtins.range",
+}
+
+
+def module_frame(m: Machine, path: str) -> Frame | None:
+    if path not in m.modules:
+        scope = m.scopes.module(path)
+        if scope is None:
+            return None
+        m.modules[path] = Frame(scope, None, None, None)
+        m.modules[path].lazy = True
+    return m.modules[path]
+
+
+def look_up(m: Machine, name: str, start: Frame) -> Value:
+    frame = start.redirected.get(name, start)
+    while True:
+        found = frame.cells.get(name)
+        if found is not None:
+            return found
+        if frame.parent is None:
+            break
+        if frame.scope.binds(name):
+            return on_demand(m, frame, name) or unknown()
+        frame = frame.parent
+    found = global_name(m, frame, name)
+    if found is not None:
+        return found
+    if name == "__name__":
+        return Const("__main__") if not frame.lazy else Const("")
+    if name in _BUILTINS:
+        return External(f"builtins.{name}")
+    return frame.cells.setdefault(name, External(_CUSTOMARY[name]) if name in _CUSTOMARY else unknown())
+
+
+def global_name(m: Machine, frame: Frame, name: str, seen: set[str] | None = None) -> Value | None:
+    found = frame.cells.get(name) or on_demand(m, frame, name)
+    if found is not None:
+        return found
+    seen = {frame.source.path} if seen is None else seen
+    for statement in reversed(frame.scope.bindings.get("*", ())):
+        assert isinstance(statement, ast.ImportFrom)
+        origin = imported_module(m, frame, statement.module, statement.level)
+        if isinstance(origin, External) and functions.knows(f"{origin.name}.{name}"):
+            return External(functions.canonical(f"{origin.name}.{name}"))
+        if isinstance(origin, Module) and origin.path not in seen and len(seen) < _MOST_STAR_IMPORTS:
+            seen.add(origin.path)
+            source = m.scopes.project.source(origin.path)
+            may_give = source is not None and (name in source.text or "import *" in source.text)
+            other = module_frame(m, origin.path) if may_give else None
+            if other is not None and (found := global_name(m, other, name, seen)):
+                return found
+    return None
+
+
+def on_demand(m: Machine, frame: Frame, name: str) -> Value | None:
+    """A name's value from its bindings alone. Whatever other statements could have changed is left unknown."""
+    statements = frame.scope.bindings.get(name)
+    if not statements:
+        return frame.cells.setdefault(name, unknown()) if name in frame.scope.parameters else None
+    frame.cells[name] = unknown()  # also ends a cycle
+    imports: list[ast.stmt] = [found for found in statements if isinstance(found, ast.Import | ast.ImportFrom)]
+    last = statements[-1]
+    if isinstance(last, ast.FunctionDef | ast.ClassDef) or isinstance(getattr(last, "value", None), ast.Lambda):
+        statements = imports[:1] if imports and last not in getattr(frame.scope.node, "body", ()) else [last]
+    elif imports:
+        statements = imports[:1]
+    elif not frame.lazy or len(statements) > 3 or name in frame.scope.parameters:
+        return frame.cells[name]
+    if frame.parent is None and name in frame.scope.reassigned_globals:
+        return frame.cells[name]
+    values = []
+    for statement in statements:
+        with out_of_turn(m, frame, statement):
+            values.append(_bound_value(m, frame, statement, name))
+    frame.cells[name] = alternatives(m, values)
+    return frame.cells[name]
+
+
+def alternatives(m: Machine, values: list[Value]) -> Value:
+    if len(values) == 1:
+        return values[0]
+    taken, arms = ALWAYS, []
+    for value in values:
+        yes, no = m.condition()
+        arms.append((taken | yes, value))
+        taken |= no
+    return join(arms)
+
+
+@contextmanager
+def out_of_turn(m: Machine, frame: Frame, statement: ast.stmt) -> Iterator[None]:
+    """Evaluates something as if it had run earlier, outside every branch and loop."""
+    state = m.frame, m.statement, m.node, m.guard, m.passes, m.recording, m.sampling, m.unsure_weights, m.heap
+    m.frame, m.statement, m.node, m.guard, m.passes = frame, statement, statement, ALWAYS, ()
+    m.recording, m.sampling, m.heap = True, 0, type(m.heap)()
+    m.unsure_weights |= frame.parent is None
+    alive, lazily, m.lazily = m.alive, m.lazily, True
+    try:
+        yield
+    finally:
+        m.frame, m.statement, m.node, m.guard, m.passes, m.recording, m.sampling, m.unsure_weights, m.heap = state
+        m.alive, m.lazily = alive, lazily
+
+
+def _bound_value(m: Machine, frame: Frame, statement: ast.stmt, name: str) -> Value:
+    match statement:
+        case ast.Import() | ast.ImportFrom():
+            alias = next(a for a in statement.names if name == (a.asname or a.name.partition(".")[0]))
+            return imported(m, frame, statement, alias)
+        case ast.FunctionDef() | ast.AsyncFunctionDef():
+            return objects.define_function(m, statement, frame)
+        case ast.ClassDef():
+            return objects.define_class(m, statement, frame)
+        case ast.Assign([ast.Name()], value) | ast.AnnAssign(ast.Name(), _, ast.expr() as value):
+            if isinstance(value, ast.Dict) and not value.keys and frame.parent is None:
+                return Mapping({}, True)  # a cache, in which what this run stores is found again
+            if isinstance(value, ast.List | ast.Dict | ast.Set | ast.ListComp | ast.DictComp):
+                return unknown()
+            found = settled(expressions.evaluate(m, value))
+            return _blurred(found) if frame.parent is None else found
+    return unknown()
+
+
+def settled(value: Value) -> Value:
+    """The value, unless it is a container that statements which were not run may have filled."""
+    mutable = isinstance(value, Mapping) or (isinstance(value, Sequence) and value.kind != "tuple")
+    return unknown() if mutable else value
+
+
+def _blurred(value: Value) -> Value:
+    found = [option for _, option in options(value) if isinstance(option, Tensor)]
+    if not any(tensor.kind in (Kind.TENSOR, Kind.UNKNOWN) for tensor in found):
+        return value
+    result = unknown()
+    result.kind = Kind.TENSOR if value is found[0] and found[0].certain else Kind.UNKNOWN
+    return result
+
+
+def imported_module(m: Machine, frame: Frame, name: str | None, level: int = 0) -> Value:
+    if level or (name or "").partition(".")[0] not in _MODELLED_PACKAGES:
+        path = m.scopes.project.resolve(frame.source.path, name, level)
+        if path is not None:
+            return Module(path)
+    return External("." * level + (name or ""))
+
+
+def imported(m: Machine, frame: Frame, statement: ast.Import | ast.ImportFrom, alias: ast.alias) -> Value:
+    if isinstance(statement, ast.Import):
+        return imported_module(m, frame, alias.name if alias.asname else alias.name.partition(".")[0])
+    origin = imported_module(m, frame, statement.module, statement.level)
+    if isinstance(origin, Module) and origin.path != frame.source.path:
+        return module_member(m, origin, alias.name)
+    dotted = ".".join(filter(None, (statement.module, alias.name)))
+    found = imported_module(m, frame, dotted, statement.level)
+    return External(functions.canonical(found.name)) if isinstance(found, External) else found
+
+
+def module_member(m: Machine, module: Module, name: str) -> Value:
+    frame = module_frame(m, module.path)
+    found = global_name(m, frame, name) if frame else None
+    if found is None and module.path.endswith("__init__.py"):
+        path = m.scopes.project.resolve(module.path, name, 1)
+        found = Module(path) if path else None
+    return found or unknown()

@@ -1,0 +1,328 @@
+"""Python's built-in functions, and the few from the standard library that pass tensors along."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from codemods.analysis.facts import dtypes
+from codemods.analysis.facts.values import (
+    FALSE,
+    NONE,
+    TRUE,
+    Argument,
+    Arguments,
+    Class,
+    Const,
+    Either,
+    External,
+    Instance,
+    Kind,
+    Mapping,
+    Native,
+    Sequence,
+    Steady,
+    Tensor,
+    Value,
+    plain,
+    unknown,
+    whole_number,
+)
+from codemods.analysis.interpreter import attributes, calls, containers, loops, objects, operators
+from codemods.analysis.libraries.torch import nn
+from codemods.analysis.machine import Machine
+from codemods.analysis.table.operations import LAYERS
+from codemods.analysis.table.schema import Memory
+from codemods.analysis.tensors import apply, subscripts
+
+Model = Callable[[Machine, Arguments], Value]
+MODELS: dict[str, Model] = {}
+
+
+def models(*names: str) -> Callable[[Model], Model]:
+    def register(model: Model) -> Model:
+        MODELS.update({name if "." in name else f"builtins.{name}": model for name in names})
+        return model
+
+    return register
+
+
+def _reads(dtype: str | None) -> Model:
+    def read(m: Machine, arguments: Arguments) -> Value:
+        apply.record(m, "item", [o for given in arguments.all() for o in apply.operands_of(m, "input", given)])
+        return plain(dtype)
+
+    return read
+
+
+models("int", "ord", "id", "hash")(_reads("int64"))
+models("float")(_reads("float32"))
+models("bool", "any", "all", "callable")(_reads("bool"))
+models("str", "repr", "format", "round", "open", "input", "type", "divmod")(_reads(None))
+
+
+@models("print")
+def _print(m: Machine, _: Arguments) -> Value:
+    m.effect()
+    return NONE
+
+
+@models("len")
+def _len(m: Machine, arguments: Arguments) -> Value:
+    value = containers.members_of(arguments.value(0))
+    if isinstance(value, Sequence) and value.items.exact:
+        return Steady(len(value.items.values))
+    if isinstance(value, Sequence):
+        length = plain("int64")
+        length.measures = value.items
+        return length
+    return subscripts.size_of(m, value, Const(0)) if isinstance(value, Tensor) else plain("int64")
+
+
+@models("range", "tqdm.trange", "itertools.count")
+def _range(m: Machine, arguments: Arguments) -> Value:
+    given = [value for value, _ in arguments.positional]
+    numbers = [number for value in given if (number := whole_number(value)) is not None]
+    known = given and len(numbers) == len(given) <= 3 and 0 not in numbers[2:]
+    start = 0 if len(given) < 2 else whole_number(given[0])
+    return loops.Counting(start, range(*numbers) if known else None)
+
+
+@models("enumerate")
+def _enumerate(m: Machine, arguments: Arguments) -> Value:
+    counter = loops.Counting(whole_number(arguments.value(1, "start", Const(0))), None)
+    return loops.Zipped((Argument(counter), arguments.get(0) or Argument(unknown())))
+
+
+@models("zip")
+def _zip(m: Machine, arguments: Arguments) -> Value:
+    if arguments.open:
+        return calls.unfollowed(m, arguments)
+    return loops.Zipped(tuple(arguments.positional))
+
+
+@models("iter", "tqdm.tqdm", "tqdm.auto.tqdm", "tqdm.notebook.tqdm")
+def _same(m: Machine, arguments: Arguments) -> Value:
+    value = arguments.value(0, "iterable", unknown())
+    return value if isinstance(value, Instance | loops.Counting | loops.Zipped) else _collect("iterator")(m, arguments)
+
+
+def _collect(kind: str, ordered: bool = True) -> Model:
+    def collect(m: Machine, arguments: Arguments) -> Value:
+        given = arguments.get(0, "iterable")
+        if given is None:
+            return Sequence(kind, (), ordered)
+        if isinstance(given.value, Tensor) and not given.value.certain:
+            return subscripts.member(given.value, ("copy", m.time))
+        items = containers.contents(m, given.value, given.expression)
+        result = Sequence(kind, items.values, items.exact and ordered)
+        result.every = isinstance(given.value, Sequence) and given.value.every
+        return result
+
+    return collect
+
+
+models("list")(_collect("list"))
+models("tuple")(_collect("tuple"))
+models("sorted", "set", "frozenset", "collections.deque")(_collect("list", ordered=False))
+
+
+@models("reversed")
+def _reversed(m: Machine, arguments: Arguments) -> Value:
+    items = containers.contents(m, arguments.value(0))
+    return Sequence("iterator", items.values[::-1], items.exact)
+
+
+@models("filter")
+def _filter(m: Machine, arguments: Arguments) -> Value:
+    return _collect("iterator", ordered=False)(m, Arguments(arguments.positional[1:]))
+
+
+@models("map")
+def _map(m: Machine, arguments: Arguments) -> Value:
+    if len(arguments.positional) != 2:
+        return calls.unfollowed(m, arguments)
+    items = containers.contents(m, arguments.value(1))
+    results = tuple(calls.call(m, arguments.value(0), Arguments.of(item)) for item in items.values[:6])
+    return Sequence("iterator", results, items.exact and len(items.values) <= 6)
+
+
+@models("itertools.chain")
+def _chain(m: Machine, arguments: Arguments) -> Value:
+    parts = [containers.contents(m, value) for value, _ in arguments.positional]
+    result = Sequence("iterator", tuple(value for part in parts for value in part.values), False)
+    result.every = True
+    return result
+
+
+@models("next")
+def _next(m: Machine, arguments: Arguments) -> Value:
+    value = arguments.value(0)
+    if isinstance(value, Instance) and value.model == "loader":
+        return loops.elements(m, Argument(value)).get(1)
+    result = apply.opaque(m, arguments.all(), pure=isinstance(value, Sequence) and bool(value.items.values))
+    assert result.origin is not None
+    result.origin.stateful = True
+    return result
+
+
+@models("dict", "collections.OrderedDict")
+def _dict(m: Machine, arguments: Arguments) -> Value:
+    result = containers.mapping_from(m, arguments.value(0))
+    result.cells.update({name: value for name, (value, _) in arguments.keywords.items()})
+    result.open |= arguments.open
+    return result
+
+
+@models("types.SimpleNamespace")
+def _namespace(m: Machine, arguments: Arguments) -> Value:
+    result = Instance(None, None, m.site)
+    result.cells.update({name: value for name, (value, _) in arguments.keywords.items()})
+    return result
+
+
+@models("sum")
+def _sum(m: Machine, arguments: Arguments) -> Value:
+    items = containers.contents(m, arguments.value(0))
+    total = arguments.value(1, "start", Const(0))
+    for item in items.values:
+        total = operators.binary(m, "add", Argument(total), Argument(item))
+    return total if items.exact or not isinstance(total, Const) else plain() if items.values else unknown()
+
+
+@models("abs")
+def _abs(m: Machine, arguments: Arguments) -> Value:
+    value = arguments.value(0)
+    return plain(dtypes.of(value)) if dtypes.is_number(value) else apply.run(m, "abs", arguments, proves=False)
+
+
+@models("min", "max")
+def _extreme(m: Machine, arguments: Arguments) -> Value:
+    given = [value for value, _ in arguments.positional]
+    if all(map(dtypes.is_number, given)):
+        return plain(dtypes.agreed([dtypes.of(value) for value in given]))
+    return apply.opaque(m, arguments.all(), pure=True)
+
+
+@models("isinstance")
+def is_instance(m: Machine, arguments: Arguments) -> Value:
+    wanted = arguments.value(1)
+    kinds = wanted.items.values if isinstance(wanted, Sequence) else (wanted,)
+
+    def decide(value: Value) -> Value:
+        answers = {_is_a(m, value, kind) for kind in kinds}
+        if True in answers or answers == {False}:
+            return TRUE if True in answers else FALSE
+        key = ("isinstance", *(kind.name if isinstance(kind, External) else kind for kind in kinds))
+        return value.members.setdefault(key, plain("bool")) if isinstance(value, Tensor) else plain("bool")
+
+    return m.each(arguments.value(0), decide)
+
+
+def _is_a(m: Machine, value: Value, kind: Value) -> bool | None:
+    if isinstance(value, Instance):
+        line = objects.ancestry(m, value.cls) if value.cls else []
+        if isinstance(kind, Class):
+            return kind in line
+        if isinstance(kind, External) and kind.name in (f"torch.nn.{value.model}", "torch.nn.Module"):
+            return nn.is_module(value) or None
+        plain_kind = isinstance(kind, External) and (kind.name.startswith("builtins.") or kind.name == "torch.Tensor")
+        known_layer = isinstance(kind, External) and kind.name.removeprefix("torch.nn.") in LAYERS
+        return False if (plain_kind or known_layer) and not value.open else None
+    if not isinstance(kind, External):
+        return False if isinstance(kind, Class) and isinstance(value, Sequence | Const) else None
+    is_tensor_type = kind.name in ("torch.Tensor", "torch.autograd.Variable")
+    if isinstance(value, Tensor) and kind.name.startswith("torch.") and not is_tensor_type:
+        return _is_of_torch_class(value, kind.name)
+    if not is_tensor_type and not kind.name.startswith("builtins."):
+        return None
+    name = kind.name.removeprefix("builtins.")
+    if isinstance(value, Tensor):
+        return is_tensor_type if value.certain else False if is_tensor_type and value.kind is not Kind.UNKNOWN else None
+    if isinstance(value, Const):
+        return any(base.__name__ == name for base in type(value.value).__mro__)
+    if isinstance(value, Sequence | Mapping):
+        return name == (value.kind if isinstance(value, Sequence) else "dict")
+    return None
+
+
+def _is_of_torch_class(tensor: Tensor, name: str) -> bool | None:
+    if name.endswith("Tensor"):
+        tensor.dtype_tested = True
+        return None
+    if name == "torch.nn.Parameter" and tensor.parameter:
+        return True
+    row = tensor.origin.row if tensor.origin else None
+    return False if tensor.certain and row is not None and row.memory is not Memory.CONVERTED else None
+
+
+@models("getattr")
+def _getattr(m: Machine, arguments: Arguments) -> Value:
+    holder, name = arguments.value(0), arguments.value(1)
+    if not isinstance(name, Const) or not isinstance(name.value, str):
+        return calls.unfollowed(m, Arguments(arguments.positional[1:]))
+    if len(arguments.positional) < 3:
+        return attributes.read(m, holder, name.value)
+    found = attributes.known_attribute(m, holder, name.value) if isinstance(holder, Instance) else None
+    return found or unknown()
+
+
+@models("hasattr")
+def _hasattr(m: Machine, arguments: Arguments) -> Value:
+    holder, name = arguments.value(0), arguments.value(1)
+    if isinstance(holder, Instance) and isinstance(name, Const) and isinstance(name.value, str):
+        found = holder.cells.get(name.value)
+        if holder.cls is not None and objects.class_member(m, holder.cls, name.value) is not None:
+            return TRUE
+        if found is None and holder.cls is not None and not holder.open and not nn.has_method(holder, name.value):
+            return FALSE
+        if found is not None and not isinstance(found, Either) and getattr(found, "certain", True):
+            return TRUE
+    return plain("bool")
+
+
+@models("setattr")
+def _setattr(m: Machine, arguments: Arguments) -> Value:
+    holder, name = arguments.value(0), arguments.value(1)
+    known = isinstance(name, Const) and isinstance(name.value, str)
+    if not known and isinstance(holder, Instance):
+        holder.open = True
+    attributes.store(m, holder, str(name.value) if isinstance(name, Const) else f"<{m.time}>", arguments.value(2))
+    return NONE
+
+
+@models("super")
+def _super(m: Machine, arguments: Arguments) -> Value:
+    function, receiver = m.frame.function, m.frame.receiver
+    if function is None or function.owner is None or not isinstance(receiver, Instance):
+        return unknown()
+    return attributes.Super(receiver, function.owner)
+
+
+@models("copy.deepcopy")
+def _deepcopy(m: Machine, arguments: Arguments) -> Value:
+    return nn.copy_of(m, arguments.value(0), {})
+
+
+@models("functools.partial")
+def _partial(m: Machine, fixed: Arguments) -> Value:
+    def complete(m: Machine, given: Arguments) -> Value:
+        keywords = {name: Argument(value) for name, (value, _) in fixed.keywords.items()} | given.keywords
+        positional = [*(Argument(value) for value, _ in fixed.positional[1:]), *given.positional]
+        return calls.call(m, fixed.value(0), Arguments(positional, keywords, fixed.open or given.open))
+
+    return Native(complete)
+
+
+@models("contextlib.nullcontext")
+def _null_context(m: Machine, arguments: Arguments) -> Value:
+    return External("contextlib.nullcontext()")
+
+
+@models("collections.namedtuple")
+def _named_tuple(m: Machine, declared: Arguments) -> Value:
+    fields = declared.value(1, "field_names")
+    if isinstance(fields, Const):
+        names = tuple(str(fields.value).replace(",", " ").split())
+    else:
+        names = tuple(str(getattr(item, "value", "")) for item in containers.contents(m, fields).values)
+    return Native(lambda _, given: containers.named_tuple(names, given))

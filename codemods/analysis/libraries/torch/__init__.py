@@ -1,0 +1,1 @@
+"""The parts of torch that a table row cannot describe."""

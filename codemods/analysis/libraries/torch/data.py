@@ -1,0 +1,52 @@
+"""The batches that a DataLoader gives."""
+
+from __future__ import annotations
+
+from codemods.analysis.facts import dtypes
+from codemods.analysis.facts.values import (
+    Argument,
+    Arguments,
+    Instance,
+    Kind,
+    Mapping,
+    Sequence,
+    Tensor,
+    Value,
+    plain,
+    unknown,
+)
+from codemods.analysis.interpreter import attributes, calls
+from codemods.analysis.machine import Machine
+from codemods.analysis.tensors import apply
+
+
+def batch(m: Machine, loader: Instance) -> Value:
+    dataset = loader.cells["<data>"]
+    if isinstance(dataset, Instance) and dataset.model == "dataset":
+        return _collate(m, dataset.cells["<data>"], whole=True)
+    get = attributes.known_attribute(m, dataset, "__getitem__") if isinstance(dataset, Instance) else None
+    return _loaded() if get is None else _collate(m, calls.call(m, get, Arguments.of(plain("int64"))), whole=False)
+
+
+def _loaded() -> Tensor:
+    value = unknown()
+    value.role, value.has_graph = "loaded", False
+    return value
+
+
+def _collate(m: Machine, sample: Value, *, whole: bool) -> Value:
+    """`whole` says that the tensors hold every sample, and not one."""
+    if isinstance(sample, Sequence) and sample.items.exact:
+        return Sequence("list", tuple(_collate(m, item, whole=whole) for item in sample.items.values))
+    if isinstance(sample, Mapping) and not sample.open:
+        return Mapping({key: _collate(m, item, whole=whole) for key, item in sample.cells.items()})
+    if not isinstance(sample, Tensor) or not (whole or sample.certain or sample.dtype):
+        return _loaded()
+    result = apply.derive(m, "batch", [Argument(sample)], holds=False)
+    result.role, result.contiguous, result.beyond_binary = "loaded", True, sample.beyond_binary
+    result.dtype = "float" if sample.kind is Kind.PLAIN and dtypes.is_float(sample.dtype) else sample.dtype
+    if result.graph is None and not whole:
+        result.has_graph = False
+    shape = () if sample.kind is Kind.PLAIN else sample.shape
+    result.shape = None if shape is None else (m.symbol(), *shape[whole:])
+    return result

@@ -1,0 +1,189 @@
+"""Attributes and methods of tensors, and of values that may be tensors."""
+
+from __future__ import annotations
+
+import ast
+
+from codemods.analysis.facts import arrays, dtypes, shapes
+from codemods.analysis.facts.values import (
+    FALSE,
+    NONE,
+    TRUE,
+    Argument,
+    Arguments,
+    Const,
+    External,
+    Kind,
+    Method,
+    Sequence,
+    Tensor,
+    Value,
+    flag,
+    options,
+    plain,
+    unknown,
+)
+from codemods.analysis.interpreter import calls
+from codemods.analysis.libraries.torch import autograd, optim, unknown_modules
+from codemods.analysis.machine import Machine
+from codemods.analysis.table.operations import FUNCTIONS_ONLY, IN_PLACE_ONLY, OPERATIONS, SHARED_METHODS
+from codemods.analysis.tensors import apply, subscripts
+
+_PLAIN_RESULTS = frozenset({"item", "tolist", "dim", "ndimension", "numel", "nelement", "stride", "is_floating_point"})
+_RESHAPING = frozenset({"resize_", "resize_as_", "squeeze_", "unsqueeze_", "transpose_", "swapaxes_", "t_", "set_"})
+_HARMLESS = frozenset({"pin_memory", "share_memory_", "retain_grad"})
+
+
+def attribute(m: Machine, tensor: Tensor, name: str, expression: ast.expr | None) -> Value:
+    if name in tensor.members:
+        return tensor.members[name]
+    if tensor.kind is Kind.ARRAY:
+        return arrays.attribute(tensor, name)
+    receiver = Arguments([Argument(tensor, expression)])
+    computed = tensor.certain or (tensor.origin is not None and tensor.origin.understood)
+    if tensor.kind is not Kind.PLAIN:
+        match name:
+            case "data":
+                return apply.run(m, "data", receiver, proves=False)
+            case "T" | "mT":
+                last_two = Arguments([*receiver.positional, Argument(Const(-1)), Argument(Const(-2))])
+                plain_transpose = name == "mT" or tensor.rank == 2
+                return apply.run(m, *(("transpose", last_two) if plain_transpose else ("t", receiver)), proves=False)
+            case "shape":
+                return _size(tensor)
+            case "grad":
+                return autograd.read_gradient(m, tensor)
+            case "requires_grad" if tensor.graph is not None and tensor.certain:
+                return TRUE if tensor.graph else FALSE
+            case "dtype":
+                tensor.dtype_tested = True
+                if tensor.certain and tensor.dtype not in (None, "float"):
+                    return External(f"torch.{tensor.dtype}")
+            case "device":
+                return External("torch.device()")
+            case "ndim" if tensor.rank is not None:
+                return Const(tensor.rank)
+            case _ if computed and name in OPERATIONS:
+                return Method(tensor, name, expression)
+    return subscripts.member(tensor, name)
+
+
+def _size(tensor: Tensor) -> Value:
+    if tensor.shape is not None:
+        return Sequence("tuple", tuple(map(Const, tensor.shape)))
+    size = plain()
+    size.role, size.holder = "size", tensor
+    return size
+
+
+def set_attribute(m: Machine, tensor: Tensor, name: str, value: Value) -> None:
+    if name == "requires_grad":
+        autograd.set_flag(m, tensor, flag(Argument(value)))
+    elif name == "grad":
+        optim.clear(m, [tensor], complete=tensor.certain)
+    elif name in ("data", "volatile"):
+        apply.record(m, f"set {name}", apply.operands_of(m, "input", Argument(tensor)))
+        if name == "data":
+            _forget_layout(tensor)
+            tensor.dtype = tensor.dtype if tensor.dtype == dtypes.of(value) else None
+            tensor.owner.escaped = True
+    else:
+        tensor.members[name] = unknown()
+        apply.opaque(m, [Argument(value)])
+
+
+def _forget_layout(tensor: Tensor) -> None:
+    tensor.shape = tensor.strides = tensor.contiguous = None
+
+
+def call(m: Machine, method: Method, arguments: Arguments) -> Value:
+    found = [option for _, option in options(method.receiver) if option is not NONE]
+    name = method.name
+    base = name.removesuffix("_")
+    if found and all(isinstance(t, Tensor) and t.kind in (Kind.TENSOR, Kind.UNKNOWN) for t in found):
+        certain = all(isinstance(t, Tensor) and t.certain for t in found)
+        in_table = base in OPERATIONS and base not in FUNCTIONS_ONLY and name not in _RESHAPING and name != "detach_"
+        if in_table and (name != base or name not in IN_PLACE_ONLY) and (certain or _fits(name, found, arguments)):
+            receiver = Argument(method.receiver, method.expression)
+            if name == "where" and "condition" in arguments.keywords:
+                return apply.run(m, name, Arguments([], {**arguments.keywords, "input": receiver}))
+            if name == "where" and arguments.positional:
+                arguments, receiver = Arguments([receiver, *arguments.positional[1:]]), arguments.positional[0]
+            proves = name not in SHARED_METHODS or "index" in arguments.keywords
+            proves |= name == "view" and len(arguments.positional) > 1
+            return apply.run(m, base, arguments.after(receiver), in_place=name != base, proves=proves)
+    return m.each(method.receiver, lambda one: _call_one(m, one, name, method.expression, arguments))
+
+
+def _fits(name: str, receivers: list[Value], arguments: Arguments) -> bool:
+    """Whether a call on an unknown object reads like the tensor method of that name."""
+    first = arguments.value(0, "dim")
+    is_axis = isinstance(first, Const) and isinstance(first.value, int)
+    if name in ("to", "cuda", "cpu", "float", "double", "half", "type"):  # modules have these too
+        return not any(isinstance(one, Tensor) and unknown_modules.may_be_module(one) for one in receivers)
+    if name not in SHARED_METHODS:
+        return name != "t" or not arguments.all()
+    if any(isinstance(value, Const) and isinstance(value.value, str) for value, _ in arguments.positional):
+        return False
+    if name == "scatter":
+        return is_axis and len(arguments.all()) >= 3
+    if name in ("gather", "select"):
+        return is_axis and len(arguments.all()) == 2
+    if name in ("add", "sub", "put", "sort", "split", "take", "new", "dot", "where", "solve", "dist", "unfold"):
+        return any(isinstance(one, Tensor) and one.origin and one.origin.understood for one in receivers)
+    return OPERATIONS[name].parameters[0] == "input" and name != "data"
+
+
+def _call_one(m: Machine, tensor: Value, name: str, expression: ast.expr | None, arguments: Arguments) -> Value:
+    if not isinstance(tensor, Tensor) or tensor.kind is Kind.PLAIN:
+        return plain()
+    if tensor.kind is Kind.ARRAY:
+        return arrays.call_method(tensor, name, arguments)
+    receiver = Argument(tensor, expression)
+    match name:
+        case "size":
+            axis = arguments.get(0, "dim")
+            return _size(tensor) if axis is None else subscripts.size_of(m, tensor, axis.value)
+        case "dim" | "ndimension" if tensor.rank is not None:
+            return Const(tensor.rank)
+        case "numel" if tensor.shape is not None:
+            return Const(shapes.count(tensor.shape))
+        case "is_floating_point" if tensor.dtype is not None:
+            return TRUE if dtypes.is_float(tensor.dtype) else FALSE
+        case "register_hook" if tensor.certain:
+            return autograd.run_hook(m, arguments.value(0, "hook"))
+        case "is_contiguous":
+            tensor.contiguous = tensor.strides = None
+            return plain("bool")
+        case _ if name in _PLAIN_RESULTS:
+            apply.record(m, "item", apply.operands_of(m, "input", receiver))
+            tensor.dtype_tested |= name == "is_floating_point"
+            if name != "item":
+                return plain(None if name == "tolist" else "int64")
+            return plain("float32" if dtypes.is_float(tensor.dtype) else "int64" if tensor.dtype else None)
+        case "numpy":
+            apply.record(m, "numpy", apply.operands_of(m, "input", receiver))
+            tensor.owner.escaped = True
+            return arrays.array(tensor.dtype)
+        case "backward":
+            return autograd.backward_method(m, receiver, arguments)
+        case "requires_grad_":
+            return autograd.set_flag(m, tensor, flag(arguments.get(0, "requires_grad"), True))
+        case "detach_":
+            apply.record(m, name, apply.operands_of(m, "input", receiver))
+            tensor.root, tensor.has_graph, tensor.node = tensor, False, None
+            return tensor
+        case _ if name in _RESHAPING or name in _HARMLESS:
+            apply.record(m, name, apply.operands_of(m, "input", receiver))
+            if name in _RESHAPING:
+                _forget_layout(tensor)
+            return tensor
+        case _ if tensor.certain and name.endswith("_") and not name.startswith("_"):
+            apply.opaque(m, [receiver, *arguments.all()], pure=True)
+            if tensor.graph is False and apply.opaque(m, arguments.all(), pure=True).graph is None:
+                tensor.root.has_graph = None
+            return tensor
+    if tensor.certain:
+        return apply.opaque(m, [receiver, *arguments.all()], pure=True)
+    found = unknown_modules.call_unknown_method(m, tensor, name, expression, arguments)
+    return found or calls.unfollowed(m, arguments, tensor)

@@ -1,0 +1,1 @@
+"""Questions that rules and repairs ask of a finished trace."""

@@ -1,0 +1,148 @@
+"""Calls that drop a graph: was that an accident, or does the program rely on it?"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from codemods.analysis.facts.trace import Backward, Op, Trace
+from codemods.analysis.facts.values import Tensor
+from codemods.analysis.queries import graph
+
+
+@dataclass(frozen=True)
+class Accident:
+    backward: Backward
+    raises: bool
+    reason: str
+
+
+def passes_through(trace: Trace, cut: Op) -> list[Backward]:
+    """The backward passes that would run through the cut, had it kept its graph."""
+    intended = trace.derived(graph.intended_passes)
+    return [event for event, run in intended.items() if event.time > cut.time and cut in run.reached]
+
+
+def crash(trace: Trace, cut: Op) -> Accident | None:
+    for event in passes_through(trace, cut):
+        if not event.assumed and event.roots and all(root.graph is False for root in event.roots):
+            return Accident(event, True, "nothing in this loss has a graph, so backward raises")
+        if event.returns_gradients and _hides_an_input(trace, cut, event):
+            return Accident(event, True, "this reaches one of its inputs by no other way, and so raises")
+    return None
+
+
+def _hides_an_input(trace: Trace, cut: Op, event: Backward) -> bool:
+    run = trace.derived(graph.possible_passes)[event]
+    if run.meets_unknown or event.allows_unused or not trace.complete:
+        return False
+    return bool(({o.tensor for o in event.inputs or () if o.graph} & leaves_above(cut)) - run.leaves)
+
+
+def leaves_above(cut: Op) -> set[Tensor]:
+    return graph.walk(cut.operands, cut.guard).leaves
+
+
+def starvation(trace: Trace, cut: Op) -> Accident | None:
+    """Leaves that are meant to learn, and that only this cut keeps from every gradient."""
+    events = [event for event in passes_through(trace, cut) if not event.assumed]
+    if not events or not trace.complete:
+        return None
+    fed = set().union(*(run.leaves for run in trace.derived(graph.possible_passes).values()))
+    stepped = set().union(*(change.leaves for change in trace.derived(graph.changes)))
+    for leaf in leaves_above(cut) - fed:
+        if leaf in stepped or (not stepped and graph.gradient_is_read(trace, leaf)):
+            return Accident(events[0], False, "parameters that it was computed from never get a gradient")
+    return None
+
+
+def constant_term(trace: Trace, cut: Op) -> Accident | None:
+    """A term that is only added to a loss can have no purpose unless it has a graph."""
+    for event in passes_through(trace, cut):
+        run = trace.derived(graph.intended_passes)[event]
+        after = graph.downstream([cut], graph.differentiable) & run.reached.keys()
+        mixed = [op for op in after if op.graph is not False and op is not cut]
+        if event.assumed or not mixed or not all(op.row is not None and op.row.linear for op in mixed):
+            continue
+        joints = [op for op in mixed if any(o.node in after and o.graph is False for o in op.operands)]
+        scaled = [op for op in mixed if op.name not in ("add", "sub") and sum(bool(o.graph) for o in op.operands) > 1]
+        if all(op.name in ("add", "sub") for op in joints) and not [op for op in scaled if op.name in ("mul", "div")]:
+            return Accident(event, False, "it adds only a constant to this loss, and so trains nothing")
+    return None
+
+
+def reliance(trace: Trace, cut: Op) -> str | None:
+    """Why the program needs the cut, if it does."""
+    after = graph.downstream([cut], graph.differentiable)
+    own = [
+        op.result
+        for op in after
+        if op.result is not None and (op is cut or graph.is_reshaping(op) or op.name == "leaf")
+    ]
+    for tensor in own:
+        if graph.gradient_is_read(trace, tensor) or any(
+            op.name in ("requires_grad", "optimise") for op in tensor.users
+        ):
+            return "the copy is a leaf of its own"
+    if any(user.name == "numpy" for op in after for user in op.consumers if op.graph is False):
+        return "it is converted to NumPy"
+    sources = {operand.node for operand in cut.operands if operand.node is not None}
+    attached = (
+        graph.downstream(sources, lambda op, operand: op is not cut and graph.differentiable(op, operand)) - after
+    )
+    for op in after:
+        if op.row is not None and op.row.compares and not op.in_place:
+            if any(o.parameter == "target" and o.node in after for o in op.operands):
+                return "it serves as a target"
+            if any(o.node in sources or (o.node in attached and _is_distance(op)) for o in op.operands):
+                return "it is compared with its own source"
+    return _second_pass(trace, cut)
+
+
+def acts_as_constant(trace: Trace, cut: Op) -> str | None:
+    """Weaker than `reliance`: it is set against, or weights, another computed value that carries the loss's graph."""
+    after = graph.downstream([cut], graph.differentiable)
+    runs = [trace.derived(graph.intended_passes)[event].reached for event in passes_through(trace, cut)]
+    for op in after:
+        others = [o for o in op.operands if o.node is not None and o.node not in after and o.graph is not False]
+        if op.in_place or op.row is None or not any(o.node and o.node.name != "leaf" for o in others):
+            continue
+        if op.row.compares and _is_distance(op):
+            return "it serves as a target"
+        rest = [user for user in graph.downstream([op], graph.differentiable) if any(user in run for run in runs)]
+        if (
+            op.name == "mul"
+            and any(u.result and u.result.rank == 0 for u in rest)
+            and all(u.row and u.row.linear for u in rest)
+        ):
+            return "it weights the loss"
+    return None
+
+
+def cancels_its_source(cut: Op) -> bool:
+    """It is added to what it was computed from, as in a straight-through estimator, or subtracted as a baseline."""
+    above = graph.walk(cut.operands, cut.guard).reached
+    for op in graph.downstream([cut], lambda op, operand: operand.graph is False and graph.differentiable(op, operand)):
+        attached = [operand for operand in op.operands if operand.graph]
+        if (
+            op is not cut
+            and attached
+            and (op.name == "sub" or any(o.node in above for o in attached if o.node and o.node.name != "leaf"))
+        ):
+            return True
+    return False
+
+
+def _is_distance(op: Op) -> bool:
+    """A difference measures a distance when it is squared or made absolute. A loss function always does."""
+    return op.name not in ("sub", "subtract") or any(u.name in ("pow", "square", "abs", "norm") for u in op.consumers)
+
+
+def _second_pass(trace: Trace, cut: Op) -> str | None:
+    events = passes_through(trace, cut)
+    if not events:
+        return None
+    above = {op for op in graph.walk(cut.operands, cut.guard).reached if op.holds}
+    others = [e for e, run in trace.derived(graph.passes).items() if e not in events and above & run.reached.keys()]
+    if above and len([event for event in (*events, *others) if not event.assumed and not event.creates_graph]) > 1:
+        return "its source's graph would be backpropagated twice"
+    return None

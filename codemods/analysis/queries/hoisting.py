@@ -1,0 +1,148 @@
+"""What a forward pass that was computed too early consists of, and what it is for."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass, field
+
+from codemods.analysis.facts.trace import Frame, Op, Operand, Trace
+from codemods.analysis.facts.values import Tensor
+from codemods.analysis.queries import graph
+from codemods.analysis.queries.graph_reuse import Crossing, Reuse
+from codemods.syntax import tree
+
+_MAKES_LEAF = ("leaf", "weight", "Parameter")
+
+
+@dataclass
+class Computation:
+    """The statements of one frame that compute a value."""
+
+    statements: list[ast.stmt] = field(default_factory=list)
+    once: list[ast.expr] = field(default_factory=list)  # leaves, random draws and loading, which must not run again
+    repeatable: bool = True  # running it again changes nothing else, as dropout or batch norm would
+    obstacle: str | None = None
+
+
+def statements_of(frame: Frame, ops: set[Op], before: int) -> list[ast.stmt]:
+    """Those that compute the values, and those that pass them on under another name."""
+    moving = {op for op in ops if op.name != "leaf" and not graph.is_view(op)}
+    moving = graph.downstream(moving, lambda op, _: op in ops)
+    sites = [op.site for op in moving]
+    results = {op.result for op in moving if op.result is not None}
+    sites += [m.site for tensor in results for m in tensor.mentions if m.stored and m.time < before]
+    found = {site.statement for outer in sites if (site := outer.within(frame)) and not isinstance(site.node, ast.arg)}
+    return sorted(found, key=tree.start_of)
+
+
+def examine(trace: Trace, frame: Frame, statements: list[ast.stmt], before: int, moving: set[Op]) -> Computation:
+    found = Computation(statements)
+
+    def place(op: Op) -> ast.AST | None:
+        site = op.site.within(frame)
+        inside = site is not None and op.time < before and any(tree.contains(s, site.node) for s in statements)
+        return site.node if site is not None and inside else None
+
+    ops = [(op, node) for op in trace.ops if (node := place(op)) is not None]
+    computing = {node for op, node in ops if op.graph is True or (op.graph is None and op in moving)}
+    constant = {node for op, node in ops if op.graph is False and op.result is not None} - computing
+    for op, node in ops:
+        loads = op.stateful and op.layer is None and op.graph is not True
+        if op.name in _MAKES_LEAF and node in computing:
+            found.obstacle = "the call that computes it also creates parameters"
+        elif node in computing and _draws_data(op):
+            found.obstacle = "the call that computes it also draws its data"
+        elif node in computing:
+            found.repeatable &= not (op.random or op.stateful or op.name == "module")
+        elif (op.name in _MAKES_LEAF or op.random or loads) and isinstance(node, ast.expr):
+            found.once.append(_widened(frame, node, constant, computing))
+    calls = (node for statement in statements for node in ast.walk(statement) if isinstance(node, ast.Call))
+    found.once += [call for call in calls if getattr(call.func, "attr", "") in ("pop", "popleft", "popitem")]
+    for effect in trace.effects:
+        site = effect.site.within(frame)
+        if site is None or effect.site.frame is frame or effect.time >= before or site.node in computing:
+            continue
+        found.repeatable &= not any(tree.contains(statement, site.node) for statement in statements)
+    return found
+
+
+def _draws_data(op: Op) -> bool:
+    """Noise that a module draws belongs to its forward pass. Any other draw is data."""
+    in_module = getattr(op.site.frame.receiver, "model", None) is not None
+    return op.random and op.graph is False and not op.name.endswith("_like") and not in_module
+
+
+def _widened(frame: Frame, node: ast.expr, constant: set[ast.AST], computing: set[ast.AST]) -> ast.expr:
+    for outer in tree.ancestors(frame.source, node):
+        if isinstance(outer, ast.stmt) or any(tree.contains(outer, other) for other in computing):
+            break
+        if outer in constant and isinstance(outer, ast.expr):
+            node = outer
+    return node
+
+
+def _data_sources(op: Op, known: dict[Op, frozenset[object]]) -> frozenset[object]:
+    """The tensors without a gradient that a value was computed from."""
+    pending = [op]
+    while pending:
+        last = pending[-1]
+        waiting = [
+            o.node for o in last.operands if o.node is not None and o.node not in known and o.node.time < last.time
+        ]
+        if waiting and last.understood and last.name != "leaf":
+            pending += waiting
+            continue
+        inputs = [o for o in last.operands if o.parameter not in ("index", "indices")]
+        parts = (known.get(o.node, frozenset()) if o.node else frozenset({o.tensor}) for o in inputs)
+        own = not inputs or not last.understood
+        known[pending.pop()] = (
+            frozenset() if last.name == "leaf" else frozenset({last}) if own else frozenset().union(*parts)
+        )
+    return known[op]
+
+
+def _weights(op: Op) -> frozenset[Tensor]:
+    return frozenset(o.tensor.root for o in op.operands if o.graph and o.tensor.root.leaf)
+
+
+def is_fixed_target(reuse: Reuse, crossing: Crossing) -> bool:
+    """The loop computes the same thing afresh, or learns by another route and only compares itself with this."""
+    assert reuse.fresh is not None and reuse.loop is not None
+    loop = reuse.loop
+    fresh = [op for op in reuse.fresh.reached if graph.pass_of(op, loop) is not None]
+    direct = frozenset().union(*map(_weights, fresh))
+    if not crossing.below.leaves or not crossing.below.leaves <= direct:
+        return False
+    steps = _uses_alone(crossing, reuse.fresh)
+    if any(user and user.row and user.row.compares and o.parameter == "target" for user, o in steps):
+        return True
+    old = [op for op in crossing.below.reached if op.name != "leaf"]
+    if all(graph.is_reshaping(op) or op.name in ("cat", "stack", "slice") for op in old):  # a snapshot of the weights
+        return any(user is not None and user.row is not None and user.row.compares for user, _ in steps)
+    known: dict[Op, frozenset[object]] = {}
+    built_on = graph.downstream([crossing.consumer] if crossing.consumer else [], graph.recorded)
+    twins = {(op.name, _weights(op)): op for op in fresh if _weights(op) and op not in built_on}
+    for op in (op for op in old if _weights(op) and not graph.is_view(op)):
+        twin = twins.get((op.name, _weights(op)))
+        if twin is None:
+            return False
+        ours, theirs = _data_sources(op, known), _data_sources(twin, known)
+        if not (ours & theirs if ours or theirs else _is_set_against(steps, twin)):
+            return False
+    return True
+
+
+def _is_set_against(steps: list[tuple[Op | None, Operand]], twin: Op) -> bool:
+    """A function of the weights alone is often wanted in two places, and only a comparison makes one a snapshot."""
+    meetings = (op for op, _ in steps if op and op.row and (op.row.compares or op.name in ("mul", "div")))
+    return any(twin in graph.walk(op.operands).reached for op in meetings)
+
+
+def _uses_alone(crossing: Crossing, fresh: graph.Walk) -> list[tuple[Op | None, Operand]]:
+    """The uses of the old value, and of whatever is computed from it with no other graph mixed in."""
+    steps = [(crossing.consumer, crossing.operand)]
+    for op, _ in steps:
+        if op is not None and sum(bool(operand.graph) for operand in op.operands) == 1:
+            users = (user for user in dict.fromkeys(op.consumers) if user in fresh.reached)
+            steps += [(user, operand) for user in users for operand in user.operands if operand.node is op]
+    return steps

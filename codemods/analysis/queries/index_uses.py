@@ -1,0 +1,143 @@
+"""Tensors that serve as indices, class targets and masks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from codemods.analysis.facts import dtypes
+from codemods.analysis.facts.trace import Op, Operand, Trace
+from codemods.analysis.facts.values import Sequence, Symbol, Tensor, Value, whole_number
+from codemods.analysis.queries import aliases, graph
+from codemods.analysis.table.schema import Memory
+
+_SUBSCRIPTS = ("getitem", "setitem")
+_WIDE = 16  # from this width on, the fast path for an expanded index takes int64 only
+
+
+def index_uses(trace: Trace) -> list[tuple[Op, Operand]]:
+    return [(op, o) for op in trace.ops if op.row is not None and op.row.index for o in op.operands_for(op.row.index)]
+
+
+def carriers(tensor: Tensor) -> Iterator[Tensor]:
+    """The tensor, then each that it merely rearranges."""
+    while True:
+        yield tensor
+        op = tensor.origin
+        selects = op is not None and (op.name in ("getitem", "batch", "repeat", "Variable") or graph.is_reshaping(op))
+        inputs = op.operands_for("input") if op is not None and selects else []
+        if len(inputs) != 1 or inputs[0].tensor.dtype != tensor.dtype:
+            return
+        tensor = inputs[0].tensor
+
+
+def is_misread(trace: Trace, op: Op, operand: Operand) -> bool:
+    """uint8 in a subscript is a mask, which class numbers are not meant to be."""
+    tensor = operand.tensor
+    if op.name not in _SUBSCRIPTS or tensor.dtype != "uint8":
+        return False
+    source = list(carriers(tensor))[-1]
+    numbered = (o for use, o in trace.derived(index_uses) if use.name not in _SUBSCRIPTS)
+    return tensor.beyond_binary or any(source in carriers(other.tensor) for other in numbered)
+
+
+def is_refused(op: Op, operand: Operand) -> bool:
+    row, tensor = op.row, operand.tensor
+    assert row is not None
+    if tensor.dtype is None or not tensor.certain or not all(o.tensor.certain for o in op.operands_for("input")):
+        return False
+    if (operand.guard or op.guard) and any(one.dtype_tested for one in carriers(tensor)):
+        return False  # the program asked for the dtype, so this branch may be the one for integers
+    if dtypes.is_float(tensor.dtype):
+        return "float" not in row.accepts or _are_class_numbers(op, tensor)
+    if tensor.dtype == "int32" and op.name in ("scatter_add", "gather") and (op.name != "gather" or op.graph):
+        wide = tensor.shape and not isinstance(tensor.shape[-1], Symbol) and tensor.shape[-1] >= _WIDE
+        return bool(wide) and any(one.link is Memory.EXPANDED for one in tensor.lineage())
+    return tensor.dtype not in row.accepts
+
+
+def _are_class_numbers(op: Op, target: Tensor) -> bool:
+    """Float targets of the same rank as the input are probabilities."""
+    ranks = {o.tensor.rank for o in op.operands_for("input")}
+    if target.rank is not None and None not in ranks:
+        return target.rank + 1 in ranks
+    source = list(carriers(target))[-1]
+    return target.rank == 1 or _is_position(source)
+
+
+def _is_position(tensor: Tensor, depth: int = 4) -> bool:
+    """Whether some operation that takes no probabilities has it as its index."""
+    for user in tensor.users:
+        row = user.row
+        if (
+            row is not None
+            and row.index
+            and "float" not in row.accepts
+            and any(o.tensor is tensor for o in user.operands_for(row.index))
+        ):
+            return True
+        passes_on = graph.is_reshaping(user) and user.result is not None and depth > 0
+        if passes_on and user.result is not None and _is_position(user.result, depth - 1):
+            return True
+    return False
+
+
+def serves_only_as_index(tensor: Tensor, depth: int = 6) -> bool:
+    """Whether every use, through rearrangements, is as an index or class target."""
+    if tensor.owner.escaped or tensor.writes or not depth:
+        return False
+    for user in tensor.users:
+        row = user.row
+        mine = [operand for operand in user.operands if operand.tensor is tensor]
+        if row is not None and row.index and all(operand.parameter == row.index for operand in mine):
+            continue
+        if not graph.is_reshaping(user) or user.result is None or user.result.dtype != tensor.dtype:
+            return False
+        if user.result.returned or not serves_only_as_index(user.result, depth - 1):
+            return False
+    return True
+
+
+def whole_quotient(tensor: Tensor) -> Op | None:
+    """The true division of two integers that gave this index. Before torch 1.6 that rounded down."""
+    op = list(carriers(tensor))[-1].origin
+    if op is None or op.name != "div" or op.in_place:
+        return None
+    sides = [dtypes.of(argument.value) for name, argument in op.arguments.items() if name in ("input", "other")]
+    return op if dtypes.is_integer(sides[0]) and not dtypes.is_float(sides[-1]) else None
+
+
+def feeds_arithmetic(trace: Trace, quotient: Op) -> bool:
+    """Whether another index is computed from the quotient, as a remainder is."""
+    after = graph.downstream([quotient], lambda op, _: op.name in ("add", "sub", "mul") or graph.is_reshaping(op))
+    return any(o.node in after and whole_quotient(o.tensor) is not quotient for _, o in trace.derived(index_uses))
+
+
+def has_remainder(quotient: Op) -> bool:
+    """Whether the same division's remainder is taken too, as when a flat position is split into row and column."""
+    users = (user for operand in quotient.operands_for("input") for user in operand.tensor.users)
+    return any(user.name in ("remainder", "fmod") and user.site.frame is quotient.site.frame for user in users)
+
+
+def is_binary(tensor: Tensor) -> bool:
+    """Known to hold only zeros and ones."""
+    source = list(carriers(tensor))[-1]
+    op = source.origin
+    values = (write.op.arguments.get("src") for view in aliases.views_of(source) for write in view.writes)
+    if (
+        op is None
+        or source.beyond_binary
+        or any(given is None or whole_number(given.value) not in (0, 1) for given in values)
+    ):
+        return False
+    if op.name == "tensor":
+        return "data" in op.arguments and _lists_bits(op.arguments["data"].value)
+    return op.name in ("zeros", "ones") or (graph.is_reshaping(op) and op.operands[0].tensor.dtype == "bool")
+
+
+def _lists_bits(value: Value, depth: int = 4) -> bool:
+    if not isinstance(value, Sequence) or not depth:
+        return False
+    items = value.items.values
+    return all(
+        _lists_bits(item, depth - 1) or dtypes.of(item) == "bool" or whole_number(item) in (0, 1) for item in items
+    )

@@ -1,0 +1,1 @@
+"""What is known of torch, as data. Tests run every row against torch."""

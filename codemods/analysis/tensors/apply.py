@@ -1,0 +1,382 @@
+"""Runs a row of the operation table: records the operation, and works out the facts of its result."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable
+
+from codemods.analysis.facts import arrays, dtypes, memory, shapes
+from codemods.analysis.facts.guards import ALWAYS, Guard, implies, possible
+from codemods.analysis.facts.heap import join
+from codemods.analysis.facts.trace import Op, Operand, Saved, Write
+from codemods.analysis.facts.values import (
+    Argument,
+    Arguments,
+    Const,
+    Kind,
+    Sequence,
+    Slice,
+    Tensor,
+    Value,
+    flag,
+    options,
+    tensors_in,
+    unknown,
+    whole_number,
+)
+from codemods.analysis.machine import Machine
+from codemods.analysis.table.operations import OPERATIONS, SAVES_RESULT_IN_PLACE
+from codemods.analysis.table.schema import Memory, Operation
+
+_DATA_PARAMETERS = frozenset(
+    """input other exponent min max end weight bias tensor1 tensor2 condition mat2 vec tensor vec2 x1 x2 grid query key
+    value hx target index indices src source mask tensors data mat1 batch1 batch2 theta var negative""".split()
+)
+_SIZE_PARAMETERS = frozenset({"size", "shape", "dims", "sizes"})
+_SPELLINGS = {
+    "axis": "dim",
+    "keepdims": "keepdim",
+    "self": "input",
+    "x": "input",
+    "A": "input",
+    "mean": "input",
+    "std": "other",
+    "targets": "target",
+    **dict.fromkeys(("logits", "log_probs", "y", "a", "abs", "real", "input1", "anchor"), "input"),
+    **dict.fromkeys(("B", "b", "angle", "imag", "input2", "positive"), "other"),
+    **dict.fromkeys(("parameters", "sequences"), "tensors"),
+}
+_KEEPS_LAYOUT = frozenset({"same", "broadcast"})
+
+
+def any_graph(graphs: Iterable[bool | None]) -> bool | None:
+    found = set(graphs)
+    return True if True in found else None if None in found else False
+
+
+def operands_of(m: Machine, parameter: str, argument: Argument) -> list[Operand]:
+    value, expression = argument
+    if isinstance(value, Sequence):
+        items = value.items.values
+        written = expression.elts if isinstance(expression, ast.List | ast.Tuple) else []
+        parts = written if len(written) == len(items) and ast.Starred not in map(type, written) else None
+        return [
+            operand
+            for position, item in enumerate(items)
+            if item is not value
+            for operand in _operands(m, parameter, item, parts[position] if parts else None)
+        ]
+    return _operands(m, parameter, value, expression)
+
+
+def _operands(m: Machine, parameter: str, value: Value, expression: ast.expr | None) -> list[Operand]:
+    direct = [option for _, option in options(value)]
+    return [
+        Operand(t, parameter, expression if t in direct else None, guard, t.current_node(), t.graph)
+        for guard, t in tensors_in(value)
+        if guard == ALWAYS or possible(guard | m.guard)
+    ]
+
+
+def record(m: Machine, name: str, operands: list[Operand], arguments: dict[str, Argument] | None = None) -> Op:
+    op = Op(m.now(), name, operands, arguments or {})
+    op.recording = m.recording is not False
+    for operand in operands:
+        operand.tensor.users.append(op)
+        if operand.node is not None:
+            operand.node.consumers.append(op)
+    m.trace.ops.append(op)
+    m.trace.by_name[name].append(op)
+    return op
+
+
+def result_of(op: Op, kind: Kind = Kind.TENSOR) -> Tensor:
+    result = Tensor(kind, op.graph)
+    result.origin = result.node = op
+    op.result = op.result or result
+    return result
+
+
+def recorded_graph(m: Machine, operands: Iterable[Operand]) -> bool | None:
+    graph = False if m.recording is False else any_graph(operand.graph for operand in operands)
+    return None if graph and m.recording is None else graph
+
+
+def derive(m: Machine, name: str, arguments: Iterable[Argument], *, holds: bool) -> Tensor:
+    """The result of a differentiable operation that has no row."""
+    op = record(m, name, [operand for argument in arguments for operand in operands_of(m, "input", argument)])
+    op.graph = recorded_graph(m, op.operands)
+    op.holds = holds and op.graph is True
+    return result_of(op)
+
+
+def opaque(m: Machine, arguments: Iterable[Argument], *, pure: bool = False) -> Tensor:
+    """The result of code that is not followed. `pure` code keeps no argument and holds no parameter."""
+    op = record(m, "call", [operand for argument in arguments for operand in operands_of(m, "input", argument)])
+    op.understood = False
+    op.graph = False if pure and recorded_graph(m, op.operands) is False else None
+    op.stateful = not pure
+    result = result_of(op, Kind.UNKNOWN)
+    result.outside = True
+    for operand in op.operands:
+        operand.tensor.owner.aliases.append(result)
+        operand.tensor.owner.escaped |= not pure
+    return result
+
+
+def make_leaf(m: Machine, tensor: Tensor, wanted: bool | None) -> Tensor:
+    """Sets `requires_grad`. Under a condition that may not hold, the flag becomes unknown."""
+    born = tensor.origin.guard if tensor.origin else ALWAYS
+    if wanted != tensor.graph and not implies(born, m.guard) and tensor.origin is not None:
+        wanted = None
+    if tensor.root is not tensor and tensor.graph is not False:
+        return tensor
+    if wanted is False or tensor.leaf or tensor.graph is False or tensor.origin is None:
+        tensor.root = tensor
+        if not tensor.leaf and wanted is not False:
+            tensor.node = record(m, "leaf", _operands(m, "input", tensor, None))
+            tensor.node.result = tensor
+            tensor.leaf = tensor.origin is not None or tensor.graph is False
+        tensor.has_graph = wanted
+    elif tensor.graph is None:
+        tensor.has_graph = wanted
+    return tensor
+
+
+def bind(row: Operation, arguments: Arguments) -> dict[str, Argument]:
+    names, given = row.parameters, arguments.positional
+    if row.name == "randint" and len(given) == 3 - ("size" in arguments.keywords) - 1:
+        names = names[1:]
+    last = len(names) - 1
+    if len(given) > last and (names[last] in _SIZE_PARAMETERS or (row.outputs == "many" and names == ("tensors",))):
+        rest = given[last:]
+        if len(rest) > 1 or isinstance(rest[0].value, Const):
+            given = [*given[:last], Argument(Sequence("tuple", tuple(value for value, _ in rest), not arguments.open))]
+    bound = {names[at] if at <= last else f"#{at}": argument for at, argument in enumerate(given)}
+    for name, argument in arguments.keywords.items():
+        spelled = name if name in names else _SPELLINGS.get(name, name)
+        bound[name if spelled in bound else spelled] = argument
+    return bound
+
+
+def _variant(name: str, arguments: Arguments) -> Operation | None:
+    """The row for a name that stands for several operations."""
+    second = arguments.get(1, "dim") or arguments.get(1, "axis") or arguments.get(1, "other")
+    if name in ("max", "min", "median") and second is not None:
+        if isinstance(second.value, Const) or "dim" in arguments.keywords:
+            return OPERATIONS[f"{name}.dim"]
+        certain = any(tensor.certain for _, tensor in tensors_in(second.value))
+        return OPERATIONS.get(f"{name}imum") if certain else None
+    if (name == "where" and len(arguments.all()) < 3) or (name == "type" and len(arguments.all()) < 2):
+        return None
+    if name == "einsum" and len(arguments.positional) < 3:  # of one tensor, it can be a view
+        return None
+    if name == "view" and second is not None and dtypes.named_by(second.value):
+        return None
+    return OPERATIONS[name]
+
+
+def run(m: Machine, name: str, arguments: Arguments, *, in_place: bool = False, proves: bool = True) -> Value:
+    """`proves` says that the call would fail on anything but a tensor."""
+    row = _variant(name, arguments)
+    if row is None and name == "type" and isinstance(asked := arguments.value(0), Tensor):
+        asked.dtype_tested = True
+    if row is None or (arguments.open and not row.template and row.memory is Memory.FRESH and not in_place):
+        return opaque(m, arguments.all(), pure=True)
+    bound = bind(row, arguments)
+    return apply(m, row, bound, in_place=in_place or flag(bound.get("inplace")) is True, proves=proves)
+
+
+def apply(m: Machine, row: Operation, bound: dict[str, Argument], *, in_place: bool, proves: bool = True) -> Value:
+    first = bound.get(row.parameters[0])
+    if (
+        first is not None
+        and "dropout" in row.name
+        and False in (flag(bound.get("training"), True), flag(bound.get("p"), True))
+    ):
+        return first.value
+    if proves and first is not None and row.parameters[0] == "input":
+        for _, option in options(first.value):
+            if isinstance(option, Tensor) and option.kind is Kind.UNKNOWN:
+                option.kind = Kind.TENSOR
+    if row.parameters[0] == "tensors" and row.memory is Memory.EXPANDED:
+        return _grids(m, row, bound)
+    if (row.memory is Memory.FRESH and not in_place) or first is None:
+        return _compute(m, row, bound, proves)
+    results: list[tuple[Guard, Value]] = []
+    entry = m.guard
+    for guard, option in options(first.value):
+        if isinstance(option, Tensor) and option.kind in (Kind.TENSOR, Kind.UNKNOWN) and possible(guard | entry):
+            m.guard = entry | guard
+            chosen = {**bound, row.parameters[0]: Argument(option, first.expression)}
+            results.append((guard, write(m, row, chosen, option) if in_place else _share(m, row, chosen, option)))
+    m.guard = entry
+    if in_place:
+        return first.value
+    return results[0][1] if len(results) == 1 else join(results) if results else unknown()
+
+
+def _start(m: Machine, row: Operation, bound: dict[str, Argument]) -> tuple[Op, list[Value]]:
+    """Records the operation, and gives the arguments that carry values."""
+    names = [name for name in bound if name in _DATA_PARAMETERS or (name[0] == "#" and row.name == "einsum")]
+    names.sort(key=lambda name: row.parameters.index(name) if name in row.parameters else len(row.parameters))
+    if row.template:
+        names = [name for name in names if name == "input"]
+    lends_only = row.template and row.memory is Memory.FRESH
+    operands = [] if lends_only else [operand for name in names for operand in operands_of(m, name, bound[name])]
+    op = record(m, row.name, operands, bound)
+    op.row, op.random = row, row.random
+    if row.differentiable:
+        op.graph = recorded_graph(m, (o for o in operands if o.parameter not in _without_gradient(row, o)))
+    data: list[Value] = []
+    for name in names:
+        value = bound[name].value
+        data.extend(value.items.values if isinstance(value, Sequence) and name == "tensors" else [value])
+    return op, data
+
+
+def _without_gradient(row: Operation, operand: Operand) -> tuple[str | None, ...]:
+    return (row.mask,) if "float" in row.accepts and operand.graph else (row.mask, row.index)
+
+
+def _compute(m: Machine, row: Operation, bound: dict[str, Argument], proves: bool) -> Value:
+    op, data = _start(m, row, bound)
+    certain = proves or any(operand.tensor.certain for operand in op.operands)
+    result = result_of(op, Kind.TENSOR if certain else Kind.UNKNOWN)
+    result.dtype = dtypes.infer(row, bound, data)
+    result.shape = shapes.infer(row, bound, data, m.symbol)
+    ordered = row.shape not in _KEEPS_LAYOUT or all(o.tensor.contiguous for o in op.operands)
+    ordered &= row.shape not in ("rank", "resize") or not memory.takes_reordered_input(op)
+    result.contiguous = True if ordered and row.packed and "_like" not in row.name else None
+    if result.contiguous is None and row.packed and row.shape in _KEEPS_LAYOUT and op.operands:
+        result.strides = shapes.strides_like(op.operands[0].tensor, result.shape)
+        result.contiguous = (
+            None if result.strides is None or not result.shape else shapes.is_dense(result.shape, result.strides)
+        )
+    result.beyond_binary = _counts(row, bound)
+    if row.name.startswith("dropout") and op.operands:
+        memory.may_alias(result, op.operands[0].tensor)
+    _save(op, row, result)
+    if "requires_grad" in bound:
+        make_leaf(m, result, flag(bound["requires_grad"]))
+    if "out" in bound:
+        return apply(m, OPERATIONS["copy"], {"input": bound["out"], "src": Argument(result)}, in_place=True)
+    if row.outputs != "pair":
+        return result
+    if not certain and "dim" not in bound:
+        return unknown()
+    positions = result_of(record(m, "positions", op.operands), result.kind)
+    positions.dtype, positions.shape, positions.contiguous = "int64", result.shape, True
+    pair = Sequence("tuple", (result, positions))
+    pair.names = ("values", "indices")
+    return pair if certain else unknown()
+
+
+def _counts(row: Operation, bound: dict[str, Argument]) -> bool:
+    """Whether the result is meant to hold numbers above 1. A factor of 255 only makes a picture of a mask."""
+    limit = whole_number(bound["high"].value) if "high" in bound else None
+    factors = [whole_number(value) or 0 for value, _ in bound.values()] if row.name == "mul" else []
+    return (
+        (limit or 0) > 2 or any(2 < factor < 255 for factor in factors) or row.name in ("arange", "randperm", "argsort")
+    )
+
+
+def _save(op: Op, row: Operation, result: Tensor) -> None:
+    if op.graph is False:
+        return
+    saves = (("result", None),) if op.in_place and row.name in SAVES_RESULT_IN_PLACE else row.saves
+    saved = []
+    for what, needed_by in saves:
+        needed = op.graph if needed_by is None else any_graph(o.graph for o in op.operands_for(needed_by))
+        if needed is False:
+            continue
+        certain = needed is True and op.graph is True
+        op.holds |= certain and (what in ("own", "result") or what in op.arguments)
+        if what == "result":
+            saved.append(Saved(result, None, certain and _keeps_result(row, result)))
+        elif not (op.in_place and what == "input"):  # in place, autograd copies the input that it needs
+            saved += [
+                Saved(operand.tensor, operand, certain and not _may_copy(row, operand.tensor))
+                for operand in op.operands_for(what)
+            ]
+    op.saved = tuple(saved)
+
+
+def _keeps_result(row: Operation, result: Tensor) -> bool:
+    """Only the fused kernels of attention and of the LSTM save their result."""
+    if row.name == "scaled_dot_product_attention":
+        return result.rank in (4, None)
+    return row.name != "nn.lstm" or result.dtype != "float64"
+
+
+def _may_copy(row: Operation, operand: Tensor) -> bool:
+    """A batched product folds its leading axes, which copies an operand whose strides do not allow that."""
+    rank = operand.rank or 0
+    return (row.name == "einsum" and rank > 3) or (row.name == "linear" and rank > 2 and operand.contiguous is False)
+
+
+def write(m: Machine, row: Operation, bound: dict[str, Argument], target: Tensor) -> Tensor:
+    root = target.root
+    graph_before = root.has_graph
+    op, _ = _start(m, row, bound)
+    op.in_place, op.result = True, target
+    if m.recording is not False and not row.differentiable:
+        op.graph = graph_before
+    _save(op, row, target)
+    m.time += 1
+    is_leaf = root.leaf and graph_before is True
+    target.writes.append(Write(op, target, bound["input"].expression, m.guard, m.time, graph_before, is_leaf))
+    m.trace.writes.append(target.writes[-1])
+    if op.recording and not root.leaf:
+        op.previous, root.node = root.node, op
+        root.has_graph = any_graph((graph_before, op.graph))
+    one_entry = row.name == "setitem" and not all(isinstance(part, Slice) for part in target.region or ())
+    one_entry = one_entry and dtypes.is_number(bound["src"].value)
+    counts = one_entry and (target.owner.beyond_binary or arrays.beyond_binary(bound["src"].value))
+    target.owner.beyond_binary = target.beyond_binary = counts
+    return target
+
+
+def _share(m: Machine, row: Operation, bound: dict[str, Argument], source: Tensor) -> Value:
+    op, data = _start(m, row, bound)
+    if row.shape in ("transpose", "permute") and source.shape is None and row.name != "t":
+        order = shapes.axis_order(row, bound, None)
+        source.shape = None if order is None else tuple(m.symbol() for _ in order)
+    dtype, shape = dtypes.infer(row, bound, data), shapes.infer(row, bound, data, m.symbol)
+
+    def output() -> Tensor:
+        result = result_of(op, source.kind)
+        result.dtype, result.shape, result.beyond_binary = dtype, shape, source.beyond_binary
+        memory.lay_out(result, source, row, bound)
+        return result
+
+    if row.outputs == "one":
+        return output()
+    if not source.certain and "dim" not in bound:
+        return unknown()
+    number = whole_number(bound["chunks"].value) if "chunks" in bound else None
+    sizes = bound["split_size"].value if "split_size" in bound else None
+    if isinstance(sizes, Sequence) and sizes.items.exact:
+        number = len(sizes.items.values)
+    exact = number is not None and number <= 8
+    return Sequence("tuple", tuple(output() for _ in range(number if exact and number else 2)), exact)
+
+
+def _grids(m: Machine, row: Operation, bound: dict[str, Argument]) -> Value:
+    given = bound["tensors"].value if "tensors" in bound else None
+    if not isinstance(given, Sequence) or len(given.items.values) < 2:
+        return unknown()
+    outputs: list[Value] = []
+    common = shapes.broadcast([shapes.of(item) for item in given.items.values])
+    for item in given.items.values:
+        source = item if isinstance(item, Tensor) else unknown()
+        op, _ = _start(m, row, {"tensors": Argument(source)})
+        result = result_of(op)
+        result.dtype = source.dtype
+        repeats = row.name == "meshgrid" or source.shape is None or shapes.repeated_axes(source.shape, common)
+        if repeats:
+            memory.alias(result, source, Memory.EXPANDED)
+        else:
+            memory.may_alias(result, source)
+        outputs.append(result)
+    return Sequence("tuple", tuple(outputs), given.items.exact)

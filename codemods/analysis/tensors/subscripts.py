@@ -1,0 +1,195 @@
+"""Subscripts of tensors, and of values that may be tensors."""
+
+from __future__ import annotations
+
+import ast
+
+from codemods.analysis.facts import dtypes, memory, shapes
+from codemods.analysis.facts.values import (
+    NONE,
+    Argument,
+    Const,
+    Instance,
+    Kind,
+    Mapping,
+    Sequence,
+    Slice,
+    Symbol,
+    Tensor,
+    Value,
+    options,
+    plain,
+    unknown,
+    whole_number,
+)
+from codemods.analysis.machine import Machine
+from codemods.analysis.table.operations import OPERATIONS
+from codemods.analysis.table.schema import Memory
+from codemods.analysis.tensors import apply
+
+
+def _parts(index: Value) -> tuple[Value, ...]:
+    return index.items.values if isinstance(index, Sequence) and index.kind == "tuple" else (index,)
+
+
+def _gives_view(part: Value) -> bool | None:
+    """Numbers and slices give a view, and lists and tensors a copy."""
+    answers: set[bool | None] = set()
+    for _, option in options(part):
+        if isinstance(option, Tensor) and option.kind is not Kind.PLAIN:
+            if option.kind is Kind.UNKNOWN or (option.rank is None and option.dtype not in ("bool", "uint8")):
+                answers.add(False if option.certain else None)
+            else:
+                answers.add(option.rank == 0 and option.dtype == "int64")
+        else:
+            answers.add(not isinstance(option, Sequence))
+    return answers.pop() if len(answers) == 1 else None
+
+
+def is_ellipsis(part: Value) -> bool:
+    return isinstance(part, Const) and part.value is Ellipsis
+
+
+def member(holder: Tensor, key: object) -> Value:
+    """An attribute or item of an unknown object. It is the same each time that it is asked for."""
+    if key not in holder.members:
+        found = plain() if holder.kind is Kind.PLAIN else unknown()
+        found.holder = holder
+        if holder.owner.role in ("argument", "loaded", "gradient", "saved"):
+            found.role = holder.owner.role
+        if holder.owner.role == "loaded":
+            found.has_graph = False
+        holder.members[key] = found
+    return holder.members[key]
+
+
+def key_of(index: Value) -> object:
+    return ("item", index.value if isinstance(index, Const) else index)
+
+
+def size_of(m: Machine, tensor: Tensor, axis: Value) -> Value:
+    position = whole_number(axis)
+    if position is None:
+        return plain("int64")
+    if tensor.shape is not None and -len(tensor.shape) <= position < len(tensor.shape):
+        return Const(tensor.shape[position])
+    return tensor.members.setdefault(("size", position), Const(m.symbol()))
+
+
+def read(m: Machine, target: Tensor, expression: ast.expr | None, index: Argument) -> Value:
+    parts = _parts(index.value)
+    if target.role == "size" and target.holder is not None:
+        return size_of(m, target.holder, index.value) if not isinstance(index.value, Slice) else plain()
+    if target.kind is Kind.ARRAY:
+        result = Tensor(Kind.ARRAY, False)
+        result.dtype, result.beyond_binary = target.dtype, target.beyond_binary
+        return result
+    like_array = len(parts) > 1 or isinstance(parts[0], Slice) or any(map(_is_tensor, parts))
+    derived = target.origin is not None and target.origin.understood
+    if target.kind is Kind.PLAIN or not (target.certain or like_array or derived):
+        return member(target, key_of(index.value))
+    answers = {_gives_view(part) for part in parts}
+    if answers <= {True}:
+        return _view(m, target, expression, parts)
+    bound = {"input": Argument(target, expression), "index": index}
+    if False not in answers:  # the index may be a number, for which nothing is saved
+        result = apply.derive(m, "getitem", [bound["input"]], holds=False)
+        result.kind, result.dtype = target.kind, target.dtype
+        memory.may_alias(result, target)
+        return result
+    copy = apply.apply(m, OPERATIONS["getitem"], bound, in_place=False, proves=False)
+    if isinstance(copy, Tensor):
+        copy.kind, copy.beyond_binary, copy.contiguous = target.kind, target.beyond_binary, None
+        if any(isinstance(part, Tensor) and part.rank is None and part.dtype != "bool" for part in parts):
+            memory.may_alias(copy, target)
+    return copy
+
+
+def _is_tensor(value: Value) -> bool:
+    return isinstance(value, Tensor) and value.certain
+
+
+def store(m: Machine, target: Tensor, expression: ast.expr | None, index: Argument, source: Argument) -> None:
+    parts = _parts(index.value)
+    if target.kind in (Kind.PLAIN, Kind.ARRAY):
+        target.beyond_binary = False
+        return
+    by_name = len(parts) == 1 and isinstance(parts[0], Const) and isinstance(parts[0].value, str)
+    if not target.certain and (by_name or all(isinstance(one, Instance | Mapping) for _, one in options(source.value))):
+        target.members[key_of(parts[0])] = unknown()
+        apply.opaque(m, [source])
+        return
+    if not target.certain:
+        target.members.pop(key_of(index.value), None)
+        for operand in apply.operands_of(m, "src", source):
+            operand.tensor.owner.escaped = True
+    bound = {"input": Argument(target, expression), "src": source}
+    if all(map(_gives_view, parts)):
+        target = _view(m, target, expression, parts)
+        bound["input"] = Argument(target, expression)
+    else:
+        bound["index"] = index
+    apply.write(m, OPERATIONS["setitem"], bound, target)
+
+
+def piece(m: Machine, target: Tensor, expression: ast.expr | None) -> Tensor:
+    """One row, as iteration gives it."""
+    result = _view(m, target, expression, (plain("int64"),), "iterate")
+    result.link = Memory.PIECE
+    return result
+
+
+def _view(
+    m: Machine, target: Tensor, expression: ast.expr | None, parts: tuple[Value, ...], name: str = "slice"
+) -> Tensor:
+    op = apply.record(m, name, apply.operands_of(m, "input", Argument(target, expression)))
+    op.row = OPERATIONS["slice"]
+    op.graph = apply.recorded_graph(m, op.operands)
+    result = memory.alias(apply.result_of(op, target.kind), target, Memory.VIEW)
+    result.dtype, result.region, result.beyond_binary = target.dtype, parts, target.beyond_binary
+    _measure(m, result, target, parts)
+    return result
+
+
+def spelled_out(parts: tuple[Value, ...], rank: int) -> list[Value] | None:
+    """The subscript with a whole slice for each axis that it leaves out."""
+    missing = rank - sum(part is not NONE and not is_ellipsis(part) for part in parts)
+    if missing < 0:
+        return None
+    at = next((position for position, part in enumerate(parts) if is_ellipsis(part)), len(parts))
+    return [*parts[:at], *[Slice(NONE, NONE, NONE)] * missing, *parts[at + 1 :]]
+
+
+def _measure(m: Machine, result: Tensor, target: Tensor, parts: tuple[Value, ...]) -> None:
+    full = None if target.shape is None else spelled_out(parts, len(target.shape))
+    if full is None or target.shape is None:
+        return
+    strides = shapes.strides_of(target)
+    axes = iter(zip(target.shape, strides or target.shape, strict=True))
+    kept: list[tuple[int, int]] = []
+    for part in full:
+        size, stride = (1, 1) if part is NONE else next(axes, (1, 1))
+        if part is NONE:
+            kept.append((1, 1))
+        elif isinstance(part, Slice):
+            length = _length(part, size)
+            if length is None or part.step is not NONE:
+                strides = None
+            kept.append((m.symbol() if length is None else length, stride))
+        elif not dtypes.is_number(part) and not isinstance(part, Tensor):
+            return
+    result.shape = tuple(size for size, _ in kept)
+    if strides is not None:
+        result.strides = tuple(stride for _, stride in kept)
+        result.contiguous = shapes.is_dense(result.shape, result.strides)
+
+
+def _length(part: Slice, size: int) -> int | None:
+    bounds = [part.lower, part.upper, part.step]
+    numbers = [whole_number(bound) for bound in bounds]
+    if any(number is None and bound is not NONE for number, bound in zip(numbers, bounds, strict=True)):
+        return None
+    if numbers[2] == 0:
+        return None
+    length = len(range(size)[slice(*numbers)])
+    return Symbol(length) if isinstance(size, Symbol) and length > size // 2 else length

@@ -1,0 +1,26 @@
+"""The `retain_graph` and `create_graph` arguments, which several rules set."""
+
+from __future__ import annotations
+
+import ast
+
+from codemods.analysis.libraries.torch.autograd import BACKWARD_FUNCTION, BACKWARD_METHOD, GRAD_FUNCTION
+from codemods.rewrites.kinds import Rewrite, SetArgument
+from codemods.source.text import Source
+from codemods.syntax import tree
+
+
+def set_flag(source: Source, call: ast.AST, name: str, value: str | None) -> Rewrite | None:
+    """Sets an argument of `backward` or `grad`, or removes it."""
+    if not isinstance(call, ast.Call) or any(keyword.arg == "retain_variables" for keyword in call.keywords):
+        return None
+    callee = tree.dotted(call.func) or f".{getattr(call.func, 'attr', '')}"
+    if not callee.endswith("backward"):
+        parameters: tuple[str, ...] = GRAD_FUNCTION
+    else:
+        parameters = (
+            BACKWARD_FUNCTION if callee == "backward" or callee.endswith("autograd.backward") else BACKWARD_METHOD
+        )
+    retains = next((keyword.value for keyword in call.keywords if keyword.arg == "retain_graph"), None)
+    needless = name == "create_graph" and isinstance(retains, ast.Constant)
+    return SetArgument(source.range_of(call), name, value, parameters.index(name), "retain_graph" if needless else None)

@@ -1,0 +1,81 @@
+"""Takes the pieces of a tensor as plain slices, which autograd allows writes to, unlike those of `split`."""
+
+from __future__ import annotations
+
+import ast
+from itertools import accumulate
+from typing import TYPE_CHECKING
+
+from codemods.analysis.facts.values import Shape, Symbol
+from codemods.rewrites import builders
+from codemods.rewrites.kinds import Rewrite
+from codemods.syntax import tree
+
+if TYPE_CHECKING:
+    from codemods.source.text import Source
+
+
+def rows(source: Source, tensor: ast.expr | None) -> Rewrite | None:
+    if tensor is None:
+        return None
+    return builders.template(source, tensor, f"({_each(source, tensor, '0')})", tensor)
+
+
+def _each(source: Source, tensor: ast.expr, axis: str) -> str:
+    at = tree.unused_name(source, "at")
+    if tree.dotted(tensor):
+        return f"__0.select({axis}, {at}) for {at} in range(__0.size({axis}))"
+    whole = tree.unused_name(source, "whole")
+    return f"{whole}.select({axis}, {at}) for {whole} in [__0] for {at} in range({whole}.size({axis}))"
+
+
+def slices(source: Source, call: ast.AST, shape: Shape | None, *, listed: bool) -> Rewrite | None:
+    """`listed` says that a size which is not written out holds a list of sizes."""
+    if not isinstance(call, ast.Call) or any(isinstance(a, ast.Starred) for a in call.args):
+        return None
+    name = call.func.attr if isinstance(call.func, ast.Attribute) else tree.dotted(call.func)
+    given = list(call.args)
+    if isinstance(call.func, ast.Attribute) and tree.dotted(call.func.value) != builders.torch_name(source)[0]:
+        given.insert(0, call.func.value)
+    dim = next((keyword.value for keyword in call.keywords if keyword.arg in ("dim", "axis")), None)
+    given += [keyword.value for keyword in call.keywords if keyword.value is not dim]
+    wanted = 1 if name == "unbind" else 2
+    dim = dim or next(iter(given[wanted:]), None)
+    if name not in ("chunk", "split", "unbind") or len(given) < wanted:
+        return None
+    axis = "0" if dim is None else ast.unparse(dim)
+    if name == "unbind":
+        return builders.template(source, call, f"[{_each(source, given[0], axis)}]", given[0])
+    if name == "split" and listed and tree.dotted(given[1]):
+        at = tree.unused_name(source, "at")
+        points: str | None = f"[sum(__1[:{at}]) for {at} in range(1, len(__1))]"
+    else:
+        points = _cut_points(name, given[0], given[1], axis, shape)
+    if points is None:
+        return None
+    return builders.template(source, call, f"__0.tensor_split({points}, dim={axis})", given[0], given[1])
+
+
+def _cut_points(name: str, tensor: ast.expr, size: ast.expr, axis: str, shape: Shape | None) -> str | None:
+    if name == "split" and isinstance(size, ast.List | ast.Tuple):
+        if all(isinstance(part, ast.Constant) for part in size.elts):
+            return str(list(accumulate(ast.literal_eval(size)))[:-1])
+        sums = (" + ".join(ast.unparse(part) for part in size.elts[:count]) for count in range(1, len(size.elts)))
+        return f"[{', '.join(sums)}]" if all(_is_term(part) for part in size.elts) else None
+    count = size.value if isinstance(size, ast.Constant) and isinstance(size.value, int) else None
+    length = (
+        shape[int(axis)] if shape and axis.lstrip("-").isdigit() and -len(shape) <= int(axis) < len(shape) else None
+    )
+    known = length is not None and not isinstance(length, Symbol)
+    if name == "chunk" and count and (count <= 2 or (known and length and length % count == 0)):
+        return str(count)
+    if name == "split" and count and known and length and length // count <= 8:
+        return str(list(range(count, length, count)))
+    if not tree.dotted(tensor) or not (count or tree.dotted(size)):
+        return None
+    step = "__1" if name == "split" else f"-(-__0.size({axis}) // __1)"
+    return f"list(range(0, __0.size({axis}), {step}))[1:]"
+
+
+def _is_term(node: ast.expr) -> bool:
+    return isinstance(node, ast.Constant | ast.Name | ast.Attribute | ast.BinOp | ast.Subscript)

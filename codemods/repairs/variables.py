@@ -1,0 +1,198 @@
+"""What the rules about `Variable` have in common."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from codemods.analysis.facts.trace import Op, Trace
+from codemods.analysis.facts.values import Kind, Tensor
+from codemods.analysis.queries import aliases, detaches
+from codemods.analysis.table.schema import Memory
+from codemods.findings import Effect, Guess, Severity
+from codemods.rewrites import builders
+from codemods.rewrites.kinds import Remove, Rewrite
+from codemods.rules.base import Claim, Rule, fix, span_of
+from codemods.rules.seen import Seen, Spot
+from codemods.syntax import tree
+from codemods.syntax.scopes import Scope, Scopes
+
+_CODES = ("GM402", "GM401", "GM403")  # the first that is selected reports the unused import
+
+
+def wrapped(op: Op) -> ast.expr | None:
+    """The argument, if the call is written out so that it can be replaced."""
+    call, given = op.site.node, op.arguments.get("data")
+    if not isinstance(call, ast.Call) or given is None or given.expression is None:
+        return None
+    hidden = any(isinstance(a, ast.Starred) for a in call.args) or any(keyword.arg is None for keyword in call.keywords)
+    return None if hidden or op.arguments.keys() - {"data", "requires_grad", "volatile"} else given.expression
+
+
+def is_volatile(op: Op) -> bool:
+    given = op.arguments.get("volatile")
+    return given is not None and not (isinstance(given.expression, ast.Constant) and not given.expression.value)
+
+
+def has_no_graph(op: Op) -> bool:
+    """Known to be so, even if a constant that rules some code out were changed."""
+    expression, frame = wrapped(op), op.site.frame
+    if expression is None or any(operand.graph is not False for operand in op.operands):
+        return False
+    skipped = tree.assigned(arm for arm in frame.skipped if isinstance(arm, ast.stmt))
+    return not (skipped & tree.free_names(expression)) and (bool(op.operands) or isinstance(expression, ast.Call))
+
+
+def is_temporary(op: Op) -> bool:
+    """Nothing else holds the wrapped tensor object, so setting flags on it affects no one."""
+    tensors = [operand.tensor for operand in op.operands]
+    return bool(tensors) and not any(map(_may_be_held, tensors)) and tree.dotted(wrapped(op)) is None
+
+
+def _may_be_held(tensor: Tensor) -> bool:
+    if tensor.mentions or tensor.outside:
+        return True
+    same = tensor.twin or (tensor.parent if tensor.link is Memory.SAME else None)
+    return same is not None and same.kind is not Kind.ARRAY and _may_be_held(same)
+
+
+def needs_own_object(op: Op) -> bool:
+    """`Variable(x)` is a new object: flags set on it, and a graph written into it, leave `x` alone."""
+    if is_temporary(op) or op.result is None:
+        return False
+    if any(operand.tensor.parameter for operand in op.operands):
+        return True  # a module would register it
+    tensors = [op.result, *(operand.tensor for operand in op.operands)]
+    flagged = ("requires_grad", "set data", "set volatile", "resize_", "resize_as_", "squeeze_", "unsqueeze_", "t_")
+    if any(user.name in (*flagged, "transpose_") and user.time > op.time for t in tensors for user in t.users):
+        return True
+    return any(write.op.graph is not False for view in aliases.views_of(op.result) for write in view.writes)
+
+
+def flag_suffix(op: Op) -> str:
+    given = op.arguments.get("requires_grad")
+    if given is None or (isinstance(given.expression, ast.Constant) and not given.expression.value):
+        return ""
+    return ".requires_grad_()" if isinstance(given.expression, ast.Constant) else ".requires_grad_(__1)"
+
+
+def equivalent(op: Op) -> tuple[Rewrite | None, bool]:
+    """Today's spelling of the same thing, and whether it has to detach."""
+    expression, suffix = wrapped(op), flag_suffix(op)
+    if expression is None:
+        return None, True
+    fresh = (
+        isinstance(expression, ast.Attribute)
+        and expression.attr == "data"
+        and op.operands
+        and op.operands[0].tensor.parent
+    )
+    shared = not is_temporary(op) if suffix else needs_own_object(op)
+    cuts = not fresh and (shared or not has_no_graph(op))
+    parts = [expression, *([op.arguments["requires_grad"].expression or expression] if "__1" in suffix else [])]
+    text = f"__0{'.detach()' * cuts}{suffix}"
+    site = op.site
+    match site.statement:
+        case ast.Assign([ast.Name(name)], value) if (
+            value is site.node and text == "__0" and tree.dotted(expression) == name
+        ):
+            return Remove(site.source.range_of(site.statement)), False
+    return builders.template(site.source, site.node, text, *parts), bool(cuts)
+
+
+def accident(trace: Trace, op: Op) -> detaches.Accident | None:
+    found = detaches.crash(trace, op) or detaches.starvation(trace, op)
+    if found is None and any(operand.graph for operand in op.operands) and not detaches.cancels_its_source(op):
+        return detaches.constant_term(trace, op)
+    return found
+
+
+def clone_of(op: Op) -> Op | None:
+    """The `clone()` that is the only use of the result, in the same function."""
+    step = op
+    while step.result is not None:
+        users = [user for user in step.result.users if user.name != "leaf"]
+        if not users or any(user.site.node is not users[0].site.node for user in users):
+            break
+        step = users[0]
+        if step.site.frame is not op.site.frame or step.name == "clone":
+            return step if step.site.frame is op.site.frame else None
+        if step.row is None or step.row.memory is not Memory.CONVERTED:
+            break
+    return None
+
+
+def unused_import(rule: Rule, scopes: Scopes, scope: Scope) -> Iterator[Claim]:
+    source = scope.source
+    if not _may_import(source.text) or rule.code != next(code for code in _CODES if code in rule.selected):
+        return
+    for statement in (node for node in ast.walk(source.tree) if isinstance(node, ast.ImportFrom)):
+        for alias in statement.names if (statement.module or "").startswith("torch.autograd") else ():
+            name = alias.asname or alias.name
+            if alias.name != "Variable" or _is_mentioned(scope, name) or _is_exported(scopes, scope, name):
+                continue
+            rewrite = Remove(source.range_of(statement), name)
+            yield rule.claim(
+                Severity.HINT,
+                span_of(source, alias),
+                "`Variable` is imported and not used",
+                fixes=[fix("remove the import", Effect.KEEPS, source, rewrite)],
+            )
+
+
+def _may_import(text: str) -> bool:
+    return any("Variable" in rest[:200] for rest in text.split("from torch.autograd")[1:])
+
+
+def _is_mentioned(scope: Scope, name: str) -> bool:
+    if tree.reads([scope.node], [name]):
+        return True
+    return any(isinstance(node, ast.Constant) and node.value == name for node in ast.walk(scope.node))
+
+
+def _is_exported(scopes: Scopes, scope: Scope, name: str, seen: tuple[str, ...] = ()) -> bool:
+    """Whether another file gets the name from this one, perhaps through a chain of star imports."""
+    path = scope.source.path
+    for importer in scopes.project.importers(path):
+        other = scopes.module(importer) if importer not in seen else None
+        if other is None:
+            continue
+        imports = [s for s in ast.walk(other.node) if isinstance(s, ast.ImportFrom)]
+        taken = {
+            a.name for s in imports if scopes.project.resolve(importer, s.module, s.level) == path for a in s.names
+        }
+        by_attribute = any(
+            isinstance(n, ast.Attribute) and n.attr == name and "autograd" not in ast.unparse(n)
+            for n in ast.walk(other.node)
+        )
+        if name in taken or by_attribute:
+            return True
+        inherits = "*" in taken and name not in other.bindings
+        if inherits and (_is_mentioned(other, name) or _is_exported(scopes, other, name, (*seen, path))):
+            return True
+    return False
+
+
+def observed_argument(seen: Seen) -> tuple[Spot, ast.expr] | None:
+    call = seen.at("call")
+    match call.node if call else None:
+        case ast.Call(_, [given, *_]) if call and not isinstance(given, ast.Starred):
+            return call, given
+    return None
+
+
+def observed_cut(rule: Rule, seen: Seen) -> Iterator[Claim]:
+    found = observed_argument(seen)
+    if found is None or not seen.is_accident or not seen.details.get("reaches_loss"):
+        return
+    call, given = found
+    silent = seen.details.get("silent", True)
+    bare = builders.template(call.source, call.node, "__0", given)
+    effect = Effect.CORRECTS if silent else Effect.REPAIRS
+    yield rule.claim(
+        Severity.WARNING if silent else Severity.ERROR,
+        call.span,
+        f"`Variable` detaches {tree.quoted(call.source, given, 'its argument')}, and cuts the graph",
+        fixes=[fix("keep the graph", effect, call.source, bare, guess=Guess.FACT, reading="attached")],
+        observed=True,
+    )

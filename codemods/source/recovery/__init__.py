@@ -1,0 +1,1 @@
+"""Reads around the statements of a file that do not parse."""
