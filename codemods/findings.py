@@ -4,10 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from codemods.rewrites.kinds import Rewrite
 
 
 class Severity(StrEnum):
@@ -51,6 +47,10 @@ class Edit:
 class Related:
     span: Span
     message: str
+
+
+class Rewrite:
+    """A change to the code, as data. `codemods.rewrites.kinds` has the kinds."""
 
 
 @dataclass(frozen=True)

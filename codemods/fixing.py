@@ -9,17 +9,14 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING
 
 from codemods.checking import Checker, Failure
 from codemods.findings import Edit, Finding, Fix, Span
+from codemods.observations import Observation
 from codemods.source.edits import EditError, inverse, overlap, shifted
 from codemods.source.limits import TOO_DEEP, is_too_deep
 from codemods.source.recovery.masking import PARSE_ERRORS
 from codemods.source.text import Source
-
-if TYPE_CHECKING:
-    from codemods.observations import Observation
 
 MAX_PASSES = 50
 

@@ -4,18 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
+from codemods.analysis.modules import Modules
 from codemods.analysis.run import traces_of
 from codemods.findings import Finding, Fix, Severity, Span
+from codemods.observations import Observation
+from codemods.project import Project
 from codemods.rules import all_rules
 from codemods.rules.base import Claim, FunctionKey
 from codemods.rules.seen import Seen
-from codemods.syntax.scopes import Scopes
-
-if TYPE_CHECKING:
-    from codemods.observations import Observation
-    from codemods.project import Project
 
 
 @dataclass(frozen=True)
@@ -33,15 +30,15 @@ class Survey:
 
 
 def survey(project: Project, path: str, options: Options, observations: Iterable[Observation] = ()) -> Survey:
-    scopes = Scopes(project)
-    scope = scopes.module(path)
+    modules = Modules(project)
+    scope = modules.scope(path)
     if scope is None:
         return Survey(path, frozenset({path}))
     rules = [rule(options.select) for code, rule in all_rules().items() if code in options.select]
-    claims = [claim for rule in rules for claim in rule.check_file(scopes, scope)]
+    claims = [claim for rule in rules for claim in rule.check_file(modules, scope)]
     by_program: set[FunctionKey] = set()
     by_function: set[FunctionKey] = set()
-    for trace in traces_of(scopes, scope, every_write=any(rule.every_write for rule in rules)):
+    for trace in traces_of(modules, scope, every_write=any(rule.every_write for rule in rules)):
         entry = None if trace.entry is None else (path, trace.entry.node.lineno)
         (by_function if entry or trace.speculative else by_program).update(trace.called - {entry})
         if trace.ops or trace.backwards:
@@ -51,7 +48,7 @@ def survey(project: Project, path: str, options: Options, observations: Iterable
         if seen.home == path:
             claims += [claim for rule in rules if observation.kind in rule.observes for claim in rule.observed(seen)]
     unique = tuple(dict.fromkeys(claims))
-    return Survey(path, frozenset(scopes.files_read), unique, frozenset(by_program), frozenset(by_function))
+    return Survey(path, frozenset(modules.files_read), unique, frozenset(by_program), frozenset(by_function))
 
 
 def conclude(surveys: Iterable[Survey]) -> list[Finding]:

@@ -1,15 +1,19 @@
-"""The interpreter's state, and the forking and joining of branches."""
+"""The interpreter's state, the forking and joining of branches, and what it asks of libraries."""
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Hashable, Iterable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import Protocol
 
+from codemods.analysis.facts.arguments import Argument, Arguments
 from codemods.analysis.facts.guards import ALWAYS, Guard, implies, outcomes, possible
 from codemods.analysis.facts.heap import Changes, Heap, join
-from codemods.analysis.facts.trace import Event, Frame, Mention, Moment, Passes, Site, Trace
+from codemods.analysis.facts.program import Class, Frame, Function, Instance, Method, Site
+from codemods.analysis.facts.trace import Event, Mention, Moment, Passes, Trace
 from codemods.analysis.facts.values import (
     NONE,
     Cells,
@@ -22,9 +26,7 @@ from codemods.analysis.facts.values import (
     tensors_in,
     unknown,
 )
-
-if TYPE_CHECKING:
-    from codemods.syntax.scopes import Scopes
+from codemods.analysis.modules import Modules
 
 # Primes, so that the product of two stand-ins is no third one.
 _STAND_INS = [n for n in range(10_007, 13_000, 2) if all(n % d for d in range(3, 115, 2))]
@@ -40,10 +42,83 @@ class Exits:
     taken: list[tuple[Guard, Changes, Value]] = field(default_factory=list)
 
 
-class Machine:
-    def __init__(self, scopes: Scopes, trace: Trace, frame: Frame, budget: int, deepest_call: int) -> None:
-        self.scopes, self.trace, self.frame = scopes, trace, frame
-        self.budget, self.deepest_call = budget, deepest_call
+@dataclass(eq=False)
+class Native(Value):
+    """A callable that the analysis implements."""
+
+    run: Callable[[Machine, Arguments], Value]
+
+
+class Model(Instance):
+    """An object whose class is, or derives from, a library's. A subclass says what that class does."""
+
+    methods: Collection[str] = ()  # those that `call_method` knows
+
+    @classmethod
+    def class_attribute(cls, subclass: Class, name: str) -> Value:
+        return unknown()
+
+    def construct(self, m: Machine, arguments: Arguments) -> None:
+        """Runs the library's constructor."""
+
+    def attribute(self, m: Machine, name: str, expression: ast.expr | None) -> Value | None:
+        return Method(self, name, expression) if name in self.methods else None
+
+    def stored(self, m: Machine, value: Value) -> None:
+        """An attribute has been set to the value."""
+
+    def overridden(self, m: Machine, name: str) -> None:
+        """The project's own method of that name has run."""
+
+    def call_method(self, m: Machine, method: Method, arguments: Arguments) -> Value | None:
+        """None, here and below, says that nothing is known."""
+
+    def call(self, m: Machine, arguments: Arguments) -> Value | None:
+        """The object itself is called."""
+
+    def elements(self, m: Machine) -> Callable[[int], Value] | None:
+        """What iteration gives at each position."""
+
+    def recording_inside(self, m: Machine) -> bool | None:
+        """The gradient mode in a `with` block that it manages."""
+        return m.recording
+
+    def is_a(self, dotted: str) -> bool | None:
+        """Answers `isinstance` for a library's class."""
+
+
+class Libraries(Protocol):
+    """All that is not Python's own semantics. `codemods.analysis.libraries` implements it."""
+
+    CALLED_METHODS: list[str]  # those that a library's base class runs when its object is called
+
+    def knows(self, dotted: str) -> bool: ...
+    def member(self, dotted: str) -> Value: ...
+    def call(self, m: Machine, dotted: str, arguments: Arguments) -> Value: ...
+    def model_of(self, dotted: str) -> type[Model] | None: ...
+    def decorate(self, m: Machine, name: str, function: Function, decorator: ast.expr) -> None: ...
+    def tensor_attribute(self, m: Machine, tensor: Tensor, name: str, expression: ast.expr | None) -> Value: ...
+    def set_tensor_attribute(self, m: Machine, tensor: Tensor, name: str, value: Value) -> None: ...
+    def call_tensor_method(self, m: Machine, method: Method, arguments: Arguments) -> Value: ...
+    def call_unknown(self, m: Machine, callee: Tensor, arguments: Arguments) -> Value: ...
+
+
+class Machine(ABC):
+    """Evaluation is recursive. Every module re-enters it through the four abstract methods, and in no other way."""
+
+    @abstractmethod
+    def evaluate(self, node: ast.expr, /) -> Value: ...
+    @abstractmethod
+    def run_block(self, block: list[ast.stmt], /) -> None: ...
+    @abstractmethod
+    def assign(self, target: ast.expr, given: Argument, /) -> None: ...
+    @abstractmethod
+    def call(self, callee: Value, arguments: Arguments, /) -> Value: ...
+
+    def __init__(self, modules: Modules, libraries: Libraries, frame: Frame, limits: tuple[int, int]) -> None:
+        self.modules, self.libraries, self.frame = modules, libraries, frame
+        self.trace = Trace(frame.source, None)
+        self.budget, self.deepest_call = limits  # expressions left to evaluate, and calls that may nest
         self.heap = Heap()
         self.guard: Guard = ALWAYS
         self.alive = True  # false after a return, raise, break or continue
@@ -58,7 +133,7 @@ class Machine:
         self.returns: Exits | None = None
         self.breaks: Exits | None = None
         self.continues: Exits | None = None
-        self.modules: dict[str, Frame] = {}
+        self.module_frames = {frame.source.path: frame}
         self.memoised: Cells = {}
         self.time = 0
         self._conditions: dict[Hashable, tuple[Guard, Guard]] = {}
@@ -85,6 +160,12 @@ class Machine:
         else:
             for _, tensor in tensors_in(value, depth=2):
                 tensor.mentions.append(entry)
+
+    @contextmanager
+    def gradient_mode(self, recording: bool | None) -> Iterator[None]:
+        before, self.recording = self.recording, recording
+        yield
+        self.recording = before
 
     def symbol(self) -> Symbol:
         self._symbols += 1

@@ -8,15 +8,14 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
+from codemods.analysis.modules import Modules
 from codemods.analysis.table.operations import LAYERS, OPERATIONS
 from codemods.analysis.table.schema import Memory
+from codemods.source.blocks import blocks_of
+from codemods.source.text import Source
 from codemods.syntax import tree
-from codemods.syntax.scopes import Definition, Scope, Scopes, blocks_of, targets_of
-
-if TYPE_CHECKING:
-    from codemods.source.text import Source
+from codemods.syntax.scopes import Definition, Scope, targets_of
 
 _AUTOGRAD = ("backward(", "_anomaly(", ".data[0]", "requires_grad=True", "requires_grad_(")
 _OPTIMIZERS = tuple(f"optim.{initial}" for initial in "ALNRS")
@@ -67,7 +66,7 @@ def _has(text: str, words: Iterable[str]) -> bool:
 def has_old_idiom(scope: Scope) -> bool:
     """`Variable` as a word of its own, under any alias, or `retain_variables`."""
     text = scope.text
-    if "retain_variables" in text or _has(text, Scopes.of(scope.source, scope.source.tree).variable_aliases):
+    if "retain_variables" in text or "Variable" in scope.words:
         return True
     pieces = text.split("Variable")
     return any(not left[-1:].isalnum() and right[:1] in "(:)" for left, right in pairwise(pieces))
@@ -81,7 +80,7 @@ def _nodes_near(scope: Scope, *words: str) -> Iterator[ast.AST]:
     """The nodes of the simple statements that hold one of the words."""
     if _has(scope.text, words):
         for statement in scope.statements:
-            if not any(blocks_of(statement)) and _has(_text(scope.source, statement), words):
+            if not blocks_of(statement) and _has(_text(scope.source, statement), words):
                 yield from ast.walk(statement)
 
 
@@ -97,16 +96,14 @@ def _called(node: ast.AST) -> str:
     return callee.attr if isinstance(callee, ast.Attribute) else ""
 
 
-def top_level_matters(scopes: Scopes, scope: Scope) -> bool:
+def top_level_matters(modules: Modules, scope: Scope) -> bool:
     if has_old_idiom(scope):
         return True
-    in_package = scopes.project.resolve(scope.source.path, None, 1) is not None
+    in_package = modules.project.resolve(scope.source.path, None, 1) is not None
     loops = len(scope.text) < 4 * _SHORT_PROGRAM and _has(scope.text, ("\nfor ", "\nwhile "))
     if in_package and not loops and not _has(scope.text, ("backward(", "_anomaly(", "__main__", "manual_seed(")):
         return False  # a library's module, which trains nothing when it is imported
-    running = [
-        s for s in scope.statements if not isinstance(s, (*tree.FUNCTIONS, ast.ClassDef)) and not any(blocks_of(s))
-    ]
+    running = [s for s in scope.statements if not isinstance(s, (*tree.FUNCTIONS, ast.ClassDef)) and not blocks_of(s)]
     calling = [s for s in running if not isinstance(getattr(s, "value", None), ast.Constant)]
     text = "".join(_text(scope.source, s) for s in calling if not isinstance(s, ast.Import | ast.ImportFrom))
     if _has(text, (*_AUTOGRAD, *_GRADIENTS)) or "__main__" in scope.text:
@@ -115,8 +112,8 @@ def top_level_matters(scopes: Scopes, scope: Scope) -> bool:
     return "(" in text and (loops or len(text) < _SHORT_PROGRAM or _has(scope.text, ("backward(", "manual_seed(")))
 
 
-def function_matters(scopes: Scopes, source: Source, nesting: tuple[Definition | ast.ClassDef, ...]) -> bool:
-    scope, name = scopes.of(source, nesting[-1]), nesting[-1].name
+def function_matters(modules: Modules, source: Source, nesting: tuple[Definition | ast.ClassDef, ...]) -> bool:
+    scope, name = Scope.of(source, nesting[-1]), nesting[-1].name
     text = scope.text
     if _has(text, (*_AUTOGRAD, *_GRADIENTS, *_BYTES, ".scatter")) or has_old_idiom(scope):
         return True
@@ -127,7 +124,7 @@ def function_matters(scopes: Scopes, source: Source, nesting: tuple[Definition |
         return any(_computes_from_parameter(value.func if isinstance(value, ast.Call) else value) for value in values)
     if name != "forward" or len(nesting) < 2:
         return False
-    return _class_matters(scopes.of(source, nesting[-2]), scopes)
+    return _class_matters(Scope.of(source, nesting[-2]), modules)
 
 
 def _written(scope: Scope) -> Iterator[tuple[ast.expr, ast.expr | None]]:
@@ -277,12 +274,12 @@ def _computes_from_parameter(node: ast.AST | None) -> bool:
     return any(isinstance(part, ast.Call) and (tree.dotted(part.func) or "").endswith("Parameter") for part in operands)
 
 
-def _class_matters(scope: Scope, scopes: Scopes) -> bool:
+def _class_matters(scope: Scope, modules: Modules) -> bool:
     """A layer that works in place, or an attribute that the constructor computes from a parameter."""
     constructor = next(iter(scope.bindings.get("__init__", ())), None)
     if not isinstance(constructor, ast.FunctionDef):
         return False
-    made = scopes.of(scope.source, constructor)
+    made = Scope.of(scope.source, constructor)
     if "True" in made.text and any(_has(line, _SWITCHABLE) and "True" in line for line in made.text.split("\n")):
         return True
     if not _has(made.text, ("Parameter(", ".weight")):

@@ -5,32 +5,21 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from codemods.analysis import libraries
+from codemods.analysis.facts.arguments import Argument, Arguments
 from codemods.analysis.facts.guards import TRAINING
-from codemods.analysis.facts.trace import Backward, Frame, Trace
-from codemods.analysis.facts.values import (
-    NONE,
-    Argument,
-    Arguments,
-    Class,
-    Function,
-    Instance,
-    Kind,
-    Mapping,
-    Sequence,
-    Tensor,
-    Value,
-    plain,
-    tensors_in,
-    unknown,
-)
-from codemods.analysis.interpreter import calls, expressions, names, objects, statements
-from codemods.analysis.libraries.torch import autograd
+from codemods.analysis.facts.program import Class, Frame, Function
+from codemods.analysis.facts.trace import Backward, Trace
+from codemods.analysis.facts.values import NONE, Kind, Mapping, Value, plain, tensors_in, unknown
+from codemods.analysis.interpreter import Interpreter, definitions, names, objects
+from codemods.analysis.libraries.torch import custom_functions
 from codemods.analysis.machine import Machine
+from codemods.analysis.modules import Modules
 from codemods.analysis.queries import graph
 from codemods.analysis.relevance import function_matters, has_old_idiom, has_write, top_level_matters
 from codemods.analysis.tensors import apply
 from codemods.source.text import Source
-from codemods.syntax.scopes import Definition, Scope, Scopes, parameters_of
+from codemods.syntax.scopes import Definition, Scope, parameters_of
 
 # Expressions evaluated, and calls nested, before calls stop being followed.
 PROGRAM_LIMITS = 150_000, 12
@@ -40,25 +29,25 @@ _PLAIN_ANNOTATIONS = {"int": "int64", "float": "float32", "bool": "bool", "str":
 Nesting = tuple[Definition | ast.ClassDef, ...]
 
 
-def traces_of(scopes: Scopes, scope: Scope, *, every_write: bool = False) -> Iterator[Trace]:
+def traces_of(modules: Modules, scope: Scope, *, every_write: bool = False) -> Iterator[Trace]:
     visited: set[ast.AST] = set()
-    if top_level_matters(scopes, scope):
-        trace = _run_program(scopes, scope)
+    if top_level_matters(modules, scope):
+        trace = _run_program(modules, scope)
         visited |= trace.visited
         yield trace
-        yield from _repeated_custom_backwards(scopes, trace)
+        yield from _repeated_custom_backwards(modules, trace)
     for nesting in _definitions(scope.source, scope.statements, ()):
-        if function_matters(scopes, scope.source, nesting) or (
-            every_write and has_write(scopes.of(scope.source, nesting[-1]))
+        if function_matters(modules, scope.source, nesting) or (
+            every_write and has_write(Scope.of(scope.source, nesting[-1]))
         ):
-            trace = _run_function(scopes, scope, nesting)
+            trace = _run_function(modules, scope, nesting)
             visited |= trace.visited
             yield trace
     if has_old_idiom(scope):
-        yield from _stray_calls(scopes, scope, visited)
+        yield from _stray_calls(modules, scope, visited)
 
 
-def _repeated_custom_backwards(scopes: Scopes, program: Trace) -> Iterator[Trace]:
+def _repeated_custom_backwards(modules: Modules, program: Trace) -> Iterator[Trace]:
     """A custom backward that runs twice on one graph shares even its private buffers, with itself."""
     applied = program.named("apply")
     runs = list(program.derived(graph.passes).values()) if applied else []
@@ -66,7 +55,7 @@ def _repeated_custom_backwards(scopes: Scopes, program: Trace) -> Iterator[Trace
         for node in cls.scope.bindings.get("backward", ()):
             if isinstance(node, ast.FunctionDef):
                 source = cls.frame.source
-                yield _run_function(scopes, scopes.of(source, source.tree), (cls.node, node), repeated=True)
+                yield _run_function(modules, Scope.of(source, source.tree), (cls.node, node), repeated=True)
 
 
 def _definitions(source: Source, found: list[ast.stmt], outer: Nesting) -> Iterator[Nesting]:
@@ -75,23 +64,21 @@ def _definitions(source: Source, found: list[ast.stmt], outer: Nesting) -> Itera
             nesting = (*outer, statement)
             if not isinstance(statement, ast.ClassDef):
                 yield nesting
-            scope = Scopes.of(source, statement)
-            if isinstance(statement, ast.ClassDef) or scope.text.count("def ") > 1:
+            scope = Scope.of(source, statement)
+            if isinstance(statement, ast.ClassDef) or True:
                 yield from _definitions(source, scope.statements, nesting)
 
 
-def _machine(scopes: Scopes, scope: Scope, limits: tuple[int, int], *, lazy: bool) -> Machine:
-    frame = Frame(scope, None, None, None)
-    m = Machine(scopes, Trace(scope.source, None), frame, *limits)
-    m.modules[scope.source.path] = frame
-    frame.lazy = m.lazily = lazy
+def _machine(modules: Modules, scope: Scope, limits: tuple[int, int], *, lazy: bool) -> Machine:
+    m = Interpreter(modules, libraries, Frame(scope, None, None, None), limits)
+    m.frame.lazy = m.lazily = lazy
     return m
 
 
-def _run_program(scopes: Scopes, scope: Scope) -> Trace:
-    m = _machine(scopes, scope, PROGRAM_LIMITS, lazy=False)
+def _run_program(modules: Modules, scope: Scope) -> Trace:
+    m = _machine(modules, scope, PROGRAM_LIMITS, lazy=False)
     assert isinstance(scope.node, ast.Module)
-    statements.run_block(m, scope.node.body)
+    m.run_block(scope.node.body)
     m.trace.top = m.frame
     return m.trace
 
@@ -100,36 +87,40 @@ def _surroundings(m: Machine, nesting: Nesting) -> tuple[Frame, Class | None]:
     """The frame that a nested definition sees, and the class that it is a member of."""
     frame, owner = m.frame, None
     for node in nesting:
+        scope = Scope.of(frame.source, node)
         if isinstance(node, ast.ClassDef):
             known = names.look_up(m, node.name, frame)
-            owner = known if isinstance(known, Class) and known.node is node else objects.define_class(m, node, frame)
+            owner = known if isinstance(known, Class) and known.node is node else Class(node, frame, scope)
             continue
-        function = objects.define_function(m, node, frame, owner)
-        frame = Frame(m.scopes.of(frame.source, node), frame, None, function)
+        frame = Frame(scope, frame, None, Function(node, frame, owner))
         frame.lazy, owner = True, None
     return frame, owner
 
 
-def _run_function(scopes: Scopes, scope: Scope, nesting: Nesting, *, repeated: bool = False) -> Trace:
-    m = _machine(scopes, scope, FUNCTION_LIMITS, lazy=True)
+def _run_function(modules: Modules, scope: Scope, nesting: Nesting, *, repeated: bool = False) -> Trace:
+    m = _machine(modules, scope, FUNCTION_LIMITS, lazy=True)
     node = nesting[-1]
     assert not isinstance(node, ast.ClassDef)
     frame, owner = _surroundings(m, nesting[:-1])
-    function = m.trace.entry = objects.define_function(m, node, frame, owner)
-    m.statement = m.node = node
-    trains = "backward(" in scopes.of(scope.source, node).text
+    function = m.trace.entry = Function(node, frame, owner)
+    m.frame, m.statement, m.node = frame, node, node
+    trains = "backward" in Scope.of(scope.source, node).words
     m.budget += (200 if trains else 8) * ((node.end_lineno or 0) - node.lineno) + 4_000 * trains
     values: dict[str, Value] = {parameter.arg: _any_argument(parameter) for parameter in parameters_of(node)}
     if node.args.kwarg:
         values[node.args.kwarg.arg] = Mapping({}, True)
+    function.assumed = values
+    decorated = definitions.decorate(m, function)
     first = node.args.args[0].arg if node.args.args else None
-    if first is not None and _is_custom_backward(m, function, first):
-        _prepare_backward(m, None if repeated else owner, values, first)
+    if first is not None and custom_functions.is_custom_backward(m, function, first):
+        custom_functions.prepare_backward(m, None if repeated else owner, values, first)
     elif first is not None and owner is not None and function.binding != "staticmethod":
         values[first] = owner if function.binding == "classmethod" else objects.instantiate(m, owner, None)
-    if owner is not None and objects.torch_base(m, owner) == "Function":
+    if owner is not None and custom_functions.is_custom_function(m, owner):
         m.recording = False
-    calls.enter(m, function, values, None)
+    m.call(decorated, Arguments(open=True))
+    if m.trace.top is None:  # no call of its name is known to reach it
+        m.call(function, Arguments())
     _assume_backward(m)
     return m.trace
 
@@ -149,56 +140,6 @@ def _any_argument(parameter: ast.arg) -> Value:
     return value
 
 
-def _is_custom_backward(m: Machine, function: Function, first: str) -> bool:
-    """By its class. Pasted without one, by the signature that torch documents."""
-    assert not isinstance(function.node, ast.Lambda)
-    if function.node.name != "backward":
-        return False
-    if function.owner is not None:
-        return objects.torch_base(m, function.owner) == "Function"
-    text = function.frame.source.text
-    return (function.binding == "staticmethod" or first == "ctx") and ("torch" in text or "numpy" not in text)
-
-
-def _prepare_backward(m: Machine, owner: Class | None, values: dict[str, Value], context_name: str) -> None:
-    m.recording = False
-    for value in values.values():
-        if isinstance(value, Tensor):
-            value.role = "gradient"
-            value.kind = Kind.UNKNOWN if _is_variadic(m, value, values) else Kind.TENSOR
-    context = values[context_name] = Instance(None, "context", None)
-    saved = unknown()
-    saved.role = "saved"
-    context.cells["saved_tensors"] = context.cells["saved_variables"] = _saved_by_forward(m, owner) or saved
-
-
-def _is_variadic(m: Machine, value: Value, values: dict[str, Value]) -> bool:
-    extra = m.trace.entry.node.args.vararg if m.trace.entry else None
-    return extra is not None and values[extra.arg] is value
-
-
-def _saved_by_forward(m: Machine, owner: Class | None) -> Value | None:
-    """What `forward` saves. Only its inputs and outputs are shared with other code."""
-    forward = objects.class_member(m, owner, "forward") if owner else None
-    if owner is None or not isinstance(forward, Function):
-        return None
-    trace, m.trace = m.trace, Trace(m.trace.source, None)
-    context, inputs = Instance(None, "context", None), [unknown() for _ in forward.node.args.args[1:]]
-    outputs = autograd.run_forward(m, owner, context, Arguments.of(*inputs))
-    m.trace = trace
-    kept = context.cells.get("saved_tensors")
-    if not isinstance(kept, Sequence) or not kept.items.exact:
-        return None
-    shared = {tensor.owner for value in (*inputs, outputs) for _, tensor in tensors_in(value)}
-    stand_ins = []
-    for item in kept.items.values:
-        stand_in = unknown()
-        stand_in.kind = Kind.TENSOR
-        stand_in.role = "saved" if any(tensor.owner in shared for _, tensor in tensors_in(item)) else None
-        stand_ins.append(stand_in)
-    return Sequence("tuple", tuple(stand_ins))
-
-
 def _assume_backward(m: Machine) -> None:
     """Whoever calls the function may backpropagate through what it returns."""
     for guard, value in m.trace.returned:
@@ -213,7 +154,7 @@ def _assume_backward(m: Machine) -> None:
             m.trace.backwards.append(event)
 
 
-def _stray_calls(scopes: Scopes, scope: Scope, visited: set[ast.AST]) -> Iterator[Trace]:
+def _stray_calls(modules: Modules, scope: Scope, visited: set[ast.AST]) -> Iterator[Trace]:
     """Old idioms in code that no run reached, such as a lambda or an arm that a constant rules out."""
     pending: list[tuple[ast.AST, ast.stmt | None, Nesting]] = [(scope.node, None, ())]
     while pending:
@@ -221,14 +162,14 @@ def _stray_calls(scopes: Scopes, scope: Scope, visited: set[ast.AST]) -> Iterato
         statement = node if isinstance(node, ast.stmt) else statement
         if isinstance(node, ast.Call) and node not in visited and statement is not None:
             callee = node.func.id if isinstance(node.func, ast.Name) else getattr(node.func, "attr", "")
-            if callee in (*scope.variable_aliases, "Variable") or any(
+            if callee in (*(k for k, v in scope.renamed_imports.items() if v == "Variable"), "Variable") or any(
                 word.arg == "retain_variables" for word in node.keywords
             ):
-                m = _machine(scopes, scope, FUNCTION_LIMITS, lazy=True)
+                m = _machine(modules, scope, FUNCTION_LIMITS, lazy=True)
                 m.frame, _ = _surroundings(m, nesting)
                 _hide_variables(m, node)
                 m.statement, m.trace.speculative, m.trace.complete = statement, True, False
-                expressions.evaluate(m, node)
+                m.evaluate(node)
                 visited |= m.trace.visited
                 yield m.trace
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):

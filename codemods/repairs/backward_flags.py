@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ast
 
-from codemods.analysis.libraries.torch.autograd import BACKWARD_FUNCTION, BACKWARD_METHOD, GRAD_FUNCTION
-from codemods.rewrites.kinds import Rewrite, SetArgument
+from codemods.analysis.table.autograd import BACKWARD_FUNCTION, BACKWARD_METHOD, GRAD_FUNCTION
+from codemods.findings import Rewrite
+from codemods.rewrites.kinds import SetArgument
 from codemods.source.text import Source
 from codemods.syntax import tree
 

@@ -6,8 +6,8 @@ import ast
 
 from codemods.analysis.facts.trace import Op, Operand, Trace
 from codemods.analysis.queries import aliases, index_uses
+from codemods.findings import Rewrite
 from codemods.rewrites import builders
-from codemods.rewrites.kinds import Rewrite
 from codemods.source.text import Source
 from codemods.syntax import tree
 

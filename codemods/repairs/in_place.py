@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import ast
-from typing import TYPE_CHECKING
 
-from codemods.analysis.facts.trace import Op, Site, Trace, Write
+from codemods.analysis.facts.program import Site
+from codemods.analysis.facts.trace import Op, Trace, Write
 from codemods.analysis.facts.values import Tensor
 from codemods.analysis.queries import aliases, graph
 from codemods.analysis.table.operations import IN_PLACE_ONLY
 from codemods.analysis.table.schema import Memory
-from codemods.findings import Effect, Fix, Guess
+from codemods.findings import Effect, Fix, Guess, Rewrite
 from codemods.rewrites import builders
-from codemods.rewrites.kinds import OutOfPlace, Rename, Rewrite
+from codemods.rewrites.kinds import OutOfPlace, Rename
 from codemods.rules.base import fix, is_run_by_torch
+from codemods.rules.seen import Seen, Spot
 from codemods.syntax import tree
-from codemods.syntax.scopes import Scopes, targets_of
-
-if TYPE_CHECKING:
-    from codemods.rules.seen import Seen, Spot
+from codemods.syntax.scopes import Scope, targets_of
 
 LEAF_ADVICE = "If it updates the leaf, put it under `torch.no_grad()`. If it computes a new value, write to a clone."
 
@@ -242,7 +240,7 @@ def target_of(spot: Spot) -> ast.expr | None:
 
 def bindings_before(spot: Spot, name: str | None, depth: int = 3) -> list[ast.AST]:
     """Where the name was last bound, then where the name that it was taken from was, and so on."""
-    scope = Scopes.of(spot.source, tree.scope_of(spot.source, spot.node))
+    scope = Scope.of(spot.source, tree.enclosing_scope(spot.source, spot.node))
     found: list[ast.AST] = []
     limit = tree.start_of(spot.statement)
     while name is not None and len(found) < depth:

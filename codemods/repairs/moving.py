@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
-from codemods.rewrites.kinds import Carried, Move, Rewrite, SwapHeaders
+from codemods.findings import Rewrite
+from codemods.rewrites.kinds import Carried, Move, SwapHeaders
 from codemods.source.recovery.opaque import OpaqueStatement
+from codemods.source.text import Source
 from codemods.syntax import tree
-from codemods.syntax.scopes import Scopes, statements_in
-
-if TYPE_CHECKING:
-    from codemods.source.text import Source
+from codemods.syntax.scopes import Scope, statements_in
 
 Destination = ast.For | ast.AsyncFor | ast.While | ast.FunctionDef | ast.AsyncFunctionDef
 _MOVABLE = (ast.Assign, ast.AnnAssign, ast.AugAssign, ast.For, ast.If, ast.With, ast.Pass)
@@ -84,7 +82,7 @@ def into_loop(
 ) -> tuple[Rewrite, ...]:
     """`once` are the expressions that must not run again, and `repeatable` says that an extra run changes nothing."""
     _check_kind(statements)
-    scope = Scopes.of(source, tree.scope_of(source, destination))
+    scope = Scope.of(source, tree.enclosing_scope(source, destination))
     names = tree.assigned(statements) | tree.changed(statements)
     last = tree.end_of(destination)
     others = [
@@ -137,14 +135,14 @@ def _loop_variables(statements: list[ast.stmt]) -> set[str]:
 def _is_shadowed(source: Source, node: ast.AST, scope: ast.AST) -> bool:
     if isinstance(node, OpaqueStatement):
         return False
-    inner = tree.scope_of(source, node)
-    own = Scopes.of(source, inner)
+    inner = tree.enclosing_scope(source, node)
+    own = Scope.of(source, inner)
     name = (tree.dotted(node) or "").partition(".")[0]
     return inner is not scope and (name in own.parameters or name in own.bindings)
 
 
 def _may_follow(source: Source, node: ast.AST, first: ast.stmt, scope: ast.AST) -> bool:
-    return tree.start_of(node) > tree.start_of(first) or tree.scope_of(source, node) is not scope
+    return tree.start_of(node) > tree.start_of(first) or tree.enclosing_scope(source, node) is not scope
 
 
 def _surely_runs(loop: ast.stmt) -> bool:
@@ -228,7 +226,7 @@ def into_property(source: Source, statements: list[ast.stmt], once: list[ast.exp
     ]
     if len(stores) > 1 or any(statement not in constructor.body for statement in statements):
         raise Unmovable(f"`{attribute}` is also set elsewhere")
-    scope = Scopes.of(source, constructor)
+    scope = Scope.of(source, constructor)
     own = tree.assigned(statements[:-1])
     local = {*scope.parameters, *scope.bindings} - {receiver} - own
     taken = _take_out(source, statements, once, local, own, f"{receiver}.")

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import ast
 from itertools import accumulate
-from typing import TYPE_CHECKING
 
 from codemods.analysis.facts.values import Shape, Symbol
+from codemods.findings import Rewrite
 from codemods.rewrites import builders
-from codemods.rewrites.kinds import Rewrite
+from codemods.source.text import Source
 from codemods.syntax import tree
-
-if TYPE_CHECKING:
-    from codemods.source.text import Source
 
 
 def rows(source: Source, tensor: ast.expr | None) -> Rewrite | None:

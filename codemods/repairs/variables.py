@@ -7,15 +7,16 @@ from collections.abc import Iterator
 
 from codemods.analysis.facts.trace import Op, Trace
 from codemods.analysis.facts.values import Kind, Tensor
+from codemods.analysis.modules import Modules
 from codemods.analysis.queries import aliases, detaches
 from codemods.analysis.table.schema import Memory
-from codemods.findings import Effect, Guess, Severity
+from codemods.findings import Effect, Guess, Rewrite, Severity
 from codemods.rewrites import builders
-from codemods.rewrites.kinds import Remove, Rewrite
-from codemods.rules.base import Claim, Rule, fix, span_of
+from codemods.rewrites.kinds import Remove
+from codemods.rules.base import Claim, Rule, fix
 from codemods.rules.seen import Seen, Spot
 from codemods.syntax import tree
-from codemods.syntax.scopes import Scope, Scopes
+from codemods.syntax.scopes import Scope
 
 _CODES = ("GM402", "GM401", "GM403")  # the first that is selected reports the unused import
 
@@ -122,19 +123,19 @@ def clone_of(op: Op) -> Op | None:
     return None
 
 
-def unused_import(rule: Rule, scopes: Scopes, scope: Scope) -> Iterator[Claim]:
+def unused_import(rule: Rule, modules: Modules, scope: Scope) -> Iterator[Claim]:
     source = scope.source
     if not _may_import(source.text) or rule.code != next(code for code in _CODES if code in rule.selected):
         return
     for statement in (node for node in ast.walk(source.tree) if isinstance(node, ast.ImportFrom)):
         for alias in statement.names if (statement.module or "").startswith("torch.autograd") else ():
             name = alias.asname or alias.name
-            if alias.name != "Variable" or _is_mentioned(scope, name) or _is_exported(scopes, scope, name):
+            if alias.name != "Variable" or _is_mentioned(scope, name) or _is_exported(modules, scope, name):
                 continue
             rewrite = Remove(source.range_of(statement), name)
             yield rule.claim(
                 Severity.HINT,
-                span_of(source, alias),
+                source.span_of(alias),
                 "`Variable` is imported and not used",
                 fixes=[fix("remove the import", Effect.KEEPS, source, rewrite)],
             )
@@ -150,16 +151,16 @@ def _is_mentioned(scope: Scope, name: str) -> bool:
     return any(isinstance(node, ast.Constant) and node.value == name for node in ast.walk(scope.node))
 
 
-def _is_exported(scopes: Scopes, scope: Scope, name: str, seen: tuple[str, ...] = ()) -> bool:
+def _is_exported(modules: Modules, scope: Scope, name: str, seen: tuple[str, ...] = ()) -> bool:
     """Whether another file gets the name from this one, perhaps through a chain of star imports."""
     path = scope.source.path
-    for importer in scopes.project.importers(path):
-        other = scopes.module(importer) if importer not in seen else None
+    for importer in modules.project.importers(path):
+        other = modules.scope(importer) if importer not in seen else None
         if other is None:
             continue
         imports = [s for s in ast.walk(other.node) if isinstance(s, ast.ImportFrom)]
         taken = {
-            a.name for s in imports if scopes.project.resolve(importer, s.module, s.level) == path for a in s.names
+            a.name for s in imports if modules.project.resolve(importer, s.module, s.level) == path for a in s.names
         }
         by_attribute = any(
             isinstance(n, ast.Attribute) and n.attr == name and "autograd" not in ast.unparse(n)
@@ -168,7 +169,7 @@ def _is_exported(scopes: Scopes, scope: Scope, name: str, seen: tuple[str, ...] 
         if name in taken or by_attribute:
             return True
         inherits = "*" in taken and name not in other.bindings
-        if inherits and (_is_mentioned(other, name) or _is_exported(scopes, other, name, (*seen, path))):
+        if inherits and (_is_mentioned(other, name) or _is_exported(modules, other, name, (*seen, path))):
             return True
     return False
 

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import ast
-from typing import TYPE_CHECKING
 
-from codemods.rewrites.kinds import Enclose, Insert, Replace, Rewrite
+from codemods.findings import Rewrite
+from codemods.rewrites.kinds import Enclose, Insert, Replace
+from codemods.source.blocks import blocks_of
+from codemods.source.text import Source
 from codemods.syntax import tree
-from codemods.syntax.scopes import Scopes, blocks_of
-
-if TYPE_CHECKING:
-    from codemods.source.text import Source
+from codemods.syntax.scopes import Scope
 
 
 def template(source: Source, node: ast.AST, text: str, *parts: ast.AST) -> Replace:
@@ -29,7 +28,7 @@ def beside(source: Source, statement: ast.stmt, code: str, *, after: bool = Fals
 def torch_name(source: Source) -> tuple[str, tuple[Rewrite, ...]]:
     """What this file calls torch, and the import to add if it has none."""
     imports = [s for s in source.tree.body if isinstance(s, ast.Import | ast.ImportFrom)]
-    for statement in Scopes.of(source, source.tree).statements:
+    for statement in Scope.of(source, source.tree).statements:
         for alias in statement.names if isinstance(statement, ast.Import) else ():
             if alias.name == "torch" or (alias.name.startswith("torch.") and not alias.asname):
                 return alias.asname or "torch", ()
@@ -57,7 +56,7 @@ def at_binding(source: Source, target: ast.AST, name: str) -> Rewrite | None:
 def rebinding(source: Source, target: ast.AST, pattern: str) -> Rewrite | None:
     """A statement that binds `target` again, to `pattern` with its old value for the braces, before any use."""
     text, statement = tree.dotted(target), tree.statement_of(source, target)
-    if text is None or isinstance(tree.scope_of(source, target), ast.Lambda):
+    if text is None or isinstance(tree.enclosing_scope(source, target), ast.Lambda):
         return None
     if any(isinstance(outer, tree.COMPREHENSIONS) for outer in tree.ancestors(source, target)):
         return None

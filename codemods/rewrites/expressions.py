@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import libcst as cst
 
@@ -12,9 +12,7 @@ from codemods.findings import Edit
 from codemods.rewrites import fragments, statements
 from codemods.rewrites.fragments import RewriteError, as_operand, code_of, parenthesized
 from codemods.rewrites.kinds import OutOfPlace, Range, Remove, Rename, Replace, SetArgument
-
-if TYPE_CHECKING:
-    from codemods.source.text import Source
+from codemods.source.text import Source
 
 Element = TypeVar("Element", bound=cst.CSTNode)
 

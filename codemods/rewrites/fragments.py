@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
 
 import libcst as cst
 import libcst.matchers as m
@@ -12,10 +11,8 @@ import libcst.matchers as m
 from codemods.findings import Edit
 from codemods.rewrites.kinds import Range
 from codemods.source.edits import apply_edits
+from codemods.source.text import Source
 from codemods.syntax import tree
-
-if TYPE_CHECKING:
-    from codemods.source.text import Source
 
 _PRIMARY = (cst.Name, cst.Attribute, cst.Subscript, cst.Call, cst.List, cst.Dict, cst.Set, cst.BaseString, cst.BaseComp)
 

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from codemods.findings import Rewrite
+
 Range = tuple[int, int]
-
-
-class Rewrite:
-    pass
 
 
 @dataclass(frozen=True)

@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import libcst as cst
 
-from codemods.findings import Edit, Fix
-from codemods.rewrites import expressions, statements
-from codemods.rewrites import kinds as words
+from codemods.findings import Edit, Fix, Rewrite
+from codemods.rewrites import expressions, kinds, statements
 from codemods.rewrites.fragments import RewriteError
-
-if TYPE_CHECKING:
-    from codemods.source.text import Source
+from codemods.source.text import Source
 
 __all__ = ["RewriteError", "edits_for"]
 
@@ -30,30 +25,30 @@ def edits_for(fix: Fix, source: Source) -> tuple[Edit, ...]:
     return tuple(joined)
 
 
-def _render(rewrite: words.Rewrite, source: Source) -> list[Edit]:
+def _render(rewrite: Rewrite, source: Source) -> list[Edit]:
     match rewrite:
-        case words.Replace():
+        case kinds.Replace():
             return expressions.replace(rewrite, source)
-        case words.Rename():
+        case kinds.Rename():
             return expressions.rename(rewrite, source)
-        case words.SetArgument():
+        case kinds.SetArgument():
             return expressions.set_argument(rewrite, source)
-        case words.OutOfPlace():
+        case kinds.OutOfPlace():
             return expressions.out_of_place(rewrite, source)
-        case words.Insert():
+        case kinds.Insert():
             return statements.insert(rewrite, source)
-        case words.Enclose():
+        case kinds.Enclose():
             return statements.enclose(rewrite, source)
-        case words.Remove():
+        case kinds.Remove():
             return (
                 statements.remove(rewrite, source)
                 if rewrite.imported is None
                 else expressions.drop_import(rewrite, source)
             )
-        case words.Move():
+        case kinds.Move():
             return statements.move(rewrite, source)
-        case words.SwapHeaders():
+        case kinds.SwapHeaders():
             return statements.swap_headers(rewrite, source)
-        case words.Respell():
+        case kinds.Respell():
             return [Edit(*rewrite.at, rewrite.text)]
     raise RewriteError(f"unknown rewrite {type(rewrite).__name__}")

@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import ast
-from typing import TYPE_CHECKING
 
 from codemods.findings import Edit
 from codemods.rewrites import fragments
 from codemods.rewrites.fragments import RewriteError, indentation
 from codemods.rewrites.kinds import Carried, Enclose, Insert, Move, Range, Remove, SwapHeaders
+from codemods.source.blocks import blocks_of
 from codemods.source.edits import apply_edits
+from codemods.source.text import Source
 from codemods.syntax import tree
-from codemods.syntax.scopes import blocks_of
-
-if TYPE_CHECKING:
-    from codemods.source.text import Source
 
 
 def _node(source: Source, at: Range) -> ast.stmt:
@@ -184,7 +181,7 @@ def move(rewrite: Move, source: Source) -> list[Edit]:
     edits = [edit for carried in rewrite.statements for edit in _leave_behind(source, carried)]
     if not _begins_line(source, beside) or (rewrite.after and not _ends_line(source, beside)):
         nodes = [_node(source, carried.statement) for carried in rewrite.statements]
-        if rewrite.header or any(any(blocks_of(node)) for node in nodes):
+        if rewrite.header or any(blocks_of(node) for node in nodes):
             raise RewriteError("the place to move it to shares its line with another statement")
         code = "; ".join(_with_names(source, carried, carried.statement) for carried in rewrite.statements)
         at = beside[1] if rewrite.after else beside[0]
@@ -245,8 +242,8 @@ def _leave_behind(source: Source, carried: Carried) -> list[Edit]:
 
 def swap_headers(rewrite: SwapHeaders, source: Source) -> list[Edit]:
     outer = _node(source, rewrite.outer)
-    inner = next(blocks_of(outer))[0]
-    first = next(blocks_of(inner))[0]
+    inner = blocks_of(outer)[0][0]
+    first = blocks_of(inner)[0][0]
     if not outer.lineno + 1 == inner.lineno == first.lineno - 1:
         raise RewriteError("a header spans several lines")
     ranges = [

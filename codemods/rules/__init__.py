@@ -5,10 +5,8 @@ from __future__ import annotations
 import importlib
 import pkgutil
 from functools import cache
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from codemods.rules.base import Rule
+from codemods.rules.base import Rule
 
 
 @cache

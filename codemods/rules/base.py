@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import ast
 import inspect
 import textwrap
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Protocol
+from typing import ClassVar, Protocol
 
-from codemods.findings import Effect, Finding, Fix, Guess, Related, Severity, Span
+from codemods.analysis.facts.trace import Trace
+from codemods.analysis.modules import Modules
+from codemods.findings import Effect, Finding, Fix, Guess, Related, Rewrite, Severity, Span
 from codemods.rewrites.kinds import Move, Remove, SwapHeaders
-
-if TYPE_CHECKING:
-    from codemods.analysis.facts.trace import Trace
-    from codemods.rewrites.kinds import Rewrite
-    from codemods.rules.seen import Seen
-    from codemods.source.text import Source
-    from codemods.syntax.scopes import Scope, Scopes
+from codemods.rules.seen import Seen
+from codemods.source.text import Source
+from codemods.syntax.scopes import Scope
 
 FunctionKey = tuple[str, int]
 
@@ -40,10 +37,6 @@ class Claim:
     assumes: FunctionKey | None = None  # it holds unless a caller of this function is in view
     public: bool = False  # only a whole program counts as such a caller
     settled: bool = False  # reading showed the intent, which no run can overrule
-
-
-def span_of(source: Source, node: ast.AST) -> Span:
-    return Span(source.path, *source.range_of(node))
 
 
 def fix(
@@ -89,7 +82,7 @@ class Rule:
     def check(self, trace: Trace) -> Iterable[Claim]:
         return ()
 
-    def check_file(self, scopes: Scopes, scope: Scope) -> Iterable[Claim]:
+    def check_file(self, modules: Modules, scope: Scope) -> Iterable[Claim]:
         return ()
 
     def observed(self, seen: Seen) -> Iterable[Claim]:

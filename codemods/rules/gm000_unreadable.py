@@ -2,9 +2,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from codemods.analysis.modules import Modules
 from codemods.findings import Severity, Span
 from codemods.rules.base import Claim, Rule
-from codemods.syntax.scopes import Scope, Scopes
+from codemods.syntax.scopes import Scope
 
 
 class Unreadable(Rule):
@@ -22,7 +23,7 @@ class Unreadable(Rule):
         print "epoch", epoch
     """
 
-    def check_file(self, scopes: Scopes, scope: Scope) -> Iterator[Claim]:
+    def check_file(self, modules: Modules, scope: Scope) -> Iterator[Claim]:
         source = scope.source
         for part in source.opaque:
             message = f"this statement was skipped: {part.reason}"

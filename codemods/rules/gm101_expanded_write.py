@@ -3,12 +3,11 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from codemods.analysis.facts import shapes
+from codemods.analysis.facts import shapes, slices
 from codemods.analysis.facts.trace import Trace, Write
 from codemods.analysis.facts.values import NONE, Const, Slice, Tensor, options
 from codemods.analysis.queries import aliases
 from codemods.analysis.table.schema import Memory
-from codemods.analysis.tensors import subscripts
 from codemods.findings import Effect, Fix, Guess, Severity
 from codemods.repairs import in_place
 from codemods.rewrites import builders
@@ -157,7 +156,7 @@ def _is_uneven(write: Write, expanded: Tensor) -> bool | None:
         return None
     if not steps:
         return any(_varies_along(shapes.of(o.tensor), rank, axes) for o in write.sources)
-    parts = subscripts.spelled_out(steps[-1].region, rank) if steps[-1].region is not None else None
+    parts = slices.spelled_out(steps[-1].region, rank) if steps[-1].region is not None else None
     if parts is None:
         return None
     parts = [part for part in parts if part is not NONE]

@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from codemods.analysis.facts.trace import Trace, Write
 from codemods.analysis.facts.values import Tensor
 from codemods.analysis.queries import aliases, graph
-from codemods.findings import Effect, Severity
+from codemods.findings import Effect, Rewrite, Severity
 from codemods.repairs import in_place
 from codemods.rewrites import builders
-from codemods.rewrites.kinds import Rewrite
 from codemods.rules.base import Claim, Rule, fix
 from codemods.rules.seen import Seen
 

@@ -9,10 +9,10 @@ from codemods.analysis.facts.trace import Backward, Op, Saved, Trace, Write
 from codemods.analysis.queries import aliases, graph
 from codemods.analysis.table.operations import LAYERS
 from codemods.analysis.table.schema import Memory
-from codemods.findings import Effect, Fix, Guess, Severity
+from codemods.findings import Effect, Fix, Guess, Rewrite, Severity
 from codemods.repairs import in_place
 from codemods.rewrites import builders
-from codemods.rewrites.kinds import Rewrite, SetArgument
+from codemods.rewrites.kinds import SetArgument
 from codemods.rules.base import Claim, Rule, fix, is_run_by_torch
 from codemods.rules.seen import Seen, Spot
 from codemods.source.text import Source
@@ -118,7 +118,7 @@ class SavedWrite(Rule):
 
 
 def _label(op: Op) -> str:
-    return f"`{op.layer.model if op.layer else op.name}`"
+    return f"`{op.layer.library_class if op.layer else op.name}`"
 
 
 def _spoiled_by_write(trace: Trace) -> dict[Write, list[Spoiled]]:
@@ -194,7 +194,7 @@ def _switch_off(trace: Trace, write: Write) -> tuple[Source, Rewrite] | None:
                 return None
             if aliases.seen_elsewhere(shared, other.time, at.frame, at.statement, None):
                 return None
-    parameters = LAYERS[layer.model].parameters if layer is not None and layer.model else row.parameters
+    parameters = LAYERS[layer.library_class].parameters if layer is not None and layer.library_class else row.parameters
     return site.source, SetArgument(site.source.range_of(site.node), "inplace", "False", parameters.index("inplace"))
 
 

@@ -3,17 +3,17 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from codemods.analysis.facts.trace import Event, Frame, Loop, Mention, Op, Site, Trace
+from codemods.analysis.facts.program import Frame, Site
+from codemods.analysis.facts.trace import Event, Loop, Mention, Op, Trace
 from codemods.analysis.facts.values import Tensor
 from codemods.analysis.queries import graph, hoisting
 from codemods.analysis.queries.graph_reuse import Cause, Crossing, Reuse, reuses
 from codemods.analysis.queries.suspected_reuse import suspected_reuses
-from codemods.findings import Effect, Fix, Guess, Severity
+from codemods.findings import Effect, Fix, Guess, Rewrite, Severity
 from codemods.repairs import backward_flags, in_place, moving
 from codemods.repairs.moving import Unmovable
 from codemods.rewrites import builders
-from codemods.rewrites.kinds import Rewrite
-from codemods.rules.base import Claim, Rule, fix, span_of
+from codemods.rules.base import Claim, Rule, fix
 from codemods.rules.seen import Seen, Spot
 from codemods.syntax import tree
 
@@ -167,7 +167,7 @@ class SharedForward(Rule):
         target = made.statement.targets[0] if isinstance(made.statement, ast.Assign) else made.node
         yield self.claim(
             Severity.WARNING if seen.details.get("silent") else Severity.ERROR,
-            span_of(made.source, target),
+            made.source.span_of(target),
             f"{tree.quoted(made.source, target, 'this value')} is computed once, but backpropagated in every pass",
             related=[(seen.at("backward"), "this backpropagates through it"), (seen.at("use"), "it is used here")],
             fixes=constants if fixed else [*moves, *constants, _retain(seen)],

@@ -4,15 +4,16 @@ import ast
 from collections.abc import Iterator
 
 from codemods.analysis.facts.guards import TRAINING, implies
-from codemods.analysis.facts.trace import Frame, Op, Site, Trace
+from codemods.analysis.facts.program import Frame, Site
+from codemods.analysis.facts.trace import Op, Trace
 from codemods.analysis.facts.values import Sequence, Tensor, tensors_in
 from codemods.analysis.queries import aliases, carried_state, graph
 from codemods.analysis.queries.carried_state import Holder
 from codemods.analysis.queries.graph_reuse import Cause, Crossing, Reuse, reuses
-from codemods.findings import Effect, Fix, Guess, Severity
+from codemods.findings import Effect, Fix, Guess, Rewrite, Severity
 from codemods.rewrites import builders
-from codemods.rewrites.kinds import Respell, Rewrite
-from codemods.rules.base import Claim, Rule, fix, span_of
+from codemods.rewrites.kinds import Respell
+from codemods.rules.base import Claim, Rule, fix
 from codemods.rules.seen import Seen, Spot
 from codemods.source.text import Source
 from codemods.syntax import tree
@@ -94,7 +95,7 @@ class CarriedState(Rule):
                 fixes.insert(0, _guessed(spot.source, rewrite))
         yield self.claim(
             Severity.ERROR,
-            span_of(made.source, target),
+            made.source.span_of(target),
             f"{tree.quoted(made.source, target, 'this value')} carries its graph into the next step",
             related=[(use, "the next step uses it here"), (seen.at("backward"), "and backpropagates here")],
             fixes=[*_where_stored(made), *fixes][:8],
@@ -234,23 +235,14 @@ def _if_set(reuse: Reuse, holder: Holder, code: str) -> str:
 
 def _uncache(op: Op) -> Fix | None:
     for site in op.site.stack():
-        function = site.frame.function
-        if function and function.binding == "cached_property" and isinstance(function.node, ast.FunctionDef):
-            rewrite = Respell(site.source.range_of(function.node.decorator_list[0]), "property")
-            return fix("compute it on each use", Effect.REPAIRS, site.source, rewrite, reading="replay")
-        if function and function.cached is not None:
-            lines = (
-                site.source.line_start(function.cached.lineno),
-                site.source.line_end(function.cached.end_lineno or 0),
-            )
-            return fix(
-                "compute it on each use",
-                Effect.REPAIRS,
-                site.source,
-                Respell(lines, ""),
-                reading="replay",
-                structural=True,
-            )
+        function, name = site.frame.function, "compute it on each use"
+        if function is None or function.cached is None:
+            continue
+        source, decorator = function.cached.source, function.cached.node
+        if function.binding == "cached_property":
+            return fix(name, Effect.REPAIRS, source, Respell(source.range_of(decorator), "property"), reading="replay")
+        lines = source.line_start(tree.start_of(decorator)[0]), source.line_end(tree.end_of(decorator)[0])
+        return fix(name, Effect.REPAIRS, source, Respell(lines, ""), reading="replay", structural=True)
     return None
 
 

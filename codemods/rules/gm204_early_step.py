@@ -3,13 +3,14 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from codemods.analysis.facts.trace import Site, Trace, Update
+from codemods.analysis.facts.program import Site
+from codemods.analysis.facts.trace import Trace, Update
 from codemods.analysis.queries import graph
 from codemods.analysis.queries.graph_reuse import Cause, Reuse, reuses
-from codemods.findings import Effect, Fix, Guess, Severity
+from codemods.findings import Effect, Fix, Guess, Rewrite, Severity
 from codemods.repairs import backward_flags
 from codemods.rewrites import builders
-from codemods.rewrites.kinds import Carried, Move, Rewrite
+from codemods.rewrites.kinds import Carried, Move
 from codemods.rules.base import Claim, Rule, fix
 from codemods.rules.seen import Seen, Spot
 from codemods.source.text import Source

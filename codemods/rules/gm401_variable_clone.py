@@ -3,6 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from codemods.analysis.facts.trace import Op, Trace
+from codemods.analysis.modules import Modules
 from codemods.analysis.queries import aliases, detaches
 from codemods.findings import Effect, Fix, Guess, Severity
 from codemods.repairs import variables
@@ -10,7 +11,7 @@ from codemods.rewrites import builders
 from codemods.rules.base import Claim, Rule, fix
 from codemods.rules.seen import Seen
 from codemods.syntax import tree
-from codemods.syntax.scopes import Scope, Scopes
+from codemods.syntax.scopes import Scope
 
 # A context in which the cut is relied on overrules one in which it does harm.
 _NO_GRAPH, _UNKNOWN, _HARMFUL, _RELIED_ON = range(4)
@@ -38,8 +39,8 @@ class VariableClone(Rule):
     """
     after = before.replace("Variable(scores)", "scores")
 
-    def check_file(self, scopes: Scopes, scope: Scope) -> Iterator[Claim]:
-        return variables.unused_import(self, scopes, scope)
+    def check_file(self, modules: Modules, scope: Scope) -> Iterator[Claim]:
+        return variables.unused_import(self, modules, scope)
 
     def check(self, trace: Trace) -> Iterator[Claim]:
         for op in trace.named("Variable"):

@@ -4,6 +4,7 @@ import ast
 from collections.abc import Iterator
 
 from codemods.analysis.facts.trace import Op, Trace
+from codemods.analysis.modules import Modules
 from codemods.analysis.queries import detaches
 from codemods.findings import Effect, Guess, Severity
 from codemods.repairs import variables
@@ -11,7 +12,7 @@ from codemods.rewrites import builders
 from codemods.rules.base import Claim, Rule, fix
 from codemods.rules.seen import Seen
 from codemods.syntax import tree
-from codemods.syntax.scopes import Scope, Scopes
+from codemods.syntax.scopes import Scope
 
 _NO_GRAPH, _UNKNOWN, _ACCIDENT, _RELIED_ON = range(4)
 _OUTDATED = "`Variable` is no longer needed"
@@ -43,8 +44,8 @@ class Variable(Rule):
             return mixed.detach().requires_grad_(), noise
     """
 
-    def check_file(self, scopes: Scopes, scope: Scope) -> Iterator[Claim]:
-        return variables.unused_import(self, scopes, scope)
+    def check_file(self, modules: Modules, scope: Scope) -> Iterator[Claim]:
+        return variables.unused_import(self, modules, scope)
 
     def check(self, trace: Trace) -> Iterator[Claim]:
         for op in trace.named("Variable"):

@@ -3,16 +3,16 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from codemods.analysis.facts.arguments import flag
 from codemods.analysis.facts.trace import Op, Operand, Trace
-from codemods.analysis.facts.values import flag
+from codemods.analysis.modules import Modules
 from codemods.analysis.queries import graph
-from codemods.findings import Effect, Guess, Severity
+from codemods.findings import Effect, Guess, Rewrite, Severity
 from codemods.repairs import variables
 from codemods.rewrites import builders
-from codemods.rewrites.kinds import Rewrite
 from codemods.rules.base import Claim, Rule, fix
 from codemods.syntax import tree
-from codemods.syntax.scopes import Scope, Scopes
+from codemods.syntax.scopes import Scope
 
 _UNUSED, _ENCLOSED, _TRAINED, _BY_HAND = range(4)
 
@@ -44,8 +44,8 @@ class Volatile(Rule):
             return scores.argmax(1)
     """
 
-    def check_file(self, scopes: Scopes, scope: Scope) -> Iterator[Claim]:
-        return variables.unused_import(self, scopes, scope)
+    def check_file(self, modules: Modules, scope: Scope) -> Iterator[Claim]:
+        return variables.unused_import(self, modules, scope)
 
     def check(self, trace: Trace) -> Iterator[Claim]:
         for op in trace.named("Variable"):

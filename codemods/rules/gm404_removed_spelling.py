@@ -5,14 +5,15 @@ from collections.abc import Iterator
 
 from codemods.analysis.facts.trace import Op, Trace
 from codemods.analysis.facts.values import Tensor, whole_number
+from codemods.analysis.modules import Modules
 from codemods.findings import Effect, Fix, Guess, Severity, Span
 from codemods.rewrites import builders
 from codemods.rewrites.kinds import Rename, Respell
-from codemods.rules.base import Claim, Rule, fix, span_of
+from codemods.rules.base import Claim, Rule, fix
 from codemods.rules.seen import Seen
 from codemods.source.text import Source
 from codemods.syntax import tree
-from codemods.syntax.scopes import Scope, Scopes
+from codemods.syntax.scopes import Scope
 
 _SCALAR = "a scalar cannot be indexed, so `.data[0]` raises"
 _UNKNOWN, _KNOWN_SCALAR, _KNOWN_ROW = range(3)
@@ -38,7 +39,7 @@ class RemovedSpelling(Rule):
     """
     after = before.replace("retain_variables", "retain_graph").replace(".data[0]", ".item()")
 
-    def check_file(self, scopes: Scopes, scope: Scope) -> Iterator[Claim]:
+    def check_file(self, modules: Modules, scope: Scope) -> Iterator[Claim]:
         source = scope.source
         for start, end in source.async_keywords:
             line, column = source.position(start)
@@ -60,7 +61,7 @@ class RemovedSpelling(Rule):
                     rewrite = Rename(site.source.range_of(site.node), "retain_graph", keyword.arg)
                     yield self.claim(
                         Severity.ERROR,
-                        span_of(site.source, keyword),
+                        site.source.span_of(keyword),
                         "`retain_variables` is now `retain_graph`",
                         fixes=[fix("use `retain_graph`", Effect.REPAIRS, site.source, rewrite)],
                     )
@@ -79,7 +80,7 @@ class RemovedSpelling(Rule):
             )
         elif (
             any(t.certain or (t.origin is not None and t.origin.operands) for t in tensors)
-            and "torch" in site.source.text
+            and "torch" in Scope.of(site.source, site.source.tree).packages
         ):
             yield self.claim(
                 Severity.HINT,

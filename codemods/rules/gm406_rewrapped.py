@@ -7,9 +7,8 @@ from codemods.analysis.facts import dtypes
 from codemods.analysis.facts.trace import Op, Trace
 from codemods.analysis.facts.values import Sequence, Tensor, Value, tensors_in
 from codemods.analysis.queries import detaches
-from codemods.findings import Effect, Guess, Severity
+from codemods.findings import Effect, Guess, Rewrite, Severity
 from codemods.rewrites import builders
-from codemods.rewrites.kinds import Rewrite
 from codemods.rules.base import Claim, Rule, fix
 from codemods.rules.seen import Seen
 from codemods.syntax import tree

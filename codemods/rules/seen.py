@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import ast
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from codemods.findings import Span
+from codemods.observations import Observation, Place
+from codemods.project import Project
+from codemods.source.text import Source
 from codemods.syntax import tree
-
-if TYPE_CHECKING:
-    from codemods.observations import Observation, Place
-    from codemods.project import Project
-    from codemods.source.text import Source
 
 _ACTIVE = (ast.Call, ast.Subscript, ast.BinOp, ast.AugAssign, ast.UnaryOp, ast.Compare, ast.Attribute, ast.For)
 
@@ -32,7 +29,7 @@ class Spot:
 
     @property
     def scope(self) -> ast.AST:
-        return tree.scope_of(self.source, self.node)
+        return tree.enclosing_scope(self.source, self.node)
 
     @property
     def expression(self) -> ast.expr | None:

@@ -46,7 +46,7 @@ class SourceCache:
     def drop(self, path: str) -> None:
         if source := self._sources.pop(path, None):
             self._characters -= len(source.text)
-            source.strip_notes()
+            source.scopes.clear()  # they point back at it, which would leave it to a costly collection
             self._dropped.add(source)
 
     @property

@@ -10,9 +10,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
-from codemods.findings import Edit
+from codemods.findings import Edit, Span
 from codemods.source.edits import EditError, apply_edits
 from codemods.source.lines import LINE_END, line_starts
 from codemods.source.recovery.masking import Masked, mask, parse
@@ -49,11 +49,14 @@ class Source:
     line, so that the end of one cell and the start of the next are different offsets.
     """
 
+    is_stub = False  # it stands in for a library, and is no part of the user's program
+
     def __init__(self, path: str, text: str, cells: tuple[Cell, ...] | None = None) -> None:
         self.path = path
         self.text = text
         self.is_notebook = cells is not None
         self.cells = cells or ()
+        self.scopes: dict[ast.AST, Any] = {}  # kept here by `Scope.of`
 
     @classmethod
     def of_cells(cls, path: str, cells: Iterable[tuple[int, str]]) -> Source:
@@ -113,6 +116,9 @@ class Source:
         at: Positioned = node  # type: ignore[assignment]
         return self.offset(at.lineno, at.col_offset), self.offset(at.end_lineno, at.end_col_offset)
 
+    def span_of(self, node: ast.AST) -> Span:
+        return Span(self.path, *self.range_of(node))
+
     def position(self, offset: int) -> tuple[int, int]:
         """The line and the column in characters, both from 1."""
         line = bisect_right(self._starts, offset)
@@ -163,20 +169,6 @@ class Source:
         return Source.of_cells(
             self.path, ((cell.number, self._edited_cell(cell, by_cell[cell])) for cell in self.cells)
         )
-
-    def strip_notes(self) -> None:
-        """Takes off what the analysis has noted on the module, classes and functions, which it can work out again.
-
-        Such notes point back at their nodes. Without them the tree is freed at once, not by a costly collection.
-        """
-        pending: list[ast.AST] = [self.tree] if "tree" in vars(self) else []
-        while pending:
-            node = pending.pop()
-            if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
-                for name in vars(node).keys() - {*node._fields, *node._attributes}:
-                    delattr(node, name)
-            for block in ("body", "orelse", "finalbody", "handlers", "cases"):
-                pending += getattr(node, block, ())
 
     def _within_cell(self, edit: Edit) -> tuple[Cell, Edit]:
         touched = [cell for cell in self.cells if cell.start < edit.end and edit.start < cell.end]

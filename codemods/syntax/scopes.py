@@ -5,28 +5,18 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import pairwise
-from typing import TYPE_CHECKING
 
+from codemods.source.blocks import blocks_of
 from codemods.source.recovery.opaque import OpaqueStatement
-
-if TYPE_CHECKING:
-    from codemods.project import Project
-    from codemods.source.text import Source
+from codemods.source.text import Source
+from codemods.syntax.words import Words
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef
 ScopeNode = ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 
-def blocks_of(statement: ast.AST) -> Iterator[list[ast.stmt]]:
-    for name in ("body", "orelse", "finalbody"):
-        block = getattr(statement, name, None)
-        if isinstance(block, list) and block:
-            yield block
-    for part in (*getattr(statement, "handlers", ()), *getattr(statement, "cases", ())):
-        yield part.body
-
-
+DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+IMPORTS = (ast.Import, ast.ImportFrom)
 _COMPOUND = (ast.If, ast.For, ast.AsyncFor, ast.While, ast.With, ast.AsyncWith, ast.Try, ast.TryStar, ast.Match)
 
 
@@ -37,7 +27,7 @@ def statements_in(block: Iterable[ast.stmt]) -> Iterator[ast.stmt]:
         statement = pending.pop()
         yield statement
         if isinstance(statement, _COMPOUND):
-            for inner in reversed(list(blocks_of(statement))):
+            for inner in reversed(blocks_of(statement)):
                 pending.extend(reversed(inner))
 
 
@@ -81,8 +71,59 @@ def parameters_of(node: Definition | ast.Lambda) -> list[ast.arg]:
 
 
 class Scope:
+    """A file, class or function. Each answer is worked out once, and kept for as long as the source is."""
+
+    parent: Scope | None = None  # known for a scope that was reached through `child`
+
     def __init__(self, source: Source, node: ScopeNode) -> None:
         self.source, self.node = source, node
+
+    @staticmethod
+    def of(source: Source, node: ScopeNode) -> Scope:
+        scope: Scope = source.scopes.get(node) or source.scopes.setdefault(node, Scope(source, node))
+        return scope
+
+    def child(self, node: ScopeNode) -> Scope:
+        scope = Scope.of(self.source, node)
+        scope.parent = self
+        return scope
+
+    @property
+    def name(self) -> str:
+        return getattr(self.node, "name", "")
+
+    @property  # kept, it would make a cycle with `parent`
+    def children(self) -> list[Scope]:
+        return [self.child(statement) for statement in self.statements if isinstance(statement, DEFINITIONS)]
+
+    def descendants(self) -> list[Scope]:
+        """Itself, then the scopes inside it, in source order."""
+        return [self, *(scope for child in self.children for scope in child.descendants())]
+
+    @cached_property
+    def own_words(self) -> Words:
+        """Of its own code, without the functions and classes that it defines."""
+        return Words([self.node.body] if isinstance(self.node, ast.Lambda) else self.node.body)
+
+    @cached_property
+    def words(self) -> frozenset[str]:
+        """The features of all the code in it, and the names that it calls, with `import ... as` undone."""
+        renamed = Scope.of(self.source, self.source.tree).renamed_imports
+        called = (renamed.get(name, name) for name in self.own_words.calls if "." not in name)
+        return frozenset(self.own_words.features.union(called, *(child.words for child in self.children)))
+
+    @cached_property
+    def packages(self) -> frozenset[str]:
+        """The top-level packages that it imports, or uses by name as pasted code does."""
+        imports = [s for scope in self.descendants() for s in scope.statements if isinstance(s, IMPORTS)]
+        names = [getattr(statement, "module", None) or alias.name for statement in imports for alias in statement.names]
+        names += [name for scope in self.descendants() for name in scope.own_words.calls if "." in name]
+        return frozenset(name.partition(".")[0] for name in names)
+
+    @cached_property
+    def renamed_imports(self) -> dict[str, str]:
+        imports = (statement for statement in self.statements if isinstance(statement, ast.ImportFrom))
+        return {alias.asname: alias.name for statement in imports for alias in statement.names if alias.asname}
 
     @cached_property
     def statements(self) -> list[ast.stmt]:
@@ -122,25 +163,13 @@ class Scope:
 
     @cached_property
     def generator(self) -> bool:
-        if "yield" not in self.text:
-            return False
         values = (getattr(statement, "value", None) for statement in self.statements)
         return any(isinstance(value, ast.Yield | ast.YieldFrom) for value in values)
 
     @cached_property
-    def variable_aliases(self) -> tuple[str, ...]:
-        """The other names under which a file imports `Variable`."""
-        imports = [s for s in self.statements if isinstance(s, ast.ImportFrom)] if "Variable as" in self.text else []
-        return tuple(alias.asname for s in imports for alias in s.names if alias.name == "Variable" and alias.asname)
-
-    @cached_property
     def reassigned_globals(self) -> frozenset[str]:
-        """Read from the text, which is far quicker than a walk. A name too many only makes that name unknown."""
-        pieces = pairwise(self.text.split("global "))
-        lines = (rest.partition("\n")[0] for head, rest in pieces if head.rstrip(" \t")[-1:] in "\r\n:;")
-        return frozenset(
-            name for line in lines for name in line.replace(",", " ").replace(";", " ").replace("#", " ").split()
-        )
+        statements = (statement for scope in self.descendants() for statement in scope.statements)
+        return frozenset(name for s in statements if isinstance(s, ast.Global) for name in s.names)
 
     @cached_property
     def attribute_bindings(self) -> dict[str, list[tuple[Definition, ast.stmt]]]:
@@ -172,25 +201,3 @@ def _attributes_set(statement: ast.stmt, receiver: str) -> Iterator[str]:
     for target in targets_of(statement):
         if isinstance(target, ast.Attribute) and isinstance(target.value, ast.Name) and target.value.id == receiver:
             yield target.attr
-
-
-class Scopes:
-    """The scopes of a project's files. They are kept on each tree, and so live as long as it does."""
-
-    def __init__(self, project: Project) -> None:
-        self.project = project
-        self.files_read: set[str] = set()
-
-    @staticmethod
-    def of(source: Source, node: ScopeNode) -> Scope:
-        scope: Scope | None = node.__dict__.get("scope")
-        if scope is None:
-            scope = node.__dict__["scope"] = Scope(source, node)
-        return scope
-
-    def module(self, path: str) -> Scope | None:
-        source = self.project.source(path)
-        if source is None:
-            return None
-        self.files_read.add(path)
-        return self.of(source, source.tree)

@@ -5,13 +5,11 @@ from __future__ import annotations
 import ast
 import keyword
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
 
+from codemods.source.blocks import blocks_of
 from codemods.source.recovery.opaque import OpaqueStatement
-from codemods.syntax.scopes import ScopeNode, blocks_of, statements_in, targets_of
-
-if TYPE_CHECKING:
-    from codemods.source.text import Source
+from codemods.source.text import Source
+from codemods.syntax.scopes import ScopeNode, statements_in, targets_of
 
 LOOPS = (ast.For, ast.AsyncFor, ast.While)
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
@@ -60,7 +58,7 @@ def statement_of(source: Source, node: ast.AST) -> ast.stmt:
     return next(found for found in (node, *ancestors(source, node)) if isinstance(found, ast.stmt))
 
 
-def scope_of(source: Source, node: ast.AST) -> ScopeNode:
+def enclosing_scope(source: Source, node: ast.AST) -> ScopeNode:
     kinds = ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
     return next(found for found in ancestors(source, node) if isinstance(found, kinds))
 
@@ -78,7 +76,7 @@ def runs_once(source: Source, node: ast.AST) -> bool:
     """Whether an expression is evaluated exactly once by its statement, so that it can be taken out."""
     for outer in ancestors(source, node):
         if isinstance(outer, ast.stmt):
-            return not any(blocks_of(outer))
+            return not blocks_of(outer)
         if isinstance(outer, (*COMPREHENSIONS, ast.Lambda, ast.IfExp, ast.BoolOp)):
             break
     return False

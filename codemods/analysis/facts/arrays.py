@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from codemods.analysis.facts import dtypes, shapes
-from codemods.analysis.facts.values import Arguments, Kind, Sequence, Symbol, Tensor, Value, plain, whole_number
+from codemods.analysis.facts.arguments import Arguments
+from codemods.analysis.facts.values import Kind, Sequence, Symbol, Tensor, Value, plain, whole_number
 
 _ANY_SIZE = 9_973
 _KEEP_DTYPE = frozenset(

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from codemods.analysis.facts.values import Argument, Const, External, Kind, Sequence, Tensor, Value, options
+from codemods.analysis.facts.arguments import Argument
+from codemods.analysis.facts.values import Const, External, Kind, Sequence, Tensor, Value, options
 from codemods.analysis.table.schema import Operation
 
 _INTEGERS = ("bool", "uint8", "int8", "int16", "int32", "int64")

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from codemods.analysis.facts import dtypes, shapes
+from codemods.analysis.facts.arguments import Argument
 from codemods.analysis.facts.trace import Op
-from codemods.analysis.facts.values import Argument, Symbol, Tensor
+from codemods.analysis.facts.values import Symbol, Tensor
 from codemods.analysis.table.schema import Memory, Operation
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from math import prod
 
+from codemods.analysis.facts.arguments import Argument, flag
 from codemods.analysis.facts.values import (
     NONE,
-    Argument,
     Const,
     Kind,
     Sequence,
@@ -15,7 +15,6 @@ from codemods.analysis.facts.values import (
     Symbol,
     Tensor,
     Value,
-    flag,
     options,
     whole_number,
 )

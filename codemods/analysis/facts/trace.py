@@ -4,77 +4,18 @@ from __future__ import annotations
 
 import ast
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+from codemods.analysis.facts.arguments import Argument, flag
 from codemods.analysis.facts.guards import Guard
-from codemods.analysis.facts.values import (
-    Argument,
-    Cells,
-    Class,
-    Either,
-    Function,
-    Instance,
-    Sequence,
-    Tensor,
-    Value,
-    flag,
-)
+from codemods.analysis.facts.program import Class, Frame, Function, Instance, Site
+from codemods.analysis.facts.values import Either, Sequence, Tensor, Value
 from codemods.analysis.table.schema import Memory, Operation
-from codemods.findings import Span
-
-if TYPE_CHECKING:
-    from codemods.source.text import Source
-    from codemods.syntax.scopes import Scope
+from codemods.source.text import Source
 
 T = TypeVar("T")
-
-
-class Frame:
-    """One activation of a function, or of a file's top level."""
-
-    lazy = False  # its names are worked out on first use, from the statements that bind them
-
-    def __init__(self, scope: Scope, parent: Frame | None, caller: Site | None, function: Function | None) -> None:
-        self.scope, self.parent, self.caller, self.function = scope, parent, caller, function
-        self.source: Source = scope.source
-        self.cells: Cells = {}
-        self.depth: int = caller.frame.depth + 1 if caller else 0
-        self.receiver: Value | None = None
-        self.redirected: dict[str, Frame] = {}  # by `global` and `nonlocal`
-        self.skipped: list[ast.AST] = []  # arms that a known condition ruled out
-        self.yielded: list[Value] = []
-
-
-class Site(NamedTuple):
-    frame: Frame
-    node: ast.AST
-    statement: ast.stmt
-
-    @property
-    def source(self) -> Source:
-        return self.frame.source
-
-    @property
-    def span(self) -> Span:
-        return self.span_of(self.node)
-
-    def span_of(self, node: ast.AST) -> Span:
-        return Span(self.frame.source.path, *self.frame.source.range_of(node))
-
-    def stack(self) -> Iterator[Site]:
-        site: Site | None = self
-        while site is not None:
-            yield site
-            site = site.frame.caller
-
-    def within(self, frame: Frame) -> Site | None:
-        """Where `frame` stood while this ran."""
-        return next((site for site in self.stack() if site.frame is frame), None)
-
-    def common_frame(self, other: Site) -> Frame | None:
-        return next((site.frame for site in self.stack() if other.within(site.frame)), None)
 
 
 @dataclass(eq=False)
@@ -216,8 +157,9 @@ class Optimizer:
 class Update(Event):
     """A step, or a clearing of gradients."""
 
-    optimizer: Optimizer
-    expression: ast.expr | None = None
+    def __init__(self, moment: Moment, optimizer: Optimizer, expression: ast.expr | None = None) -> None:
+        super().__init__(moment)
+        self.optimizer, self.expression = optimizer, expression
 
 
 class Emptying(Event):
@@ -228,7 +170,7 @@ class Trace:
     def __init__(self, source: Source, entry: Function | None) -> None:
         self.source = source
         self.entry = entry  # none for the file's top level
-        self.top: Frame | None = None  # the top level's frame, once it has run
+        self.top: Frame | None = None  # the frame that it began in, once that has run
         self.ops: list[Op] = []
         self.by_name: defaultdict[str, list[Op]] = defaultdict(list)
         self.writes: list[Write] = []

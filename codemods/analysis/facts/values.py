@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import ast
-from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Iterator
 from enum import Enum, auto
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from codemods.analysis.facts.guards import ALWAYS, Guard
 from codemods.analysis.table.schema import Memory
 
-if TYPE_CHECKING:
-    from codemods.analysis.facts.trace import Frame, Mention, Op, Optimizer, Site, Write
-    from codemods.analysis.machine import Machine
-    from codemods.syntax.scopes import Scope
+if TYPE_CHECKING:  # a tensor knows its operation, and an operation its tensors
+    from codemods.analysis.facts.trace import Mention, Op, Write
 
 
 class Value:
@@ -39,6 +35,10 @@ class Steady(Const):
 
 
 NONE, TRUE, FALSE = Const(None), Const(True), Const(False)
+
+
+def constant(value: object) -> Const:
+    return NONE if value is None else TRUE if value is True else FALSE if value is False else Const(value)
 
 
 class External(Value):
@@ -211,109 +211,9 @@ class Slice(Value):
         return self.lower is NONE and self.upper is NONE and self.step is NONE
 
 
-@dataclass(eq=False)
-class Function(Value):
-    node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
-    frame: Frame  # where it was defined
-    owner: Class | None = None
-    binding: str = "function"  # or "staticmethod", "classmethod", "property"
-    recording: bool | None = None  # as a decorator sets it
-    cached: ast.expr | None = None  # the decorator that memoises it
-    replaced: bool = False  # a decorator replaces or compiles it, so a call need not run its body
-
-
-@dataclass(eq=False)
-class Class(Value):
-    node: ast.ClassDef
-    frame: Frame
-    scope: Scope
-    members: Cells = field(default_factory=dict)
-    ancestry: list[Value] | None = None
-
-
-@dataclass(eq=False)
-class Module(Value):
-    path: str
-
-
-class Instance(Value):
-    """An object of a project class (`cls`), or of a torch class that the analysis models (`model`)."""
-
-    pending: Callable[[str], Value | None] | None = None  # works out an attribute on first use
-    open = False  # it may have attributes that are not known
-    optimizer: Optimizer | None = None
-
-    def __init__(self, cls: Class | None, model: str | None, site: Site | None) -> None:
-        self.cls, self.model, self.site = cls, model, site
-        self.cells: Cells = {}
-        self.settings: dict[str, Argument] = {}
-
-
-@dataclass(eq=False)
-class Bound(Value):
-    receiver: Value
-    function: Function
-
-
-@dataclass(eq=False)
-class Method(Value):
-    """A method that the analysis models, or does not know, not yet called."""
-
-    receiver: Value
-    name: str
-    expression: ast.expr | None = None
-
-
-@dataclass(eq=False)
-class Native(Value):
-    """A callable that the analysis implements."""
-
-    run: Callable[[Machine, Arguments], Value]
-
-
-class Argument(NamedTuple):
-    value: Value
-    expression: ast.expr | None = None
-
-
-@dataclass
-class Arguments:
-    positional: list[Argument] = field(default_factory=list)
-    keywords: dict[str, Argument] = field(default_factory=dict)
-    open: bool = False  # `*args` or `**kwargs` of unknown contents were passed
-
-    @classmethod
-    def of(cls, *values: Value) -> Arguments:
-        return cls([Argument(value) for value in values])
-
-    def after(self, first: Argument) -> Arguments:
-        return Arguments([first, *self.positional], self.keywords, self.open)
-
-    def get(self, position: int, name: str = "") -> Argument | None:
-        return self.positional[position] if 0 <= position < len(self.positional) else self.keywords.get(name)
-
-    def value(self, position: int, name: str = "", default: Value = NONE) -> Value:
-        found = self.get(position, name)
-        return default if found is None else found.value
-
-    def bind(self, names: tuple[str, ...]) -> dict[str, Argument]:
-        return {**dict(zip(names, self.positional, strict=False)), **self.keywords}
-
-    def all(self) -> list[Argument]:
-        return [*self.positional, *self.keywords.values()]
-
-
 def whole_number(value: Value | None) -> int | None:
     """The value as a known int."""
     return value.value if isinstance(value, Const) and type(value.value) is int else None
-
-
-def flag(argument: Argument | None, default: bool | None = False) -> bool | None:
-    """The truth of an optional argument, or None if it is not known."""
-    if argument is None or argument.value is NONE:
-        return default
-    value = argument.value
-    return bool(value.value) if isinstance(value, Const) and not isinstance(value.value, Symbol) else None
 
 
 def tensors_in(value: Value, guard: Guard = ALWAYS, depth: int = 4) -> list[tuple[Guard, Tensor]]:

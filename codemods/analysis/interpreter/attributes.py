@@ -4,21 +4,14 @@ from __future__ import annotations
 
 import ast
 
-from codemods.analysis.facts.guards import EVALUATING, TRAINING
+from codemods.analysis.facts.arguments import Argument
+from codemods.analysis.facts.program import Class, Instance, Method, Module
 from codemods.analysis.facts.values import (
-    FALSE,
     NONE,
-    TRUE,
-    Argument,
-    Class,
     Const,
     Either,
     External,
-    Instance,
     Mapping,
-    Method,
-    Module,
-    Native,
     Sequence,
     Tensor,
     Value,
@@ -26,8 +19,7 @@ from codemods.analysis.facts.values import (
     unknown,
 )
 from codemods.analysis.interpreter import names, objects
-from codemods.analysis.libraries.torch import autograd, functions, methods, nn
-from codemods.analysis.machine import Machine
+from codemods.analysis.machine import Machine, Model
 from codemods.analysis.tensors import apply
 
 
@@ -39,11 +31,11 @@ class Super(Value):
 def read(m: Machine, holder: Value, name: str, expression: ast.expr | None = None) -> Value:
     match holder:
         case External():
-            return functions.member(holder.name, name)
+            return names.library_member(m, f"{holder.name}.{name}")
         case Instance():
             return _of_instance(m, holder, name, expression)
         case Tensor():
-            return methods.attribute(m, holder, name, expression)
+            return m.libraries.tensor_attribute(m, holder, name, expression)
         case Either():
             present = tuple(option for option in holder.options if option[1] is not NONE)
             return m.each(Either(present), lambda option: read(m, option, name, expression))
@@ -51,12 +43,14 @@ def read(m: Machine, holder: Value, name: str, expression: ast.expr | None = Non
             return names.module_member(m, holder, name)
         case Class():
             found = objects.class_member(m, holder, name)
-            if found is None and name == "apply" and objects.torch_base(m, holder) == "Function":
-                return Native(lambda m, arguments: autograd.apply_function(m, holder, arguments))
-            return unknown() if found is None else objects.bind_member(m, found, holder)
+            if found is None and (base := objects.library_base(m, holder)):
+                return base[0].class_attribute(holder, name)
+            return unknown() if found is None else objects.bind_member(m, name, found, holder)
         case Super(receiver=Instance(cls=Class() as cls)):
             found = objects.class_member(m, cls, name, holder.after)
-            return Method(holder.receiver, name) if found is None else objects.bind_member(m, found, holder.receiver)
+            return (
+                Method(holder.receiver, name) if found is None else objects.bind_member(m, name, found, holder.receiver)
+            )
         case Sequence() if name in holder.names:
             return holder.items.values[holder.names.index(name)]
         case Sequence() | Mapping() | Const():
@@ -70,7 +64,7 @@ def known_attribute(m: Machine, instance: Instance, name: str) -> Value | None:
         found = instance.pending(name)
     if found is None and instance.cls is not None:
         member = objects.class_member(m, instance.cls, name)
-        found = None if member is None else objects.bind_member(m, member, instance)
+        found = None if member is None else objects.bind_member(m, name, member, instance)
     return found
 
 
@@ -80,13 +74,8 @@ def _of_instance(m: Machine, instance: Instance, name: str, expression: ast.expr
         return m.narrow(found)
     if name in instance.settings:
         return instance.settings[name].value
-    if instance.model is not None:
-        if name == "training":
-            return m.narrow(Either(((TRAINING, TRUE), (EVALUATING, FALSE))))
-        if name == "module" and not instance.open:  # wrappers for parallel training are looked through
-            return instance
-        if nn.has_method(instance, name):
-            return Method(instance, name, expression)
+    if isinstance(instance, Model) and (found := instance.attribute(m, name, expression)):
+        return found
     return instance.cells.setdefault(name, unknown())
 
 
@@ -98,10 +87,10 @@ def store(m: Machine, holder: Value, name: str, value: Value) -> None:
                 option.cells[name] = unknown()  # what it holds where this branch is not taken
             m.heap.store(option.cells, name, value if len(alternatives) == 1 else unknown())
             m.effect()
-            if option.model is not None:
-                nn.note_member(m, option, value)
+            if isinstance(option, Model):
+                option.stored(m, value)
         elif isinstance(option, Tensor):
-            methods.set_attribute(m, option, name, value)
+            m.libraries.set_tensor_attribute(m, option, name, value)
         else:
             apply.opaque(m, [Argument(value)])
             if isinstance(option, Class):

@@ -4,23 +4,15 @@ from __future__ import annotations
 
 import ast
 
-from codemods.analysis.facts.trace import Frame, Optimizer, Site
+from codemods.analysis.facts.arguments import Argument, Arguments, flag
+from codemods.analysis.facts.program import Bound, Class, Frame, Function, Instance, Method, Site
 from codemods.analysis.facts.values import (
     NONE,
-    Argument,
-    Arguments,
-    Bound,
-    Class,
     Const,
     Either,
     External,
-    Function,
-    Instance,
-    Items,
     Kind,
     Mapping,
-    Method,
-    Native,
     Sequence,
     Tensor,
     Value,
@@ -29,23 +21,22 @@ from codemods.analysis.facts.values import (
     tensors_in,
     unknown,
 )
-from codemods.analysis.interpreter import attributes, containers, expressions, names, objects, statements
-from codemods.analysis.libraries.torch import functions, methods, nn, optim, unknown_modules
-from codemods.analysis.machine import Exits, Machine
-from codemods.analysis.tensors import apply
-from codemods.syntax.scopes import parameters_of
+from codemods.analysis.interpreter import attributes, containers, definitions, objects, parameters
+from codemods.analysis.machine import Exits, Machine, Model, Native
+from codemods.analysis.tensors import unknown_calls
+from codemods.syntax.scopes import Scope, parameters_of
 
 
 def evaluate_call(m: Machine, node: ast.Call) -> Value:
     if isinstance(node.func, ast.Attribute):
-        receiver = expressions.evaluate(m, node.func.value)
+        receiver = m.evaluate(node.func.value)
         if all(isinstance(option, Tensor) or option is NONE for _, option in options(receiver)):
             callee: Value = Method(receiver, node.func.attr, node.func.value)
         else:
             m.node = node.func
             callee = attributes.read(m, receiver, node.func.attr, node.func.value)
     else:
-        callee = expressions.evaluate(m, node.func)
+        callee = m.evaluate(node.func)
     arguments = _arguments(m, node)
     m.node = node
     m.trace.visited.add(node)
@@ -56,13 +47,13 @@ def _arguments(m: Machine, node: ast.Call) -> Arguments:
     arguments = Arguments()
     for expression in node.args:
         if not isinstance(expression, ast.Starred):
-            arguments.positional.append(Argument(expressions.evaluate(m, expression), expression))
+            arguments.positional.append(Argument(m.evaluate(expression), expression))
             continue
-        items = containers.contents(m, expressions.evaluate(m, expression.value))
+        items = containers.contents(m, m.evaluate(expression.value))
         arguments.positional += map(Argument, items.values)
         arguments.open |= not items.exact
     for keyword in node.keywords:
-        value = expressions.evaluate(m, keyword.value)
+        value = m.evaluate(keyword.value)
         if keyword.arg is not None:
             arguments.keywords[keyword.arg] = Argument(value, keyword.value)
         elif isinstance(value, Mapping) and not value.open:
@@ -75,23 +66,24 @@ def _arguments(m: Machine, node: ast.Call) -> Arguments:
 def call(m: Machine, callee: Value, arguments: Arguments) -> Value:
     match callee:
         case Method(receiver=Tensor() | Either() | Const()):
-            return methods.call(m, callee, arguments)
+            return m.libraries.call_tensor_method(m, callee, arguments)
         case External():
-            return functions.call(m, callee.name, arguments)
+            return m.libraries.call(m, callee.name, arguments)
         case Function():
             return _follow(m, callee, arguments)
-        case Bound(Instance(optimizer=Optimizer()) as own, Function(ast.FunctionDef("step"))):
-            result = _follow(m, callee.function, arguments.after(Argument(own)))
-            optim.call_method(m, own, "step", None, Arguments())
-            return result
         case Bound():
-            return _follow(m, callee.function, arguments.after(Argument(callee.receiver)))
+            result = _follow(m, callee.function, arguments.after(Argument(callee.receiver)))
+            if isinstance(callee.receiver, Model):
+                callee.receiver.overridden(m, callee.name)
+            return result
         case Method(receiver=Sequence() | Mapping()):
             return containers.call_method(m, callee, arguments)
-        case Method(receiver=Instance() as instance):
-            return nn.call_method(m, instance, callee, arguments)
-        case Instance():
-            return nn.call_instance(m, callee, arguments)
+        case Method(receiver=Model() as model) if found := model.call_method(m, callee, arguments):
+            return found
+        case Method(receiver=Instance(), name="__init__"):
+            return NONE
+        case Instance() if found := _call_instance(m, callee, arguments):
+            return found
         case Class():
             if any(getattr(base, "name", "") == "typing.NamedTuple" for base in objects.ancestry(m, callee)):
                 return containers.named_tuple(objects.fields_of(callee), arguments)
@@ -103,67 +95,53 @@ def call(m: Machine, callee: Value, arguments: Arguments) -> Value:
         case Tensor(kind=Kind.PLAIN):
             return plain()
         case Tensor():
-            return unknown_modules.call_unknown(m, callee, arguments)
-    return unfollowed(m, arguments)
+            return m.libraries.call_unknown(m, callee, arguments)
+    return unknown_calls.unfollowed(m, arguments)
 
 
-def unfollowed(m: Machine, arguments: Arguments, receiver: Value | None = None) -> Tensor:
-    """A call into code that is not read, which may keep or change whatever it is given."""
-    given = [*([Argument(receiver)] if receiver else []), *arguments.all()]
-    for value, _ in given:
-        if isinstance(value, Sequence) and value.kind == "list":
-            m.heap.store(value.cells, "items", Items(value.items.values, False))
-        elif isinstance(value, Mapping):
-            value.open = True
-        elif isinstance(value, Instance | Function | Bound):
-            m.trace.handed_over.append(value)
-    return apply.opaque(m, given)
+def _call_instance(m: Machine, instance: Instance, arguments: Arguments) -> Value | None:
+    for name in ("__call__", *([] if isinstance(instance, Model) else m.libraries.CALLED_METHODS)):
+        if own := attributes.known_attribute(m, instance, name):
+            return call(m, own, arguments)
+    return instance.call(m, arguments) if isinstance(instance, Model) else None
 
 
 def _follow(m: Machine, function: Function, arguments: Arguments) -> Value:
-    repeats = sum(site.frame.scope.node is function.node for site in m.site.stack())
+    if function.assumed is not None:
+        return enter(m, function, function.assumed, None)
+    repeats = sum(
+        site.frame.scope.node is function.node and site.frame.parent is function.frame for site in m.site.stack()
+    )
     if m.frame.depth >= m.deepest_call or m.budget <= 0 or repeats >= 2 or function.replaced:
         m.trace.complete = False
-        return unfollowed(m, arguments)
+        return unknown_calls.unfollowed(m, arguments)
     m.trace.called.add((function.frame.source.path, function.node.lineno))
-    if function.cached is None:
-        return enter(m, function, match_parameters(m, function, arguments), m.site)
-    key = (function.node, *(value.value if isinstance(value, Const) else value for value, _ in arguments.all()))
-    if key not in m.memoised or "cache_clear" in function.frame.source.text + m.trace.source.text:
-        m.heap.store(m.memoised, key, enter(m, function, match_parameters(m, function, arguments), m.site))
+    values = parameters.match_parameters(m, function, arguments)
+    if function.frame.source.is_stub:
+        return _attributed_to_call(m, enter(m, function, values, m.site), function, arguments)
+    if function.cached is None or function.binding == "cached_property":
+        return enter(m, function, values, m.site)
+    key = (function.node, function.frame, *(v.value if isinstance(v, Const) else v for v, _ in arguments.all()))
+    sources = (function.frame.source, m.trace.source)
+    if key not in m.memoised or any("cache_clear" in Scope.of(source, source.tree).words for source in sources):
+        m.heap.store(m.memoised, key, enter(m, function, values, m.site))
     return m.memoised[key]
 
 
-def match_parameters(m: Machine, function: Function, arguments: Arguments) -> dict[str, Value]:
-    declared = function.node.args
-    ordered = [parameter.arg for parameter in (*declared.posonlyargs, *declared.args)]
-    known = {*ordered, *(parameter.arg for parameter in declared.kwonlyargs)}
-    values = {name: value for name, (value, _) in arguments.bind(tuple(ordered)).items() if name in known}
-    defaults = dict(zip(reversed(ordered), reversed(declared.defaults), strict=False))
-    defaults |= {
-        p.arg: default for p, default in zip(declared.kwonlyargs, declared.kw_defaults, strict=True) if default
-    }
-    for name in known - values.keys():
-        default = defaults.get(name)
-        if default is None or arguments.open:
-            values[name] = unknown()
-        elif isinstance(default, ast.Constant):
-            values[name] = expressions.constant(default.value)
-        else:
-            with names.out_of_turn(m, function.frame, m.statement):
-                values[name] = names.settled(expressions.evaluate(m, default))
-    if declared.vararg:
-        extra = tuple(value for value, _ in arguments.positional[len(ordered) :])
-        values[declared.vararg.arg] = Sequence("tuple", extra, not arguments.open)
-    if declared.kwarg:
-        rest = {name: value for name, (value, _) in arguments.keywords.items() if name not in known}
-        values[declared.kwarg.arg] = Mapping(dict(rest.items()), arguments.open)
-    return values
+def _attributed_to_call(m: Machine, result: Value, stub: Function, arguments: Arguments) -> Value:
+    """The call stands for the operation whose result the stub returns, so a fix of that operation edits the call."""
+    op = result.origin if isinstance(result, Tensor) and not result.writes else None
+    if op is not None and op.site.frame.function is stub and op.site.frame.caller == m.site:
+        written = dict(arguments.all())
+        op.site = m.site
+        op.operands = [operand._replace(expression=written.get(operand.tensor)) for operand in op.operands]
+        op.arguments = {name: Argument(value, written.get(value)) for name, (value, _) in op.arguments.items()}
+    return result
 
 
 def enter(m: Machine, function: Function, values: dict[str, Value], caller: Site | None) -> Value:
     node = function.node
-    frame = Frame(m.scopes.of(function.frame.source, node), function.frame, caller, function)
+    frame = Frame(Scope.of(function.frame.source, node), function.frame, caller, function)
     frame.cells.update(values.items())
     if function.owner is not None and function.binding != "staticmethod" and frame.scope.parameters:
         frame.receiver = values.get(frame.scope.parameters[0])
@@ -171,18 +149,19 @@ def enter(m: Machine, function: Function, values: dict[str, Value], caller: Site
     recording, guard, mark = m.recording, m.guard, m.heap.mark()
     m.frame, m.breaks, m.continues = frame, None, None
     if function.recording is not None:
-        m.recording = function.recording
+        m.recording = flag(Argument(function.recording)) if function.recording.value is not None else None
     # Nothing follows the entry, so its exits need no joining, which would cost time for each `return`.
     exits = m.returns = Exits(mark) if caller is not None else None
+    m.trace.top = m.trace.top if caller else frame
     if not isinstance(node, ast.Lambda):
         m.statement = node
     for parameter in parameters_of(node):
         m.mention(values[parameter.arg], parameter, stored=True)
     if isinstance(node, ast.Lambda):
         m.statement = ast.copy_location(ast.Return(node.body), node)
-        result = expressions.evaluate(m, node.body)
+        result = m.evaluate(node.body)
     else:
-        statements.run_block(m, node.body)
+        m.run_block(node.body)
         result = m.meet(exits) if exits is not None else NONE
     if not m.alive:  # it always raises, which is taken for a method left to subclasses
         m.alive, m.guard, result = True, guard, unknown()
@@ -195,7 +174,7 @@ def enter(m: Machine, function: Function, values: dict[str, Value], caller: Site
 
 def _generated(frame: Frame) -> Value:
     """A generator was run ahead of its consumer, so the order of its graphs is not to be trusted."""
-    if objects.changes_recording(frame.scope.text) or not frame.yielded:
+    if definitions.may_switch_gradients(frame.scope) or not frame.yielded:
         return unknown()
     if any(tensor.graph and not tensor.leaf for value in frame.yielded for _, tensor in tensors_in(value)):
         return unknown()

@@ -5,19 +5,17 @@ from __future__ import annotations
 import ast
 
 from codemods.analysis.facts import memory
+from codemods.analysis.facts.arguments import Argument, Arguments
 from codemods.analysis.facts.heap import MOST_ITEMS
+from codemods.analysis.facts.program import Instance, Method, members_of
 from codemods.analysis.facts.trace import Emptying
 from codemods.analysis.facts.values import (
     NONE,
-    Argument,
-    Arguments,
     Const,
     Counter,
     Either,
-    Instance,
     Items,
     Mapping,
-    Method,
     Sequence,
     Slice,
     Symbol,
@@ -27,14 +25,9 @@ from codemods.analysis.facts.values import (
     unknown,
     whole_number,
 )
-from codemods.analysis.interpreter import attributes, calls, loops
+from codemods.analysis.interpreter import attributes, loops
 from codemods.analysis.machine import Machine
-from codemods.analysis.tensors import apply, subscripts
-
-
-def members_of(value: Value) -> Value:
-    """A torch container's own list or dict, and any other value itself."""
-    return value.cells.get("<members>", value) if isinstance(value, Instance) else value
+from codemods.analysis.tensors import apply, subscripts, unknown_calls
 
 
 def contents(m: Machine, value: Value, expression: ast.expr | None = None) -> Items:
@@ -74,7 +67,7 @@ def any_of(m: Machine, values: tuple[Value, ...]) -> Value:
         assert isinstance(first, Tensor)
         result.kind = first.kind
         result.dtype = first.dtype if all(getattr(value, "dtype", None) == first.dtype for value in values) else None
-    m.trace.handed_over += [value for value in values if isinstance(value, Instance) and value.optimizer]
+    m.trace.handed_over += [value for value in values if isinstance(value, Instance) and value.is_optimizer]
     return result
 
 
@@ -118,13 +111,13 @@ def read_item(m: Machine, holder: Value, expression: ast.expr | None, index: Arg
         present = Either(tuple(option for option in holder.options if option[1] is not NONE))
         return m.each(present, lambda one: read_item(m, one, expression, index))
     if isinstance(holder, Instance) and (own := attributes.known_attribute(m, holder, "__getitem__")):
-        return calls.call(m, own, Arguments([index]))
+        return m.call(own, Arguments([index]))
     members = members_of(holder)
     if isinstance(members, Sequence):
         found = _sequence_item(m, members, index.value)
         if isinstance(found, Sequence) and isinstance(holder, Instance) and isinstance(index.value, Slice):
-            part = Instance(None, holder.model, m.site)
-            part.cells["<members>"] = found
+            part = type(holder)(None, m.site, holder.library_class)
+            part.members = found
             return part
         return m.narrow(found)
     if isinstance(members, Mapping):
@@ -278,7 +271,7 @@ def _call_mapping_method(m: Machine, holder: Mapping, name: str, arguments: Argu
             return NONE
         case "copy":
             return mapping_from(m, holder)
-    return calls.unfollowed(m, arguments, None if name == "get" else holder)
+    return unknown_calls.unfollowed(m, arguments, None if name == "get" else holder)
 
 
 def named_tuple(names: tuple[str, ...], arguments: Arguments) -> Value:

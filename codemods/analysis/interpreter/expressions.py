@@ -7,28 +7,26 @@ from collections.abc import Callable
 from typing import Any
 
 from codemods.analysis.facts import dtypes
+from codemods.analysis.facts.arguments import Argument, Arguments
 from codemods.analysis.facts.guards import ALWAYS, implies, possible
 from codemods.analysis.facts.heap import MOST_ITEMS
+from codemods.analysis.facts.program import Function
 from codemods.analysis.facts.values import (
-    FALSE,
     NONE,
-    TRUE,
-    Argument,
-    Arguments,
     Const,
     Either,
     External,
-    Function,
     Mapping,
     Sequence,
     Slice,
     Tensor,
     Value,
+    constant,
     options,
     plain,
     unknown,
 )
-from codemods.analysis.interpreter import attributes, calls, containers, loops, names, operators, statements
+from codemods.analysis.interpreter import attributes, calls, containers, loops, names, operators
 from codemods.analysis.machine import Machine, Split
 from codemods.analysis.tensors import apply
 from codemods.syntax import tree
@@ -44,10 +42,6 @@ def evaluate(m: Machine, node: ast.expr) -> Value:
 
 def argument(m: Machine, node: ast.expr) -> Argument:
     return Argument(evaluate(m, node), node)
-
-
-def constant(value: object) -> Const:
-    return NONE if value is None else TRUE if value is True else FALSE if value is False else Const(value)
 
 
 def _name(m: Machine, node: ast.Name) -> Value:
@@ -135,7 +129,7 @@ def _comprehension(m: Machine, node: ast.ListComp | ast.SetComp | ast.GeneratorE
 
         def body(element: Value) -> None:
             nonlocal exact
-            statements.assign(m, generator.target, Argument(element))
+            m.assign(generator.target, Argument(element))
             yes, no = _all_of(m, generator.ifs)
             exact &= yes is None or no is None
             m.fork([(yes, lambda: clause(position + 1)), (no, lambda: None)])
@@ -188,7 +182,7 @@ def _compare(m: Machine, node: ast.Compare, as_test: bool = False) -> Value:
         return plain("bool")
     match node.left, node.ops[0], rest[0].value:
         case ast.Call(ast.Name("type"), [_]), ast.Eq() | ast.Is(), External(name="torch.autograd.Variable"):
-            apply.record(m, "type is Variable", [])
+            apply.note(m, "type is Variable")
     return operators.compare(m, node.ops[0], left, rest[0], as_test=as_test)
 
 
@@ -253,7 +247,7 @@ def _conditional(m: Machine, node: ast.IfExp) -> Value:
 
 def _named(m: Machine, node: ast.NamedExpr) -> Value:
     given = argument(m, node.value)
-    statements.assign(m, node.target, given)
+    m.assign(node.target, given)
     return given.value
 
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
+from codemods.analysis.facts.arguments import Argument
 from codemods.analysis.facts.guards import ALWAYS
+from codemods.analysis.facts.program import members_of
 from codemods.analysis.facts.trace import Loop
 from codemods.analysis.facts.values import (
-    Argument,
     Const,
     Counter,
     Either,
-    Instance,
     Kind,
     Mapping,
     Sequence,
@@ -24,10 +24,9 @@ from codemods.analysis.facts.values import (
     tensors_in,
     unknown,
 )
-from codemods.analysis.interpreter import containers
-from codemods.analysis.libraries.torch import data
-from codemods.analysis.machine import Exits, Machine
+from codemods.analysis.machine import Exits, Machine, Model
 from codemods.analysis.tensors import apply, subscripts
+from codemods.syntax.words import Words
 
 MOST_UNROLLED = 6
 MOST_VISITED = 64  # of a module's parameters
@@ -56,7 +55,7 @@ class Elements:
 
 
 def elements(m: Machine, given: Argument) -> Elements:
-    value = containers.members_of(given.value)
+    value = members_of(given.value)
     match value:
         case Sequence() if value.items.values or value.items.exact:
             values = value.items.values
@@ -85,8 +84,8 @@ def elements(m: Machine, given: Argument) -> Elements:
             return Elements(lambda at: subscripts.read(m, value, None, Argument(Const(at))))
         case Tensor():
             return Elements(lambda _: subscripts.member(value, ("element", object())))
-        case Instance(model="loader"):
-            return Elements(lambda _: data.batch(m, value))
+        case Model() if get := value.elements(m):
+            return Elements(get)
         case Either() if len({id(option) for _, option in options(value)}) > 1:
             return Elements(lambda _: apply.opaque(m, [given]))
     return Elements(lambda _: unknown())
@@ -94,8 +93,7 @@ def elements(m: Machine, given: Argument) -> Elements:
 
 def _most_counted(m: Machine) -> int:
     """A few layers or scales are worth running one by one. A training loop is sampled whatever its length."""
-    start, end = m.frame.source.range_of(m.statement)
-    trains = any(word in m.frame.source.text[start:end] for word in ("backward(", "step("))
+    trains = not m.trace.entry and not Words([m.statement]).features.isdisjoint({"backward", "step"})
     return 2 if trains or sum(not loop.sampled for loop, _ in m.passes) > 1 or m.trace.entry else 4
 
 

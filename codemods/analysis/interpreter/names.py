@@ -9,52 +9,28 @@ from contextlib import contextmanager
 
 from codemods.analysis.facts.guards import ALWAYS
 from codemods.analysis.facts.heap import join
-from codemods.analysis.facts.trace import Frame
-from codemods.analysis.facts.values import (
-    Const,
-    External,
-    Kind,
-    Mapping,
-    Module,
-    Sequence,
-    Tensor,
-    Value,
-    options,
-    unknown,
-)
-from codemods.analysis.interpreter import expressions, objects
-from codemods.analysis.libraries.torch import functions
+from codemods.analysis.facts.program import Frame, Module
+from codemods.analysis.facts.values import Const, External, Kind, Mapping, Sequence, Tensor, Value, options, unknown
+from codemods.analysis.interpreter import definitions
 from codemods.analysis.machine import Machine
+from codemods.analysis.modules import CUSTOMARY, stub_defining
+from codemods.syntax.scopes import Scope
 
 _BUILTINS = frozenset(dir(builtins))
 _MOST_STAR_IMPORTS = 16  # files searched for one name
-_MODELLED_PACKAGES = ("torch", "numpy", "mindspore")
-
-# What a name means in pasted code that lacks its imports, or in a name that Python 2 had.
-_CUSTOMARY = {
-    "torch": "torch",
-    "nn": "torch.nn",
-    "F": "torch.nn.functional",
-    "optim": "torch.optim",
-    "autograd": "torch.autograd",
-    "Variable": "torch.autograd.Variable",
-    "Function": "torch.autograd.Function",
-    "Parameter": "torch.nn.Parameter",
-    "Tensor": "torch.Tensor",
-    "np": "numpy",
-    "plt": "matplotlib.pyplot",
-    "xrange": "builtins.range",
-}
 
 
-def module_frame(m: Machine, path: str) -> Frame | None:
-    if path not in m.modules:
-        scope = m.scopes.module(path)
-        if scope is None:
-            return None
-        m.modules[path] = Frame(scope, None, None, None)
-        m.modules[path].lazy = True
-    return m.modules[path]
+def module_frame(m: Machine, path: str, stub: Scope | None = None) -> Frame | None:
+    if path not in m.module_frames and (scope := stub or m.modules.scope(path)):
+        m.module_frames[path] = Frame(scope, None, None, None)
+        m.module_frames[path].lazy = True
+    return m.module_frames.get(path)
+
+
+def library_member(m: Machine, dotted: str) -> Value:
+    stub = stub_defining(dotted)
+    frame = stub and module_frame(m, stub.source.path, stub)
+    return look_up(m, dotted.rpartition(".")[2], frame) if frame else m.libraries.member(dotted)
 
 
 def look_up(m: Machine, name: str, start: Frame) -> Value:
@@ -75,7 +51,7 @@ def look_up(m: Machine, name: str, start: Frame) -> Value:
         return Const("__main__") if not frame.lazy else Const("")
     if name in _BUILTINS:
         return External(f"builtins.{name}")
-    return frame.cells.setdefault(name, External(_CUSTOMARY[name]) if name in _CUSTOMARY else unknown())
+    return frame.cells.setdefault(name, External(CUSTOMARY[name]) if name in CUSTOMARY else unknown())
 
 
 def global_name(m: Machine, frame: Frame, name: str, seen: set[str] | None = None) -> Value | None:
@@ -85,14 +61,13 @@ def global_name(m: Machine, frame: Frame, name: str, seen: set[str] | None = Non
     seen = {frame.source.path} if seen is None else seen
     for statement in reversed(frame.scope.bindings.get("*", ())):
         assert isinstance(statement, ast.ImportFrom)
-        origin = imported_module(m, frame, statement.module, statement.level)
-        if isinstance(origin, External) and functions.knows(f"{origin.name}.{name}"):
-            return External(functions.canonical(f"{origin.name}.{name}"))
+        origin = m.modules.find(frame.source, statement.module, statement.level)
+        dotted = f"{origin.name}.{name}" if isinstance(origin, External) else ""
+        if dotted and (m.libraries.knows(dotted) or stub_defining(dotted)):
+            return library_member(m, dotted)
         if isinstance(origin, Module) and origin.path not in seen and len(seen) < _MOST_STAR_IMPORTS:
             seen.add(origin.path)
-            source = m.scopes.project.source(origin.path)
-            may_give = source is not None and (name in source.text or "import *" in source.text)
-            other = module_frame(m, origin.path) if may_give else None
+            other = module_frame(m, origin.path)
             if other is not None and (found := global_name(m, other, name, seen)):
                 return found
     return None
@@ -153,16 +128,14 @@ def _bound_value(m: Machine, frame: Frame, statement: ast.stmt, name: str) -> Va
         case ast.Import() | ast.ImportFrom():
             alias = next(a for a in statement.names if name == (a.asname or a.name.partition(".")[0]))
             return imported(m, frame, statement, alias)
-        case ast.FunctionDef() | ast.AsyncFunctionDef():
-            return objects.define_function(m, statement, frame)
-        case ast.ClassDef():
-            return objects.define_class(m, statement, frame)
+        case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+            return definitions.define(m, statement)
         case ast.Assign([ast.Name()], value) | ast.AnnAssign(ast.Name(), _, ast.expr() as value):
             if isinstance(value, ast.Dict) and not value.keys and frame.parent is None:
                 return Mapping({}, True)  # a cache, in which what this run stores is found again
             if isinstance(value, ast.List | ast.Dict | ast.Set | ast.ListComp | ast.DictComp):
                 return unknown()
-            found = settled(expressions.evaluate(m, value))
+            found = settled(m.evaluate(value))
             return _blurred(found) if frame.parent is None else found
     return unknown()
 
@@ -182,29 +155,21 @@ def _blurred(value: Value) -> Value:
     return result
 
 
-def imported_module(m: Machine, frame: Frame, name: str | None, level: int = 0) -> Value:
-    if level or (name or "").partition(".")[0] not in _MODELLED_PACKAGES:
-        path = m.scopes.project.resolve(frame.source.path, name, level)
-        if path is not None:
-            return Module(path)
-    return External("." * level + (name or ""))
-
-
 def imported(m: Machine, frame: Frame, statement: ast.Import | ast.ImportFrom, alias: ast.alias) -> Value:
     if isinstance(statement, ast.Import):
-        return imported_module(m, frame, alias.name if alias.asname else alias.name.partition(".")[0])
-    origin = imported_module(m, frame, statement.module, statement.level)
+        return m.modules.find(frame.source, alias.name if alias.asname else alias.name.partition(".")[0])
+    origin = m.modules.find(frame.source, statement.module, statement.level)
     if isinstance(origin, Module) and origin.path != frame.source.path:
         return module_member(m, origin, alias.name)
     dotted = ".".join(filter(None, (statement.module, alias.name)))
-    found = imported_module(m, frame, dotted, statement.level)
-    return External(functions.canonical(found.name)) if isinstance(found, External) else found
+    found = m.modules.find(frame.source, dotted, statement.level)
+    return library_member(m, found.name) if isinstance(found, External) else found
 
 
 def module_member(m: Machine, module: Module, name: str) -> Value:
     frame = module_frame(m, module.path)
     found = global_name(m, frame, name) if frame else None
     if found is None and module.path.endswith("__init__.py"):
-        path = m.scopes.project.resolve(module.path, name, 1)
+        path = m.modules.project.resolve(module.path, name, 1)
         found = Module(path) if path else None
     return found or unknown()

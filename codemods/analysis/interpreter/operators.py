@@ -8,19 +8,18 @@ from collections.abc import Callable
 from typing import Any
 
 from codemods.analysis.facts import arrays, dtypes
+from codemods.analysis.facts.arguments import Argument, Arguments
 from codemods.analysis.facts.guards import ALWAYS, Guard, possible
 from codemods.analysis.facts.heap import join, same
+from codemods.analysis.facts.program import Instance
 from codemods.analysis.facts.values import (
     FALSE,
     NONE,
     TRUE,
-    Argument,
-    Arguments,
     Const,
     Counter,
     Either,
     External,
-    Instance,
     Kind,
     Mapping,
     Phase,
@@ -272,6 +271,6 @@ def _truth_of_one(m: Machine, value: Value) -> Split:
         return m.condition(value.items) if known is None else (ALWAYS, None) if known else (None, ALWAYS)
     elif isinstance(value, Tensor) and value.measures is not None:
         known = _has_items(value.measures.values, value.measures.exact, "gt")
-    elif isinstance(value, Tensor | External | Mapping) or (isinstance(value, Instance) and "<members>" in value.cells):
+    elif isinstance(value, Tensor | External | Mapping) or (isinstance(value, Instance) and value.members):
         known = None
     return m.condition(_identity(value)) if known is None else (ALWAYS, None) if known else (None, ALWAYS)

@@ -6,14 +6,12 @@ import ast
 from collections.abc import Callable
 from typing import Any
 
+from codemods.analysis.facts.arguments import Argument, Arguments
+from codemods.analysis.facts.program import Function, Instance
 from codemods.analysis.facts.values import (
     NONE,
-    Argument,
-    Arguments,
     Const,
     External,
-    Function,
-    Instance,
     Kind,
     Mapping,
     Sequence,
@@ -25,11 +23,11 @@ from codemods.analysis.facts.values import (
     tensors_in,
     unknown,
 )
-from codemods.analysis.interpreter import attributes, containers, expressions, loops, names, objects, operators
-from codemods.analysis.machine import Machine
+from codemods.analysis.interpreter import attributes, containers, definitions, expressions, loops, names, operators
+from codemods.analysis.machine import Machine, Model
 from codemods.analysis.tensors import apply
 from codemods.source.recovery.opaque import OpaqueStatement
-from codemods.syntax.scopes import names_bound_by
+from codemods.syntax.scopes import Definition, names_bound_by
 
 
 def run_block(m: Machine, block: list[ast.stmt]) -> None:
@@ -57,7 +55,7 @@ def assign(m: Machine, target: ast.expr, given: Argument) -> None:
             set_name(m, target.id, value)
             m.mention(value, target, stored=True)
         case ast.Attribute():
-            holder = expressions.evaluate(m, target.value)
+            holder = m.evaluate(target.value)
             m.node = target
             old = holder.cells.get(target.attr) if isinstance(holder, Instance) else None
             if isinstance(old, Sequence) and isinstance(value, Sequence) and not value.items.values:
@@ -65,7 +63,7 @@ def assign(m: Machine, target: ast.expr, given: Argument) -> None:
             attributes.store(m, holder, target.attr, value)
             m.mention(value, target, stored=True, container=holder)
         case ast.Subscript():
-            holder, index = expressions.evaluate(m, target.value), expressions.argument(m, target.slice)
+            holder, index = m.evaluate(target.value), expressions.argument(m, target.slice)
             m.node = target
             containers.store_item(m, holder, target.value, index, given)
             if not isinstance(holder, Tensor):
@@ -106,11 +104,11 @@ def _augmented(m: Machine, node: ast.AugAssign) -> None:
     target, name = node.target, operators.NAMES[type(node.op)]
     holder = index = None
     if isinstance(target, ast.Subscript):
-        holder, index = expressions.evaluate(m, target.value), expressions.argument(m, target.slice)
+        holder, index = m.evaluate(target.value), expressions.argument(m, target.slice)
         m.node = target
         old = containers.read_item(m, holder, target.value, index)
     else:
-        old = expressions.evaluate(m, target)
+        old = m.evaluate(target)
     right = expressions.argument(m, node.value)
     m.node = node
 
@@ -137,7 +135,7 @@ def _augmented(m: Machine, node: ast.AugAssign) -> None:
 
 
 def _return(m: Machine, node: ast.Return) -> None:
-    value = NONE if node.value is None else expressions.evaluate(m, node.value)
+    value = NONE if node.value is None else m.evaluate(node.value)
     if m.returns is None:
         m.trace.returned.append((m.guard, value))
     m.leave(m.returns, value)
@@ -183,7 +181,7 @@ def _while(m: Machine, node: ast.While) -> None:
 def _with(m: Machine, node: ast.With | ast.AsyncWith) -> None:
     before, changed = m.recording, False
     for item in node.items:
-        manager = expressions.evaluate(m, item.context_expr)
+        manager = m.evaluate(item.context_expr)
         modes = {_recording_inside(m, option, before) for _, option in options(manager)}
         if modes != {before} or m.recording != before:
             m.recording, changed = modes.pop() if len(modes) == 1 else None, True
@@ -195,11 +193,10 @@ def _with(m: Machine, node: ast.With | ast.AsyncWith) -> None:
 
 
 def _recording_inside(m: Machine, manager: Value, before: bool | None) -> bool | None:
-    if isinstance(manager, Instance) and manager.model == "recording":
-        inside = manager.cells["<inside>"]
-        return inside.value if isinstance(inside, Const) and isinstance(inside.value, bool) else None
     if isinstance(manager, Instance) and manager.cls is not None:
-        return None if objects.changes_recording(manager.cls.scope.text) else m.recording
+        return None if definitions.may_switch_gradients(manager.cls.scope) else m.recording
+    if isinstance(manager, Model):
+        return manager.recording_inside(m)
     handed_in = isinstance(manager, Tensor) and manager.kind is Kind.UNKNOWN and manager.origin is None
     return None if handed_in and before else m.recording
 
@@ -259,11 +256,8 @@ def _import(m: Machine, node: ast.Import | ast.ImportFrom) -> None:
             set_name(m, name, names.imported(m, m.frame, node, alias))
 
 
-def _define(m: Machine, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) -> None:
-    if isinstance(node, ast.ClassDef):
-        set_name(m, node.name, objects.define_class(m, node, m.frame))
-    else:
-        set_name(m, node.name, objects.define_function(m, node, m.frame))
+def _define(m: Machine, node: Definition | ast.ClassDef) -> None:
+    set_name(m, node.name, definitions.define(m, node))
 
 
 def _redirect(m: Machine, node: ast.Global | ast.Nonlocal) -> None:
@@ -282,9 +276,9 @@ def _delete(m: Machine, node: ast.Delete) -> None:
         if isinstance(target, ast.Name):
             set_name(m, target.id, unknown())
         elif isinstance(target, ast.Attribute):
-            attributes.store(m, expressions.evaluate(m, target.value), target.attr, unknown())
+            attributes.store(m, m.evaluate(target.value), target.attr, unknown())
         elif isinstance(target, ast.Subscript):
-            holder, index = expressions.evaluate(m, target.value), expressions.evaluate(m, target.slice)
+            holder, index = m.evaluate(target.value), m.evaluate(target.slice)
             if isinstance(holder, Sequence):
                 (containers.empty if isinstance(index, Slice) and index.whole else containers.forget)(m, holder)
             elif isinstance(holder, Mapping) and isinstance(index, Const):
@@ -309,7 +303,7 @@ def _stop(m: Machine, _: ast.stmt) -> None:
 
 
 _HANDLERS: dict[type[ast.stmt], Callable[[Machine, Any], object]] = {
-    ast.Expr: lambda m, node: expressions.evaluate(m, node.value),
+    ast.Expr: lambda m, node: m.evaluate(node.value),
     ast.AugAssign: _augmented,
     ast.Return: _return,
     ast.If: _if,

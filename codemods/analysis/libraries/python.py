@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable
 
 from codemods.analysis.facts import dtypes
+from codemods.analysis.facts.arguments import Argument, Arguments
+from codemods.analysis.facts.program import Class, Function, Instance, members_of
 from codemods.analysis.facts.values import (
     FALSE,
     NONE,
     TRUE,
-    Argument,
-    Arguments,
-    Class,
     Const,
     Either,
     External,
-    Instance,
     Kind,
     Mapping,
-    Native,
     Sequence,
     Steady,
     Tensor,
@@ -27,28 +25,40 @@ from codemods.analysis.facts.values import (
     unknown,
     whole_number,
 )
-from codemods.analysis.interpreter import attributes, calls, containers, loops, objects, operators
-from codemods.analysis.libraries.torch import nn
-from codemods.analysis.machine import Machine
-from codemods.analysis.table.operations import LAYERS
+from codemods.analysis.interpreter import attributes, containers, loops, objects, operators
+from codemods.analysis.libraries.registry import DECORATORS, FUNCTIONS, MEMBERS, Handler, models, register
+from codemods.analysis.machine import Machine, Model, Native
 from codemods.analysis.table.schema import Memory
-from codemods.analysis.tensors import apply, subscripts
+from codemods.analysis.tensors import apply, subscripts, unknown_calls
 
-Model = Callable[[Machine, Arguments], Value]
-MODELS: dict[str, Model] = {}
+_PLAIN_PACKAGES = "math random time json argparse os sys re datetime glob statistics pathlib logging".split()
 
-
-def models(*names: str) -> Callable[[Model], Model]:
-    def register(model: Model) -> Model:
-        MODELS.update({name if "." in name else f"builtins.{name}": model for name in names})
-        return model
-
-    return register
+register(MEMBERS, "math.pi", "math.e", "math.inf")(lambda _: plain("float32"))
 
 
-def _reads(dtype: str | None) -> Model:
+@register(FUNCTIONS, *(f"{package}.**" for package in _PLAIN_PACKAGES))
+def _gives_plain_data(m: Machine, dotted: str, arguments: Arguments) -> Value:
+    package, name = dotted.partition(".")[0], dotted.rpartition(".")[2]
+    apply.note(m, "item", *arguments.all()).random = "random" in dotted or package == "time"
+    return plain("float32" if package == "math" and name not in ("floor", "ceil", "prod", "gcd") else None)
+
+
+@register(DECORATORS, "staticmethod", "classmethod", "property", "cached_property", "lru_cache", "cache")
+def _bind_or_cache(m: Machine, name: str, function: Function, decorator: ast.expr) -> None:
+    if name not in ("lru_cache", "cache"):
+        function.binding = name
+    if name not in ("staticmethod", "classmethod", "property"):
+        function.cached = m.site._replace(node=decorator)
+
+
+@register(DECORATORS, "setter", "overload", "jit")
+def _replace(m: Machine, name: str, function: Function, decorator: ast.expr) -> None:
+    function.replaced = True
+
+
+def _reads(dtype: str | None) -> Handler:
     def read(m: Machine, arguments: Arguments) -> Value:
-        apply.record(m, "item", [o for given in arguments.all() for o in apply.operands_of(m, "input", given)])
+        apply.note(m, "item", *arguments.all())
         return plain(dtype)
 
     return read
@@ -68,7 +78,7 @@ def _print(m: Machine, _: Arguments) -> Value:
 
 @models("len")
 def _len(m: Machine, arguments: Arguments) -> Value:
-    value = containers.members_of(arguments.value(0))
+    value = members_of(arguments.value(0))
     if isinstance(value, Sequence) and value.items.exact:
         return Steady(len(value.items.values))
     if isinstance(value, Sequence):
@@ -96,7 +106,7 @@ def _enumerate(m: Machine, arguments: Arguments) -> Value:
 @models("zip")
 def _zip(m: Machine, arguments: Arguments) -> Value:
     if arguments.open:
-        return calls.unfollowed(m, arguments)
+        return unknown_calls.unfollowed(m, arguments)
     return loops.Zipped(tuple(arguments.positional))
 
 
@@ -106,7 +116,7 @@ def _same(m: Machine, arguments: Arguments) -> Value:
     return value if isinstance(value, Instance | loops.Counting | loops.Zipped) else _collect("iterator")(m, arguments)
 
 
-def _collect(kind: str, ordered: bool = True) -> Model:
+def _collect(kind: str, ordered: bool = True) -> Callable[[Machine, Arguments], Value]:
     def collect(m: Machine, arguments: Arguments) -> Value:
         given = arguments.get(0, "iterable")
         if given is None:
@@ -140,9 +150,9 @@ def _filter(m: Machine, arguments: Arguments) -> Value:
 @models("map")
 def _map(m: Machine, arguments: Arguments) -> Value:
     if len(arguments.positional) != 2:
-        return calls.unfollowed(m, arguments)
+        return unknown_calls.unfollowed(m, arguments)
     items = containers.contents(m, arguments.value(1))
-    results = tuple(calls.call(m, arguments.value(0), Arguments.of(item)) for item in items.values[:6])
+    results = tuple(m.call(arguments.value(0), Arguments.of(item)) for item in items.values[:6])
     return Sequence("iterator", results, items.exact and len(items.values) <= 6)
 
 
@@ -157,8 +167,8 @@ def _chain(m: Machine, arguments: Arguments) -> Value:
 @models("next")
 def _next(m: Machine, arguments: Arguments) -> Value:
     value = arguments.value(0)
-    if isinstance(value, Instance) and value.model == "loader":
-        return loops.elements(m, Argument(value)).get(1)
+    if isinstance(value, Model) and (get := value.elements(m)):
+        return get(1)
     result = apply.opaque(m, arguments.all(), pure=isinstance(value, Sequence) and bool(value.items.values))
     assert result.origin is not None
     result.origin.stateful = True
@@ -175,7 +185,7 @@ def _dict(m: Machine, arguments: Arguments) -> Value:
 
 @models("types.SimpleNamespace")
 def _namespace(m: Machine, arguments: Arguments) -> Value:
-    result = Instance(None, None, m.site)
+    result = Instance(None, m.site)
     result.cells.update({name: value for name, (value, _) in arguments.keywords.items()})
     return result
 
@@ -223,11 +233,12 @@ def _is_a(m: Machine, value: Value, kind: Value) -> bool | None:
         line = objects.ancestry(m, value.cls) if value.cls else []
         if isinstance(kind, Class):
             return kind in line
-        if isinstance(kind, External) and kind.name in (f"torch.nn.{value.model}", "torch.nn.Module"):
-            return nn.is_module(value) or None
-        plain_kind = isinstance(kind, External) and (kind.name.startswith("builtins.") or kind.name == "torch.Tensor")
-        known_layer = isinstance(kind, External) and kind.name.removeprefix("torch.nn.") in LAYERS
-        return False if (plain_kind or known_layer) and not value.open else None
+        name = kind.name if isinstance(kind, External) else ""
+        if name.startswith("builtins.") or name == "torch.Tensor":
+            return None if value.open else False
+        if isinstance(value, Model):
+            return value.is_a(name)
+        return False if m.libraries.model_of(name) and not value.open else None
     if not isinstance(kind, External):
         return False if isinstance(kind, Class) and isinstance(value, Sequence | Const) else None
     is_tensor_type = kind.name in ("torch.Tensor", "torch.autograd.Variable")
@@ -259,7 +270,7 @@ def _is_of_torch_class(tensor: Tensor, name: str) -> bool | None:
 def _getattr(m: Machine, arguments: Arguments) -> Value:
     holder, name = arguments.value(0), arguments.value(1)
     if not isinstance(name, Const) or not isinstance(name.value, str):
-        return calls.unfollowed(m, Arguments(arguments.positional[1:]))
+        return unknown_calls.unfollowed(m, Arguments(arguments.positional[1:]))
     if len(arguments.positional) < 3:
         return attributes.read(m, holder, name.value)
     found = attributes.known_attribute(m, holder, name.value) if isinstance(holder, Instance) else None
@@ -273,7 +284,8 @@ def _hasattr(m: Machine, arguments: Arguments) -> Value:
         found = holder.cells.get(name.value)
         if holder.cls is not None and objects.class_member(m, holder.cls, name.value) is not None:
             return TRUE
-        if found is None and holder.cls is not None and not holder.open and not nn.has_method(holder, name.value):
+        is_method = isinstance(holder, Model) and name.value in holder.methods
+        if found is None and holder.cls is not None and not holder.open and not is_method:
             return FALSE
         if found is not None and not isinstance(found, Either) and getattr(found, "certain", True):
             return TRUE
@@ -298,17 +310,12 @@ def _super(m: Machine, arguments: Arguments) -> Value:
     return attributes.Super(receiver, function.owner)
 
 
-@models("copy.deepcopy")
-def _deepcopy(m: Machine, arguments: Arguments) -> Value:
-    return nn.copy_of(m, arguments.value(0), {})
-
-
 @models("functools.partial")
 def _partial(m: Machine, fixed: Arguments) -> Value:
     def complete(m: Machine, given: Arguments) -> Value:
         keywords = {name: Argument(value) for name, (value, _) in fixed.keywords.items()} | given.keywords
         positional = [*(Argument(value) for value, _ in fixed.positional[1:]), *given.positional]
-        return calls.call(m, fixed.value(0), Arguments(positional, keywords, fixed.open or given.open))
+        return m.call(fixed.value(0), Arguments(positional, keywords, fixed.open or given.open))
 
     return Native(complete)
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable, Iterator
 
-from codemods.analysis.facts.trace import Frame, Mention, Write
+from codemods.analysis.facts.program import Frame
+from codemods.analysis.facts.trace import Mention, Write
 from codemods.analysis.facts.values import Tensor
 from codemods.analysis.table.schema import Memory
 from codemods.syntax import tree

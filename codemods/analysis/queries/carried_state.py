@@ -6,8 +6,9 @@ import ast
 import keyword
 from dataclasses import dataclass
 
-from codemods.analysis.facts.trace import Frame, Mention
-from codemods.analysis.facts.values import Instance, Mapping, Sequence, Tensor, Value, options, tensors_in
+from codemods.analysis.facts.program import Frame, Instance
+from codemods.analysis.facts.trace import Mention
+from codemods.analysis.facts.values import Mapping, Sequence, Tensor, Value, options, tensors_in
 from codemods.syntax import tree
 
 _DEEPEST = 4
@@ -43,7 +44,7 @@ def path_to(frame: Frame, wanted: Value) -> str | None:
 def _children(text: str, value: Value) -> list[tuple[str, Value]]:
     if isinstance(value, Instance):
         named = [(f"{text}.{name}", child) for name, child in value.cells.items() if _is_identifier(name)]
-        return named + _children(text, value.cells.get("<members>", Value()))
+        return named + _children(text, value.members or Value())
     if isinstance(value, Sequence) and value.items.exact:
         return [(f"{text}[{position}]", child) for position, child in enumerate(value.items.values)]
     if isinstance(value, Mapping):

@@ -5,7 +5,8 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass, field
 
-from codemods.analysis.facts.trace import Frame, Op, Operand, Trace
+from codemods.analysis.facts.program import Frame
+from codemods.analysis.facts.trace import Op, Operand, Trace
 from codemods.analysis.facts.values import Tensor
 from codemods.analysis.queries import graph
 from codemods.analysis.queries.graph_reuse import Crossing, Reuse
@@ -68,7 +69,7 @@ def examine(trace: Trace, frame: Frame, statements: list[ast.stmt], before: int,
 
 def _draws_data(op: Op) -> bool:
     """Noise that a module draws belongs to its forward pass. Any other draw is data."""
-    in_module = getattr(op.site.frame.receiver, "model", None) is not None
+    in_module = getattr(op.site.frame.receiver, "library_class", None) is not None
     return op.random and op.graph is False and not op.name.endswith("_like") and not in_module
 
 

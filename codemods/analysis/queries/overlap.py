@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from enum import Enum, auto
 
+from codemods.analysis.facts import slices
 from codemods.analysis.facts.heap import same
 from codemods.analysis.facts.values import NONE, Slice, Symbol, Tensor, Value, whole_number
 from codemods.analysis.table.schema import Memory
-from codemods.analysis.tensors import subscripts
 
 _LONG_AXIS = 1000  # stands in for a length that is not known
 _MOST_AXES = 8
@@ -32,11 +32,11 @@ def _cut(view: Tensor) -> tuple[Tensor, tuple[Value, ...]]:
 
 
 def _takes_all(part: Value) -> bool:
-    return part is NONE or subscripts.is_ellipsis(part) or (isinstance(part, Slice) and part.whole)
+    return part is NONE or slices.is_ellipsis(part) or (isinstance(part, Slice) and part.whole)
 
 
 def _axes(base: Tensor, parts: tuple[Value, ...]) -> list[Value] | None:
-    full = subscripts.spelled_out(parts, base.rank or _MOST_AXES)
+    full = slices.spelled_out(parts, base.rank or _MOST_AXES)
     return None if full is None else [part for part in full if part is not NONE]
 
 

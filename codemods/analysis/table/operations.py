@@ -30,7 +30,7 @@ def layer(names: str, parameters: str = "", runs: str = "", weights: str = "", s
 
 LONG = frozenset({"int64"})
 INT = LONG | {"int32"}
-CLASSES = LONG | {"uint8"}
+LABELS = LONG | {"uint8"}
 PRODUCT = "input:other other:input"
 TRIPLE = "input:hx input:weight hx:input hx:weight weight:input weight:hx"
 EACH: dict[str, Any] = {"dtype": "float", "shape": "same"}
@@ -210,8 +210,8 @@ op("margin_ranking_loss", "input other target", "own", dtype="divide", shape="lo
 op("cosine_embedding_loss", "input other target", "input other", dtype="divide", shape="loss")
 op("triplet_margin_loss", "input other negative", "own", dtype="divide", shape="loss")
 op("ctc_loss", "input target input_lengths target_lengths", "input target", dtype="divide", shape="loss")
-op("cross_entropy", "input target", "target:input own", index="target", accepts=CLASSES | {"float"}, **LOSS)
-op("nll_loss", "input target", "input target", index="target", accepts=CLASSES, **LOSS)
+op("cross_entropy", "input target", "target:input own", index="target", accepts=LABELS | {"float"}, **LOSS)
+op("nll_loss", "input target", "input target", index="target", accepts=LABELS, **LOSS)
 op("multi_margin_loss multilabel_margin_loss", "input target", "input target", index="target", accepts=LONG, **LOSS)
 
 # Indices and masks

@@ -6,19 +6,17 @@ import ast
 from collections.abc import Iterable
 
 from codemods.analysis.facts import arrays, dtypes, memory, shapes
+from codemods.analysis.facts.arguments import Argument, Arguments, flag
 from codemods.analysis.facts.guards import ALWAYS, Guard, implies, possible
 from codemods.analysis.facts.heap import join
 from codemods.analysis.facts.trace import Op, Operand, Saved, Write
 from codemods.analysis.facts.values import (
-    Argument,
-    Arguments,
     Const,
     Kind,
     Sequence,
     Slice,
     Tensor,
     Value,
-    flag,
     options,
     tensors_in,
     unknown,
@@ -90,6 +88,11 @@ def record(m: Machine, name: str, operands: list[Operand], arguments: dict[str, 
     return op
 
 
+def note(m: Machine, name: str, *inputs: Argument) -> Op:
+    """Records an operation that has no row."""
+    return record(m, name, [operand for given in inputs for operand in operands_of(m, "input", given)])
+
+
 def result_of(op: Op, kind: Kind = Kind.TENSOR) -> Tensor:
     result = Tensor(kind, op.graph)
     result.origin = result.node = op
@@ -104,7 +107,7 @@ def recorded_graph(m: Machine, operands: Iterable[Operand]) -> bool | None:
 
 def derive(m: Machine, name: str, arguments: Iterable[Argument], *, holds: bool) -> Tensor:
     """The result of a differentiable operation that has no row."""
-    op = record(m, name, [operand for argument in arguments for operand in operands_of(m, "input", argument)])
+    op = note(m, name, *arguments)
     op.graph = recorded_graph(m, op.operands)
     op.holds = holds and op.graph is True
     return result_of(op)
@@ -112,7 +115,7 @@ def derive(m: Machine, name: str, arguments: Iterable[Argument], *, holds: bool)
 
 def opaque(m: Machine, arguments: Iterable[Argument], *, pure: bool = False) -> Tensor:
     """The result of code that is not followed. `pure` code keeps no argument and holds no parameter."""
-    op = record(m, "call", [operand for argument in arguments for operand in operands_of(m, "input", argument)])
+    op = note(m, "call", *arguments)
     op.understood = False
     op.graph = False if pure and recorded_graph(m, op.operands) is False else None
     op.stateful = not pure

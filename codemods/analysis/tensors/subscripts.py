@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import ast
 
-from codemods.analysis.facts import dtypes, memory, shapes
+from codemods.analysis.facts import dtypes, memory, shapes, slices
+from codemods.analysis.facts.arguments import Argument
+from codemods.analysis.facts.program import Instance
 from codemods.analysis.facts.values import (
     NONE,
-    Argument,
     Const,
-    Instance,
     Kind,
     Mapping,
     Sequence,
@@ -44,10 +44,6 @@ def _gives_view(part: Value) -> bool | None:
         else:
             answers.add(not isinstance(option, Sequence))
     return answers.pop() if len(answers) == 1 else None
-
-
-def is_ellipsis(part: Value) -> bool:
-    return isinstance(part, Const) and part.value is Ellipsis
 
 
 def member(holder: Tensor, key: object) -> Value:
@@ -151,17 +147,8 @@ def _view(
     return result
 
 
-def spelled_out(parts: tuple[Value, ...], rank: int) -> list[Value] | None:
-    """The subscript with a whole slice for each axis that it leaves out."""
-    missing = rank - sum(part is not NONE and not is_ellipsis(part) for part in parts)
-    if missing < 0:
-        return None
-    at = next((position for position, part in enumerate(parts) if is_ellipsis(part)), len(parts))
-    return [*parts[:at], *[Slice(NONE, NONE, NONE)] * missing, *parts[at + 1 :]]
-
-
 def _measure(m: Machine, result: Tensor, target: Tensor, parts: tuple[Value, ...]) -> None:
-    full = None if target.shape is None else spelled_out(parts, len(target.shape))
+    full = None if target.shape is None else slices.spelled_out(parts, len(target.shape))
     if full is None or target.shape is None:
         return
     strides = shapes.strides_of(target)

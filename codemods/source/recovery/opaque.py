@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import ast
 from bisect import bisect_right
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
+
+from codemods.source.blocks import blocks_of
 
 UNKNOWN = "<unknown>"  # the test of an `if` or `while` whose header was skipped; no program can bind it
 
@@ -56,7 +57,7 @@ def graft(tree: ast.Module, skipped: Opaque, start: tuple[int, int], end: tuple[
             if skipped.defines:
                 block.insert(index - 1, _statement(frozenset({skipped.defines}), False, _start(owner), _start(owner)))
             return
-        begun = [inner for inner in _blocks(owner) if _start(inner[0]) <= start]
+        begun = [inner for inner in blocks_of(owner) if _start(inner[0]) <= start]
         if not begun or (start >= _end(owner) and start[1] <= owner.col_offset):
             break
         block = begun[-1]
@@ -73,23 +74,12 @@ def _statement(names: frozenset[str], reads: bool, start: tuple[int, int], end: 
 
 def _body_after(owner: ast.stmt, start: tuple[int, int], end: tuple[int, int]) -> list[ast.stmt] | None:
     """The block of `owner` that the header from `start` to `end` opens, if the header is one of its own."""
-    for block in _blocks(owner):
+    for block in blocks_of(owner):
         if _start(block[0]) >= end:
             return block
         if _end(block[-1]) > start:
             return None
     return None
-
-
-def _blocks(statement: ast.stmt) -> Iterator[list[ast.stmt]]:
-    clauses = [*getattr(statement, "handlers", ()), *getattr(statement, "cases", ())]
-    blocks = (
-        getattr(statement, "body", None),
-        *(clause.body for clause in clauses),
-        getattr(statement, "orelse", None),
-        getattr(statement, "finalbody", None),
-    )
-    return (block for block in blocks if block)
 
 
 def _start(statement: ast.stmt) -> tuple[int, int]:

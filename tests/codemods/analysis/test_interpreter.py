@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from codemods import api
+from codemods.analysis.modules import Modules
 from codemods.analysis.run import traces_of
 from codemods.project import Project
-from codemods.syntax.scopes import Scopes
 
 HEAD = "import torch\nfrom torch import nn\nw = torch.ones(2, 3, requires_grad=True)\nc = torch.ones(2, 3)\n"
 PROGRAMS = [
@@ -40,8 +40,8 @@ def test_facts_agree_with_torch(program):
     text = HEAD + textwrap.dedent(program) + "\n"
     real = {}
     exec(text, real)
-    scopes = Scopes(Project.of_texts({"/p/main.py": text}))
-    known = next(traces_of(scopes, scopes.module("/p/main.py"))).top.cells["x"]
+    modules = Modules(Project.of_texts({"/p/main.py": text}))
+    known = next(traces_of(modules, modules.scope("/p/main.py"))).top.cells["x"]
     assert known.graph == real["x"].requires_grad
     assert known.shape == tuple(real["x"].shape)
     assert real["x"].is_floating_point() if known.dtype == "float" else getattr(torch, known.dtype) == real["x"].dtype

@@ -12,12 +12,13 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from codemods.analysis import libraries
 from codemods.analysis.facts import values
-from codemods.analysis.facts.trace import Trace
-from codemods.analysis.interpreter import calls
-from codemods.analysis.libraries.torch import functions, methods
+from codemods.analysis.facts.arguments import Argument, Arguments
+from codemods.analysis.facts.program import Frame, Method
+from codemods.analysis.interpreter import Interpreter
+from codemods.analysis.libraries.torch import methods
 from codemods.analysis.libraries.torch import nn as layers
-from codemods.analysis.machine import Machine
 from codemods.analysis.table.operations import (
     FUNCTIONS_ONLY,
     IN_PLACE_ONLY,
@@ -30,6 +31,8 @@ from codemods.analysis.table.operations import (
 )
 from codemods.analysis.table.schema import Memory
 from codemods.analysis.tensors import apply
+from codemods.source.text import Source
+from codemods.syntax.scopes import Scope
 from tests.codemods.analysis.table_samples import BY_LAYER, BY_PARAMETER, BY_ROW, BY_SETTING, OMIT, floats
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -152,15 +155,16 @@ def abstract(value, wanted=False):
 
 
 def abstract_arguments(positional, keywords):
-    return values.Arguments(
-        [values.Argument(value) for value in positional],
-        {name: values.Argument(value) for name, value in keywords.items()},
+    return Arguments(
+        [Argument(value) for value in positional],
+        {name: Argument(value) for name, value in keywords.items()},
     )
 
 
 def predict(call, wanting=()):
     """Gives the outputs, the operation, and the arguments that it saves."""
-    machine = Machine(None, Trace(None, None), None, 1000, 1)
+    source = Source("main.py", "")
+    machine = Interpreter(None, libraries, Frame(Scope.of(source, source.tree), None, None, None), (1000, 1))
     given = {name: abstract(value, name in wanting) for name, value in call.arguments.items()}
     arguments = abstract_arguments([given[n] for n in call.positional], {n: given[n] for n in call.keywords})
     extra = ["weights" in wanting] if call.module is not None else []
@@ -194,12 +198,12 @@ def spellings(row):
             function = getattr(home, spelled, None)
             label = f"{home.__name__}.{spelled}"
             if inspect.isroutine(function) and function.__doc__ and label not in NAMESAKES:
-                yield label, function, lambda m, given, label=label: functions.call(m, label, given)
+                yield label, function, lambda m, given, label=label: libraries.call(m, label, given)
         if hasattr(torch.Tensor, spelled) and not is_removed(spelled):
 
             def method(m, given, spelled=spelled):
                 receiver, *rest = given.positional
-                return methods.call(m, values.Method(receiver.value, spelled), replace(given, positional=rest))
+                return methods.call(m, Method(receiver.value, spelled), replace(given, positional=rest))
 
             yield f"Tensor.{spelled}", getattr(torch.Tensor, spelled), method
 
@@ -254,10 +258,12 @@ def calls_of_layer(row):
 
             def modelled(m, arguments, trained, chosen=chosen, extra=extra):
                 keywords = {name: abstract(value) for name, value in extra.items()}
-                instance = layers.create(m, row.name, abstract_arguments(map(abstract, chosen), keywords))
+                instance = libraries.call(
+                    m, f"torch.nn.{row.name}", abstract_arguments(map(abstract, chosen), keywords)
+                )
                 for weight in layers.parameters_of(m, instance):
                     weight.has_graph = trained
-                return calls.call(m, instance, arguments)
+                return m.call(instance, arguments)
 
             module = getattr(nn, row.name)(*chosen, **extra)
             yield Call(repr(module), module, modelled, given, {}, bool(changes), module)

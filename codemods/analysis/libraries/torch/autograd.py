@@ -3,32 +3,15 @@
 from __future__ import annotations
 
 from codemods.analysis.facts import arrays, dtypes, memory, shapes
-from codemods.analysis.facts.trace import Backward, Operand, Saved
-from codemods.analysis.facts.values import (
-    NONE,
-    Argument,
-    Arguments,
-    Class,
-    Function,
-    Instance,
-    Kind,
-    Sequence,
-    Tensor,
-    Value,
-    flag,
-    options,
-    tensors_in,
-    unknown,
-)
-from codemods.analysis.interpreter import calls, objects
-from codemods.analysis.libraries.torch import unknown_modules
+from codemods.analysis.facts.arguments import Argument, Arguments, flag
+from codemods.analysis.facts.trace import Backward
+from codemods.analysis.facts.values import NONE, Kind, Sequence, Tensor, Value, options, tensors_in, unknown
+from codemods.analysis.libraries.registry import FUNCTIONS, models, register
+from codemods.analysis.libraries.torch import weights
 from codemods.analysis.machine import Machine
+from codemods.analysis.table.autograd import BACKWARD_FUNCTION, BACKWARD_METHOD, CONSTRUCTORS, GRAD_FUNCTION
 from codemods.analysis.table.schema import Memory
 from codemods.analysis.tensors import apply
-
-BACKWARD_METHOD = ("gradient", "retain_graph", "create_graph", "inputs")
-BACKWARD_FUNCTION = ("tensors", "grad_tensors", "retain_graph", "create_graph", "grad_variables", "inputs")
-GRAD_FUNCTION = ("outputs", "inputs", "grad_outputs", "retain_graph", "create_graph", "only_inputs", "allow_unused")
 
 
 def _backward(m: Machine, roots: Argument | None, bound: dict[str, Argument], is_open: bool) -> Backward:
@@ -53,13 +36,15 @@ def backward_method(m: Machine, receiver: Argument, arguments: Arguments) -> Val
     return NONE
 
 
-def backward_function(m: Machine, arguments: Arguments) -> Value:
+@models("torch.autograd.backward")
+def _backward_function(m: Machine, arguments: Arguments) -> Value:
     bound = arguments.bind(BACKWARD_FUNCTION)
     _backward(m, bound.get("tensors") or bound.get("variables"), bound, arguments.open)
     return NONE
 
 
-def grad_function(m: Machine, arguments: Arguments) -> Value:
+@models("torch.autograd.grad")
+def _grad_function(m: Machine, arguments: Arguments) -> Value:
     bound = arguments.bind(GRAD_FUNCTION)
     event = _backward(m, bound.get("outputs"), bound, arguments.open)
     event.returns_gradients = True
@@ -84,7 +69,7 @@ def grad_function(m: Machine, arguments: Arguments) -> Value:
 
 
 def read_gradient(m: Machine, tensor: Tensor) -> Value:
-    op = apply.record(m, "read grad", apply.operands_of(m, "input", Argument(tensor)))
+    op = apply.note(m, "read grad", Argument(tensor))
     op.graph = None if any(event.creates_graph is not False for event in m.trace.backwards[-8:]) else False
     op.understood = False
     result = apply.result_of(op, tensor.kind)
@@ -93,9 +78,9 @@ def read_gradient(m: Machine, tensor: Tensor) -> Value:
 
 
 def set_flag(m: Machine, tensor: Tensor, wanted: bool | None) -> Value:
-    apply.record(m, "requires_grad", apply.operands_of(m, "input", Argument(tensor)))
+    apply.note(m, "requires_grad", Argument(tensor))
     if not tensor.certain or tensor.origin is None:
-        unknown_modules.doubt_weights(m, tensor, wanted)
+        weights.doubt_weights(m, tensor, wanted)
         if tensor.weights is not None:
             return tensor
     return apply.make_leaf(m, tensor, wanted)
@@ -118,14 +103,16 @@ def _rewrap(m: Machine, name: str, bound: dict[str, Argument]) -> Tensor:
     return result
 
 
-def variable(m: Machine, arguments: Arguments) -> Value:
+@models("torch.autograd.Variable")
+def _variable(m: Machine, arguments: Arguments) -> Value:
     bound = arguments.bind(("data", "requires_grad", "volatile"))
     result = _rewrap(m, "Variable", bound)
     wanted = None if arguments.open else flag(bound.get("requires_grad"))
     return result if wanted is False else apply.make_leaf(m, result, wanted)
 
 
-def parameter(m: Machine, arguments: Arguments) -> Value:
+@models("torch.nn.Parameter")
+def _parameter(m: Machine, arguments: Arguments) -> Value:
     bound = arguments.bind(("data", "requires_grad"))
     result = _rewrap(m, "Parameter", bound)
     # A parameter is often made from a view, and then stands on its own.
@@ -135,8 +122,12 @@ def parameter(m: Machine, arguments: Arguments) -> Value:
     return apply.make_leaf(m, result, None if wanted and m.unsure_weights else wanted)
 
 
-def construct(m: Machine, name: str, arguments: Arguments) -> Value:
-    """`torch.tensor`, `as_tensor`, `from_numpy`, and the typed constructors such as `torch.FloatTensor`."""
+@register(FUNCTIONS, *(f"torch.{name}" for name in CONSTRUCTORS), "torch.*", "torch.cuda.*")
+def _construct(m: Machine, dotted: str, arguments: Arguments) -> Value | None:
+    """Also the typed constructors, such as `torch.FloatTensor`."""
+    name = dotted.rpartition(".")[2]
+    if name not in CONSTRUCTORS and not (name.endswith("Tensor") and dtypes.of_type_name(name)):
+        return None
     bound = arguments.bind(("data",))
     given = bound.get("data", Argument(NONE))
     typed = name.endswith("Tensor")
@@ -158,57 +149,10 @@ def construct(m: Machine, name: str, arguments: Arguments) -> Value:
     result.shape = None if sized else shapes.of_literal(given.value, m.symbol)
     result.beyond_binary = not sized and arrays.beyond_binary(given.value)
     result.contiguous = True if isinstance(given.value, Sequence) or sized else None
-    if name != "torch.tensor":
+    if name != "tensor":
         for source in sources:
             if isinstance(source, Tensor) and source.kind is not Kind.PLAIN:
                 memory.may_alias(result, source)
     if "requires_grad" in bound:
         apply.make_leaf(m, result, flag(bound["requires_grad"]))
     return result
-
-
-def run_forward(m: Machine, cls: Class, context: Instance, arguments: Arguments) -> Value:
-    forward = objects.class_member(m, cls, "forward")
-    if not isinstance(forward, Function):
-        return calls.unfollowed(m, arguments)
-    if objects.class_member(m, cls, "setup_context") is None:
-        arguments = arguments.after(Argument(context))
-    recording, m.recording = m.recording, False
-    result = calls.call(m, forward, arguments)
-    m.recording = recording
-    return result
-
-
-def apply_function(m: Machine, cls: Class, arguments: Arguments) -> Value:
-    context = Instance(None, "context", m.site)
-    outputs = run_forward(m, cls, context, arguments)
-    op = apply.record(m, "apply", [o for given in arguments.all() for o in apply.operands_of(m, "input", given)])
-    op.graph = apply.recorded_graph(m, op.operands)
-    kept = [tensor for _, tensor in tensors_in(context.cells.get("saved_tensors", NONE))]
-    op.holds, op.custom = bool(kept) and op.graph is True, cls
-    by_tensor: dict[Tensor, Operand] = {operand.tensor: operand for operand in op.operands}
-    saved = [Saved(tensor, by_tensor[tensor], op.holds) for tensor in kept if tensor in by_tensor]
-
-    def output(value: Value) -> Value:
-        result = apply.result_of(op, Kind.TENSOR if isinstance(value, Tensor) else Kind.UNKNOWN)
-        result.dtype, result.shape = dtypes.of(value), shapes.of(value)
-        if value in kept:
-            saved.append(Saved(result, None, op.holds))
-        for _, inner in tensors_in(value):
-            memory.may_alias(result, inner)
-        return result
-
-    several = isinstance(outputs, Sequence) and outputs.items
-    result = Sequence("tuple", tuple(map(output, several.values)), several.exact) if several else output(outputs)
-    op.saved = tuple(saved) if op.graph is not False else ()
-    return result
-
-
-def run_hook(m: Machine, hook: Value) -> Value:
-    """A tensor's hook gets the same shared gradient as a custom backward."""
-    gradient = unknown()
-    gradient.kind, gradient.role, gradient.has_graph = Kind.TENSOR, "gradient", False
-    recording, m.recording = m.recording, False
-    calls.call(m, hook, Arguments.of(gradient))
-    m.recording = recording
-    return unknown()

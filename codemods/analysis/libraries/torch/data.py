@@ -2,30 +2,48 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from codemods.analysis.facts import dtypes
-from codemods.analysis.facts.values import (
-    Argument,
-    Arguments,
-    Instance,
-    Kind,
-    Mapping,
-    Sequence,
-    Tensor,
-    Value,
-    plain,
-    unknown,
-)
-from codemods.analysis.interpreter import attributes, calls
-from codemods.analysis.machine import Machine
+from codemods.analysis.facts.arguments import Argument, Arguments
+from codemods.analysis.facts.program import Instance
+from codemods.analysis.facts.values import NONE, Kind, Mapping, Sequence, Tensor, Value, plain, unknown
+from codemods.analysis.interpreter import attributes
+from codemods.analysis.libraries.registry import models
+from codemods.analysis.machine import Machine, Model
 from codemods.analysis.tensors import apply
 
 
-def batch(m: Machine, loader: Instance) -> Value:
-    dataset = loader.cells["<data>"]
-    if isinstance(dataset, Instance) and dataset.model == "dataset":
-        return _collate(m, dataset.cells["<data>"], whole=True)
+class TensorDataset(Model):
+    rows: Sequence
+
+
+class DataLoader(Model):
+    dataset: Value = NONE  # left so where a `collate_fn` makes the batches
+
+    def elements(self, m: Machine) -> Callable[[int], Value]:
+        return lambda _: _batch(m, self.dataset)
+
+
+@models("torch.utils.data.TensorDataset")
+def _dataset(m: Machine, arguments: Arguments) -> Value:
+    dataset = TensorDataset(None, m.site)
+    dataset.rows = arguments.as_tuple()
+    return dataset
+
+
+@models("torch.utils.data.DataLoader")
+def _loader(m: Machine, arguments: Arguments) -> Value:
+    loader = DataLoader(None, m.site)
+    loader.dataset = NONE if "collate_fn" in arguments.keywords else arguments.value(0, "dataset")
+    return loader
+
+
+def _batch(m: Machine, dataset: Value) -> Value:
+    if isinstance(dataset, TensorDataset):
+        return _collate(m, dataset.rows, whole=True)
     get = attributes.known_attribute(m, dataset, "__getitem__") if isinstance(dataset, Instance) else None
-    return _loaded() if get is None else _collate(m, calls.call(m, get, Arguments.of(plain("int64"))), whole=False)
+    return _loaded() if get is None else _collate(m, m.call(get, Arguments.of(plain("int64"))), whole=False)
 
 
 def _loaded() -> Tensor:

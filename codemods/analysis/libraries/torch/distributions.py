@@ -2,39 +2,44 @@
 
 from __future__ import annotations
 
-from codemods.analysis.facts.heap import same
-from codemods.analysis.facts.values import Argument, Arguments, Const, Instance, Value
-from codemods.analysis.machine import Machine
+from codemods.analysis.facts.arguments import Argument, Arguments
+from codemods.analysis.facts.program import Instance, Method
+from codemods.analysis.facts.values import Value
+from codemods.analysis.libraries.registry import FUNCTIONS, register
+from codemods.analysis.machine import Machine, Model
 from codemods.analysis.tensors import apply
 
-NORMALISING = frozenset({"Categorical", "OneHotCategorical", "Multinomial"})  # their constructors compute
+_NORMALISING = ("Categorical", "OneHotCategorical", "Multinomial")  # their constructors compute
 
 
-def create(m: Machine, name: str, arguments: Arguments) -> Value:
-    instance = Instance(None, "distribution", m.site)
-    given = arguments.all()
-    for value, _ in given:
-        m.mention(value, m.node, stored=True)
-    if name in NORMALISING:
-        instance.cells["<parameters>"] = apply.derive(m, "distribution", given, holds=True)
-    else:
-        instance.settings = {f"<{position}>": Argument(value) for position, (value, _) in enumerate(given)}
-    instance.cells["<name>"] = Const(name)
-    return instance
+class Distribution(Model):
+    methods = ("log_prob", "entropy", "sample", "rsample")
+    parameters: list[Argument]
 
-
-def call_method(m: Machine, instance: Instance, name: str, arguments: Arguments) -> Value:
-    if name == "sample":
-        op = apply.record(m, "sample", [])
-        op.random = True
-        result = apply.result_of(op)
-        result.dtype = "int64" if same(instance.cells["<name>"], Const("Categorical")) else None
+    def call_method(self, m: Machine, method: Method, arguments: Arguments) -> Value:
+        if method.name == "sample":
+            op = apply.note(m, "sample")
+            op.random = True
+            result = apply.result_of(op)
+            result.dtype = "int64" if self.library_class == "Categorical" else None
+            return result
+        result = apply.derive(m, method.name, [*self.parameters, *arguments.all()], holds=True)
+        assert result.origin is not None
+        result.origin.random, result.dtype = method.name == "rsample", "float"
+        if result.graph is False and any(isinstance(value, Instance) for value, _ in self.parameters):
+            result.has_graph = result.origin.graph = None  # it wraps another distribution
         return result
-    parameters = [*instance.settings.values(), Argument(instance.cells.get("<parameters>", Value()))]
-    result = apply.derive(m, name, [*parameters, *arguments.all()], holds=True)
-    assert result.origin is not None
-    result.origin.random = name == "rsample"
-    if result.graph is False and any(isinstance(value, Instance) for value, _ in parameters):
-        result.has_graph = result.origin.graph = None  # it wraps another distribution
-    result.dtype = "float"
-    return result
+
+
+@register(FUNCTIONS, "torch.distributions.*")
+def _create(m: Machine, dotted: str, arguments: Arguments) -> Value | None:
+    name, given = dotted.rpartition(".")[2], [value for value, _ in arguments.all()]
+    if not name[:1].isupper():
+        return None
+    for value in given:
+        m.mention(value, m.node, stored=True)
+    if name in _NORMALISING:
+        given = [apply.derive(m, "distribution", arguments.all(), holds=True)]
+    distribution = Distribution(None, m.site, name)
+    distribution.parameters = list(map(Argument, given))
+    return distribution

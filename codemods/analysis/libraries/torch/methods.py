@@ -5,29 +5,26 @@ from __future__ import annotations
 import ast
 
 from codemods.analysis.facts import arrays, dtypes, shapes
+from codemods.analysis.facts.arguments import Argument, Arguments, flag
+from codemods.analysis.facts.program import Method
 from codemods.analysis.facts.values import (
     FALSE,
     NONE,
     TRUE,
-    Argument,
-    Arguments,
     Const,
     External,
     Kind,
-    Method,
     Sequence,
     Tensor,
     Value,
-    flag,
     options,
     plain,
     unknown,
 )
-from codemods.analysis.interpreter import calls
-from codemods.analysis.libraries.torch import autograd, optim, unknown_modules
+from codemods.analysis.libraries.torch import autograd, custom_functions, optim, unknown_modules, weights
 from codemods.analysis.machine import Machine
 from codemods.analysis.table.operations import FUNCTIONS_ONLY, IN_PLACE_ONLY, OPERATIONS, SHARED_METHODS
-from codemods.analysis.tensors import apply, subscripts
+from codemods.analysis.tensors import apply, subscripts, unknown_calls
 
 _PLAIN_RESULTS = frozenset({"item", "tolist", "dim", "ndimension", "numel", "nelement", "stride", "is_floating_point"})
 _RESHAPING = frozenset({"resize_", "resize_as_", "squeeze_", "unsqueeze_", "transpose_", "swapaxes_", "t_", "set_"})
@@ -82,7 +79,7 @@ def set_attribute(m: Machine, tensor: Tensor, name: str, value: Value) -> None:
     elif name == "grad":
         optim.clear(m, [tensor], complete=tensor.certain)
     elif name in ("data", "volatile"):
-        apply.record(m, f"set {name}", apply.operands_of(m, "input", Argument(tensor)))
+        apply.note(m, f"set {name}", Argument(tensor))
         if name == "data":
             _forget_layout(tensor)
             tensor.dtype = tensor.dtype if tensor.dtype == dtypes.of(value) else None
@@ -120,7 +117,7 @@ def _fits(name: str, receivers: list[Value], arguments: Arguments) -> bool:
     first = arguments.value(0, "dim")
     is_axis = isinstance(first, Const) and isinstance(first.value, int)
     if name in ("to", "cuda", "cpu", "float", "double", "half", "type"):  # modules have these too
-        return not any(isinstance(one, Tensor) and unknown_modules.may_be_module(one) for one in receivers)
+        return not any(isinstance(one, Tensor) and weights.may_be_module(one) for one in receivers)
     if name not in SHARED_METHODS:
         return name != "t" or not arguments.all()
     if any(isinstance(value, Const) and isinstance(value.value, str) for value, _ in arguments.positional):
@@ -151,18 +148,18 @@ def _call_one(m: Machine, tensor: Value, name: str, expression: ast.expr | None,
         case "is_floating_point" if tensor.dtype is not None:
             return TRUE if dtypes.is_float(tensor.dtype) else FALSE
         case "register_hook" if tensor.certain:
-            return autograd.run_hook(m, arguments.value(0, "hook"))
+            return custom_functions.run_hook(m, arguments.value(0, "hook"))
         case "is_contiguous":
             tensor.contiguous = tensor.strides = None
             return plain("bool")
         case _ if name in _PLAIN_RESULTS:
-            apply.record(m, "item", apply.operands_of(m, "input", receiver))
+            apply.note(m, "item", receiver)
             tensor.dtype_tested |= name == "is_floating_point"
             if name != "item":
                 return plain(None if name == "tolist" else "int64")
             return plain("float32" if dtypes.is_float(tensor.dtype) else "int64" if tensor.dtype else None)
         case "numpy":
-            apply.record(m, "numpy", apply.operands_of(m, "input", receiver))
+            apply.note(m, "numpy", receiver)
             tensor.owner.escaped = True
             return arrays.array(tensor.dtype)
         case "backward":
@@ -170,11 +167,11 @@ def _call_one(m: Machine, tensor: Value, name: str, expression: ast.expr | None,
         case "requires_grad_":
             return autograd.set_flag(m, tensor, flag(arguments.get(0, "requires_grad"), True))
         case "detach_":
-            apply.record(m, name, apply.operands_of(m, "input", receiver))
+            apply.note(m, name, receiver)
             tensor.root, tensor.has_graph, tensor.node = tensor, False, None
             return tensor
         case _ if name in _RESHAPING or name in _HARMLESS:
-            apply.record(m, name, apply.operands_of(m, "input", receiver))
+            apply.note(m, name, receiver)
             if name in _RESHAPING:
                 _forget_layout(tensor)
             return tensor
@@ -186,4 +183,4 @@ def _call_one(m: Machine, tensor: Value, name: str, expression: ast.expr | None,
     if tensor.certain:
         return apply.opaque(m, [receiver, *arguments.all()], pure=True)
     found = unknown_modules.call_unknown_method(m, tensor, name, expression, arguments)
-    return found or calls.unfollowed(m, arguments, tensor)
+    return found or unknown_calls.unfollowed(m, arguments, tensor)

@@ -4,39 +4,93 @@ from __future__ import annotations
 
 import ast
 
+from codemods.analysis.facts.arguments import Argument, Arguments
+from codemods.analysis.facts.program import Method
 from codemods.analysis.facts.trace import Optimizer, Update
-from codemods.analysis.facts.values import (
-    NONE,
-    Argument,
-    Arguments,
-    Const,
-    Instance,
-    Mapping,
-    Sequence,
-    Tensor,
-    Value,
-    options,
-    unknown,
-)
-from codemods.analysis.interpreter import calls, loops
-from codemods.analysis.machine import Machine
+from codemods.analysis.facts.values import NONE, Const, Mapping, Sequence, Tensor, Value, options, unknown
+from codemods.analysis.interpreter import loops
+from codemods.analysis.libraries.registry import CLASSES, FUNCTIONS, models, register
+from codemods.analysis.machine import Machine, Model
 from codemods.analysis.tensors import apply
 
 
-def create(m: Machine, name: str, arguments: Arguments) -> Value:
-    instance = Instance(None, "LBFGS" if name == "LBFGS" else "optimizer", m.site)
-    set_up(m, instance, arguments)
-    return instance
+@register(CLASSES, "torch.optim.*")
+class TorchOptimizer(Model):
+    methods = ("__init__", "step", "zero_grad", "add_param_group")
+    is_optimizer = True
+    record: Optimizer | None = None  # none until torch's constructor has run
+
+    def construct(self, m: Machine, arguments: Arguments) -> None:
+        given = arguments.get(0, "params") or Argument(unknown())
+        self.record = Optimizer([], True, m.site, given.expression)
+        m.trace.optimizers.append(self.record)
+        _own(m, self.record, given.value)
+        leaves = Sequence("list", tuple(self.record.leaves), False)
+        leaves.every = True
+        self.cells["param_groups"] = Sequence("list", (Mapping({"params": leaves}, True),), False)
+
+    def overridden(self, m: Machine, name: str) -> None:
+        if name == "step" and self.record is not None:
+            m.trace.steps.append(Update(m.now(), self.record))
+
+    def call_method(self, m: Machine, method: Method, arguments: Arguments) -> Value:
+        if method.name == "__init__":
+            self.construct(m, arguments)
+        elif self.record is None:
+            return unknown()
+        elif method.name == "zero_grad":
+            m.trace.clearings.append(Update(m.now(), self.record, method.expression))
+        elif method.name == "add_param_group":
+            self.record.expression = None
+            _own(m, self.record, arguments.value(0, "param_group"))
+        elif method.name == "step":
+            return self._step(m, self.record, method.expression, arguments.value(0, "closure"))
+        return NONE
+
+    def _step(self, m: Machine, record: Optimizer, expression: ast.expr | None, closure: Value) -> Value:
+        results: list[Value] = [NONE]
+
+        def once(_: int) -> None:
+            if closure is not NONE:
+                with m.gradient_mode(True):
+                    results.append(m.call(closure, Arguments()))
+            m.trace.steps.append(Update(m.now(), record, expression))
+
+        if self.library_class == "LBFGS":
+            loops.repeat(m, once, 2, sampled=True, certain=True)
+        else:
+            once(0)
+        return results[-1]
 
 
-def set_up(m: Machine, instance: Instance, arguments: Arguments) -> None:
-    given = arguments.get(0, "params") or Argument(unknown())
-    optimizer = instance.optimizer = Optimizer([], True, m.site, given.expression)
-    m.trace.optimizers.append(optimizer)
-    _own(m, optimizer, given.value)
-    leaves = Sequence("list", tuple(optimizer.leaves), False)
-    leaves.every = True
-    instance.cells["param_groups"] = Sequence("list", (Mapping({"params": leaves}, True),), False)
+class GradScaler(Model):
+    methods = ("scale", "step")
+
+    def call_method(self, m: Machine, method: Method, arguments: Arguments) -> Value:
+        given = arguments.get(0)
+        if given is not None and method.name == "scale":
+            return apply.run(m, "mul", Arguments([given, Argument(Const(1.0))]))
+        for _, option in options(given.value) if given else ():
+            stepped = unknown_optimizer(option) if isinstance(option, Tensor) else option
+            if given and isinstance(stepped, TorchOptimizer):
+                stepped.call_method(m, Method(stepped, "step", given.expression), Arguments())
+        return unknown()
+
+
+@register(FUNCTIONS, "torch.optim.*")
+def _create(m: Machine, dotted: str, arguments: Arguments) -> Value | None:
+    name = dotted.rpartition(".")[2]
+    if not name[:1].isupper():
+        return None
+    optimizer = TorchOptimizer(None, m.site, name)
+    optimizer.construct(m, arguments)
+    return optimizer
+
+
+@models("torch.*.GradScaler")
+def _scaler(m: Machine, arguments: Arguments) -> Value:
+    m.trace.mixed_precision = True
+    return GradScaler(None, m.site)
 
 
 def _own(m: Machine, optimizer: Optimizer, value: Value, depth: int = 0) -> None:
@@ -48,69 +102,18 @@ def _own(m: Machine, optimizer: Optimizer, value: Value, depth: int = 0) -> None
         elif isinstance(option, Mapping) and "params" in option.cells and depth < 4:
             _own(m, optimizer, option.cells["params"], depth + 1)
         elif isinstance(option, Tensor) and option.certain:
-            apply.record(m, "optimise", apply.operands_of(m, "input", Argument(option)))
+            apply.note(m, "optimise", Argument(option))
             optimizer.leaves.append(option)
         elif not isinstance(option, Const):
             optimizer.complete = False
 
 
-def unknown_optimizer(holder: Tensor) -> Instance:
-    instance = holder.members.get("<optimizer>")
-    if not isinstance(instance, Instance):
-        instance = holder.members["<optimizer>"] = Instance(None, "optimizer", None)
-        instance.optimizer = Optimizer([], False, None)
-    return instance
+def unknown_optimizer(holder: Tensor) -> Value:
+    """What an unknown object is taken for when its `step` is called."""
+    optimizer = TorchOptimizer(None, None)
+    optimizer.record = Optimizer([], False, None)
+    return holder.members.setdefault(TorchOptimizer, optimizer)
 
 
 def clear(m: Machine, leaves: list[Tensor], *, complete: bool) -> None:
-    m.trace.clearings.append(_update(m, Optimizer(leaves, complete, None), None))
-
-
-def _update(m: Machine, optimizer: Optimizer, expression: ast.expr | None) -> Update:
-    event = Update(m.now())
-    event.optimizer, event.expression = optimizer, expression
-    return event
-
-
-def call_method(m: Machine, instance: Instance, name: str, expression: ast.expr | None, arguments: Arguments) -> Value:
-    optimizer = instance.optimizer
-    if name == "__init__":
-        set_up(m, instance, arguments)
-        return NONE
-    if optimizer is None:
-        return _call_scaler(m, name, arguments) if instance.model == "scaler" else unknown()
-    if name == "zero_grad":
-        m.trace.clearings.append(_update(m, optimizer, expression))
-    elif name == "add_param_group":
-        optimizer.expression = None
-        _own(m, optimizer, arguments.value(0, "param_group"))
-    elif name == "step":
-        closure = arguments.value(0, "closure")
-        results: list[Value] = [NONE]
-
-        def once(_: int) -> None:
-            if closure is not NONE:
-                recording, m.recording = m.recording, True
-                results.append(calls.call(m, closure, Arguments()))
-                m.recording = recording
-            m.trace.steps.append(_update(m, optimizer, expression))
-
-        if instance.model == "LBFGS":
-            loops.repeat(m, once, 2, sampled=True, certain=True)
-        else:
-            once(0)
-        return results[-1]
-    return NONE
-
-
-def _call_scaler(m: Machine, name: str, arguments: Arguments) -> Value:
-    given = arguments.get(0)
-    if given is None:
-        return unknown()
-    if name == "scale":
-        return apply.run(m, "mul", Arguments([given, Argument(Const(1.0))]))
-    for _, option in options(given.value):
-        stepped = unknown_optimizer(option) if isinstance(option, Tensor) else option
-        if isinstance(stepped, Instance) and stepped.optimizer is not None:
-            call_method(m, stepped, "step", given.expression, Arguments())
-    return unknown()
+    m.trace.clearings.append(Update(m.now(), Optimizer(leaves, complete, None)))

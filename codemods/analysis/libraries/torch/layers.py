@@ -1,0 +1,83 @@
+"""The `forward` of torch's own modules."""
+
+from __future__ import annotations
+
+from codemods.analysis.facts import memory
+from codemods.analysis.facts.arguments import Argument, Arguments, flag
+from codemods.analysis.facts.program import Instance
+from codemods.analysis.facts.values import NONE, TRUE, Const, Items, Sequence, Tensor, Value, tensors_in, unknown
+from codemods.analysis.machine import Machine
+from codemods.analysis.table.operations import LAYER_OUTPUTS, LAYERS, OPERATIONS
+from codemods.analysis.table.schema import Layer
+from codemods.analysis.tensors import apply
+
+
+def run_forward(m: Machine, instance: Instance, arguments: Arguments) -> Value:
+    given, members = arguments.get(0, "input"), instance.members
+    if given is not None and instance.library_class == "Identity":
+        return given.value
+    if given is not None and instance.library_class == "Sequential" and isinstance(members, Sequence):
+        return _run_sequence(m, members.items, given)
+    if instance.library_class in LAYERS and (instance.cls is None or instance.settings):
+        return _run_layer(m, instance, LAYERS[instance.library_class], arguments)
+    return _unknown_forward(m, arguments)
+
+
+def _unknown_forward(m: Machine, arguments: Arguments) -> Tensor:
+    result = apply.opaque(m, arguments.all(), pure=True)
+    assert result.origin is not None
+    result.origin.stateful = True
+    result.has_graph = result.origin.graph = False if m.recording is False else None
+    return result
+
+
+def _run_sequence(m: Machine, members: Items, given: Argument) -> Value:
+    if not members.values and not members.exact:
+        return _unknown_forward(m, Arguments([given]))
+    first_op = len(m.trace.ops)
+    for member in members.values:
+        for op in m.trace.ops[first_op:]:
+            op.hidden |= op.site.frame is m.frame
+        first_op = len(m.trace.ops)
+        value = m.each(member, lambda one, given=given: m.call(one, Arguments([given])))  # type: ignore[misc]
+        given = Argument(value, given.expression if value is given.value else None)
+    return given.value
+
+
+def _run_layer(m: Machine, instance: Instance, row: Layer, arguments: Arguments) -> Value:
+    operation = OPERATIONS[row.runs]
+    bound = {
+        name: Argument(argument.value)
+        for name, argument in instance.settings.items()
+        if name in ("reduction", "reduce", "dim", "start_dim", "end_dim")
+    }
+    if "dropout" in operation.name:
+        bound["training"] = Argument(instance.cells.get("training", TRUE))
+        bound["p"] = Argument(instance.settings.get("p", Argument(TRUE)).value)
+    if row.name == "Flatten":
+        bound.setdefault("start_dim", Argument(Const(1)))
+    if own := [instance.cells.get(name, NONE) for name in row.weights]:
+        bound["weight"], bound["bias"] = Argument(own[0]), Argument(Sequence("tuple", tuple(own[1:])))
+    names = operation.parameters if operation.compares or operation.shape == "loss" else ("input", "hx", "value")
+    bound |= arguments.bind(names)
+    bound.setdefault(names[0], bound.get("query") or Argument(unknown()))
+    if instance.settings.get("max_norm", Argument(NONE)).value is not NONE:
+        with m.gradient_mode(False):
+            apply.apply(m, OPERATIONS["fill"], {"input": bound["weight"]}, in_place=True)
+    first_op = len(m.trace.ops)
+    in_place = flag(instance.settings.get("inplace"))
+    result = apply.apply(m, operation, bound, in_place=in_place is True)
+    for op in m.trace.ops[first_op:]:
+        op.layer, op.stateful = instance, row.stateful
+    if in_place is None and isinstance(result, Tensor):
+        for _, source in tensors_in(bound[names[0]].value):
+            memory.may_alias(result, source)
+    return _outputs(row, result)
+
+
+def _outputs(row: Layer, result: Value) -> Value:
+    if row.name not in LAYER_OUTPUTS or not isinstance(result, Tensor) or result.origin is None:
+        return result
+    states = tuple(apply.result_of(result.origin) for _ in range(LAYER_OUTPUTS[row.name]))
+    result.contiguous = None
+    return Sequence("tuple", (result, states[0] if len(states) == 1 else Sequence("tuple", states)))

@@ -1,0 +1,41 @@
+"""The parameters of modules, and the stand-in for those of a module that is not known."""
+
+from __future__ import annotations
+
+from codemods.analysis.facts.values import Kind, Tensor
+from codemods.analysis.machine import Machine
+from codemods.analysis.tensors import apply
+
+RETURN_SELF = frozenset({"to", "cuda", "cpu", "float", "double", "half", "bfloat16", "type", "share_memory"})
+
+
+def new_weight(m: Machine, wanted: bool | None = True) -> Tensor:
+    weight = apply.result_of(apply.note(m, "weight"))
+    weight.dtype, weight.parameter, weight.contiguous = "float32", True, True
+    return apply.make_leaf(m, weight, None if m.unsure_weights else wanted)
+
+
+def may_be_module(value: Tensor) -> bool:
+    made_by_call = value.origin is not None and value.origin.name == "call" and value.origin.constructs
+    return not value.certain and (value.weights is not None or made_by_call)
+
+
+def stand_in(m: Machine, module: Tensor) -> Tensor:
+    if module.weights is None:
+        module.weights = new_weight(m)
+        module.weights.holder = module
+        if module.weights.origin is not None and module.weights.node is not None:
+            module.weights.origin.guard = module.weights.node.guard = 0
+            module.weights.origin.passes = module.weights.node.passes = ()
+    return module.weights
+
+
+def doubt_weights(m: Machine, tensor: Tensor, wanted: bool | None) -> None:
+    """Freezing a part of an unknown module leaves open whether the whole still trains."""
+    if may_be_module(tensor):
+        apply.make_leaf(m, stand_in(m, tensor), wanted)
+    holder = tensor.holder
+    while holder is not None and wanted is not True:
+        if holder.kind is Kind.UNKNOWN:
+            stand_in(m, holder).has_graph = None
+        holder = holder.holder
