@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from codemods.analysis.modules import Modules
+from codemods import faults
+from codemods.analysis.modules import STUBS, Modules
 from codemods.analysis.run import traces_of
 from codemods.findings import Finding, Fix, Severity, Span
 from codemods.observations import Observation
 from codemods.project import Project
 from codemods.rules import all_rules
 from codemods.rules.base import Claim, FunctionKey
-from codemods.rules.seen import Seen
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ def survey(project: Project, path: str, options: Options, observations: Iterable
     scope = modules.scope(path)
     if scope is None:
         return Survey(path, frozenset({path}))
-    rules = [rule(options.select) for code, rule in all_rules().items() if code in options.select]
+    rules = [rule() for code, rule in all_rules().items() if code in options.select]
     claims = [claim for rule in rules for claim in rule.check_file(modules, scope)]
     by_program: set[FunctionKey] = set()
     by_function: set[FunctionKey] = set()
@@ -44,10 +44,10 @@ def survey(project: Project, path: str, options: Options, observations: Iterable
         if trace.ops or trace.backwards:
             claims += [claim for rule in rules for claim in rule.check(trace)]
     for observation in observations:
-        seen = Seen(project, observation)
-        if seen.home == path:
-            claims += [claim for rule in rules if observation.kind in rule.observes for claim in rule.observed(seen)]
-    unique = tuple(dict.fromkeys(claims))
+        home = next((stack[0].path for stack in observation.places.values() if stack), None)
+        if home == path and (fault := faults.record_of(project, observation)):
+            claims += [claim for rule in rules if rule.observes(fault) for claim in rule.observed(fault)]
+    unique = tuple(claim for claim in dict.fromkeys(claims) if not claim.key[1].path.startswith(str(STUBS)))
     return Survey(path, frozenset(modules.files_read), unique, frozenset(by_program), frozenset(by_function))
 
 

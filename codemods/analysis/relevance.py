@@ -10,7 +10,8 @@ from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
 from codemods.analysis.modules import Modules
-from codemods.analysis.table.operations import LAYERS, OPERATIONS
+from codemods.analysis.table.layers import LAYERS
+from codemods.analysis.table.operations import OPERATIONS
 from codemods.analysis.table.schema import Memory
 from codemods.source.blocks import blocks_of
 from codemods.source.text import Source

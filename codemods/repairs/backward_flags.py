@@ -5,7 +5,8 @@ from __future__ import annotations
 import ast
 
 from codemods.analysis.table.autograd import BACKWARD_FUNCTION, BACKWARD_METHOD, GRAD_FUNCTION
-from codemods.findings import Rewrite
+from codemods.findings import Effect, Fix, Guess, Rewrite
+from codemods.repairs.plan import fix
 from codemods.rewrites.kinds import SetArgument
 from codemods.source.text import Source
 from codemods.syntax import tree
@@ -25,3 +26,7 @@ def set_flag(source: Source, call: ast.AST, name: str, value: str | None) -> Rew
     retains = next((keyword.value for keyword in call.keywords if keyword.arg == "retain_graph"), None)
     needless = name == "create_graph" and isinstance(retains, ast.Constant)
     return SetArgument(source.range_of(call), name, value, parameters.index(name), "retain_graph" if needless else None)
+
+
+def retain(title: str, effect: Effect, source: Source, call: ast.AST, guess: Guess | None = None) -> Fix | None:
+    return fix(title, effect, source, set_flag(source, call, "retain_graph", "True"), guess=guess)

@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import ast
 
-from codemods.analysis.facts.program import Site
 from codemods.analysis.facts.trace import Op, Trace, Write
 from codemods.analysis.facts.values import Tensor
-from codemods.analysis.queries import aliases, graph
-from codemods.analysis.table.operations import IN_PLACE_ONLY
-from codemods.analysis.table.schema import Memory
+from codemods.analysis.queries import aliases
 from codemods.findings import Effect, Fix, Guess, Rewrite
+from codemods.repairs.plan import fix
 from codemods.rewrites import builders
 from codemods.rewrites.kinds import OutOfPlace, Rename
-from codemods.rules.base import fix, is_run_by_torch
-from codemods.rules.seen import Seen, Spot
 from codemods.syntax import tree
+from codemods.syntax.places import NodeAt
 from codemods.syntax.scopes import Scope, targets_of
 
-LEAF_ADVICE = "If it updates the leaf, put it under `torch.no_grad()`. If it computes a new value, write to a clone."
+CLONE_EXPANSION = "clone after expanding"
 
 
 def written(write: Write) -> str:
@@ -73,7 +70,7 @@ def out_of_place(trace: Trace, write: Write) -> Rewrite | None:
     site, source = write.op.site, write.op.site.source
     if not _is_recorded(write):
         return None
-    if tree.dotted(write.expression) is None or write.op.name in IN_PLACE_ONLY or not _keeps_dtype(trace, write):
+    if tree.dotted(write.expression) is None or write.op.traits.in_place_only or not _keeps_dtype(trace, write):
         return None
     match site.statement, site.node:
         case ast.AugAssign(), ast.AugAssign():
@@ -107,128 +104,7 @@ def own_view(trace: Trace, write: Write, view: Tensor) -> Rewrite | None:
     return None
 
 
-def no_grad_fix(place: Spot | Op, guess: Guess | None) -> Fix | None:
-    spot = place.site if isinstance(place, Op) else place
-    if not isinstance(spot.statement, ast.Expr | ast.Assign | ast.AugAssign):
-        return None
-    rewrites = builders.without_recording(spot.source, spot.statement)
-    return fix(
-        "update it under `torch.no_grad()`", Effect.REPAIRS, spot.source, *rewrites, guess=guess, reading="no-grad"
-    )
-
-
-def leaf_fixes(trace: Trace, write: Write) -> list[Fix | None]:
-    """A write to a leaf either updates it or computes a new value. What the program does next tells which."""
-    site, leaf = write.op.site, write.target.root
-    held = held_tensor(write)
-    unsure = None if is_run_by_torch(trace) else Guess.FACT
-    learned = leaf.parameter or leaf in trace.derived(graph.trained)
-    has_graph = any(o.graph is not False for o in write.sources)
-    descends = graph.comes_from_gradient(write.sources)
-    used = _is_used_later(write, held)
-    if held is not leaf and not descends and _is_differentiated(trace, write, held) and not _base_is_used(write, held):
-        clone = own_view(trace, write, _first_view(held, leaf))
-        computes = has_graph or bool(write.op.passes) or site.frame.function is not None
-        guess = unsure if computes else Guess.INTENT
-    elif not learned and ((has_graph and not descends) or (used and _is_parameter_name(write, leaf) and not descends)):
-        clone, computes, guess = _own_leaf(trace, write, leaf), True, unsure
-    else:
-        clone, computes, guess = None, False, unsure
-    copy = fix("write to a clone", Effect.REPAIRS, site.source, clone, guess=guess, reading="clone")
-    if computes:
-        return [copy, no_grad_fix(write.op, Guess.INTENT)]
-    sources_are_leaves = all(not graph.walk([o]).reached or _is_arithmetic(o.node) for o in write.sources)
-    plain_update = (descends and not any(o.graph for o in write.sources)) or sources_are_leaves
-    plain_update |= learned and _projects_after_step(trace, write)
-    return [no_grad_fix(write.op, unsure if plain_update and not _feeds_result(write) else Guess.INTENT), copy]
-
-
-def _projects_after_step(trace: Trace, write: Write) -> bool:
-    """A function of the leaf alone, such as its normalisation, that ends a training step."""
-    events = [event for event in (*trace.backwards, *trace.steps) if event.passes and write.op.is_in_pass_of(event)]
-    ends_step = bool(events) and all(event.time < write.time for event in events)
-    return ends_step and graph.walk(write.sources).leaves <= {write.target.root}
-
-
-def _is_differentiated(trace: Trace, write: Write, view: Tensor) -> bool:
-    """Whether the written view itself goes on into a loss."""
-    views = aliases.views_of(view)
-    edges = (
-        edge
-        for event, run in trace.derived(graph.possible_passes).items()
-        if event.time > write.time
-        for edge in run.edges
-    )
-    return any(operand.tensor in views and (op is None or op.time > write.time) for op, operand in edges)
-
-
-def _is_arithmetic(op: Op | None, depth: int = 6) -> bool:
-    """Sums and multiples of leaves, as in a moving average or weight decay."""
-    if op is None or op.name == "leaf" or op.graph is False:
-        return True
-    simple = graph.is_view(op) or (op.row is not None and op.row.linear and op.row.shape != "reduce")
-    return simple and depth > 0 and all(_is_arithmetic(o.node, depth - 1) for o in op.operands)
-
-
-def _first_view(held: Tensor, leaf: Tensor) -> Tensor:
-    line = [one for one in held.lineage() if one is not leaf and one.link is not Memory.FRESH]
-    return next((one for one in reversed(line) if aliases.binding_of(one) and leaf in one.lineage()), held)
-
-
-def _feeds_result(write: Write) -> bool:
-    site = write.op.site
-    return isinstance(site.node, ast.Call) and not isinstance(site.statement, ast.Expr)
-
-
-def _later_in_frame(write: Write, tensors: set[Tensor]) -> list[ast.AST]:
-    site = write.op.site
-    later = aliases.reads_after(tensors, write.time)
-    return [m.site.node for m in later if m.site.frame is site.frame and m.site.statement is not site.statement]
-
-
-def _is_used_later(write: Write, held: Tensor) -> bool:
-    """Read for its values, and not only written again."""
-    source, writes = write.op.site.source, {w.op.site.statement for one in aliases.views_of(held) for w in one.writes}
-    for node in _later_in_frame(write, {held}):
-        parent = tree.parent_of(source, node)
-        if tree.statement_of(source, node) not in writes and getattr(parent, "attr", "") not in ("grad", "data"):
-            return True
-    return False
-
-
-def _base_is_used(write: Write, held: Tensor) -> bool:
-    """Later in the same pass, where a clone would hide the write from it."""
-    site = write.op.site
-    later = aliases.reads_after({held.root}, write.time)
-    again = {m.site.node for m in held.root.mentions if m.time < write.time}
-    return any(m.site.frame is site.frame and m.site.node not in again and not _reads_gradient(m.site) for m in later)
-
-
-def _reads_gradient(site: Site) -> bool:
-    return getattr(tree.parent_of(site.source, site.node), "attr", "") == "grad"
-
-
-def _is_parameter_name(write: Write, leaf: Tensor) -> bool:
-    binding = aliases.binding_of(leaf, write.op.site.frame)
-    return binding is not None and isinstance(binding.site.node, ast.arg)
-
-
-def _own_leaf(trace: Trace, write: Write, leaf: Tensor) -> Rewrite | None:
-    """The function works on a clone from where it gets the leaf, unless it also needs the leaf by that name."""
-    site = write.op.site
-    binding = aliases.binding_of(leaf, site.frame)
-    if binding is None or any(op.name == "read grad" and op.site.frame is site.frame for op in leaf.users):
-        return None
-    if any(
-        o.tensor is leaf and event.site.frame is site.frame for event in trace.backwards for o in event.inputs or ()
-    ):
-        return None
-    if isinstance(binding.site.node, ast.arg) and not _is_used_later(write, leaf) and not _feeds_result(write):
-        return None  # the caller expects the write
-    return builders.at_binding(site.source, binding.site.node, "clone")
-
-
-def target_of(spot: Spot) -> ast.expr | None:
+def target_of(spot: NodeAt) -> ast.expr | None:
     """What an observed write writes to."""
     match spot.node:
         case ast.AugAssign(target) | ast.Subscript(target) | ast.Call(ast.Attribute(target)):
@@ -238,7 +114,7 @@ def target_of(spot: Spot) -> ast.expr | None:
     return None
 
 
-def bindings_before(spot: Spot, name: str | None, depth: int = 3) -> list[ast.AST]:
+def bindings_before(spot: NodeAt, name: str | None, depth: int = 3) -> list[ast.AST]:
     """Where the name was last bound, then where the name that it was taken from was, and so on."""
     scope = Scope.of(spot.source, tree.enclosing_scope(spot.source, spot.node))
     found: list[ast.AST] = []
@@ -261,7 +137,7 @@ def bindings_before(spot: Spot, name: str | None, depth: int = 3) -> list[ast.AS
     return found
 
 
-def clones_to_try(spot: Spot, effect: Effect, reading: str | None = None) -> list[Fix | None]:
+def clones_to_try(spot: NodeAt, effect: Effect, reading: str | None = None) -> list[Fix | None]:
     """A clone of the written variable, then of each that it is a view of. The run tells which is right."""
     return [
         fix(
@@ -276,12 +152,41 @@ def clones_to_try(spot: Spot, effect: Effect, reading: str | None = None) -> lis
     ]
 
 
-def observed_leaf_fixes(seen: Seen, spot: Spot) -> list[Fix | None]:
-    details = seen.details
-    learned = details.get("trained") or details.get("parameter") or details.get("owned")
-    if (details.get("source_has_graph") and not learned) or (
-        details.get("in_forward") and details.get("view_reaches_loss")
-    ):
-        return [*clones_to_try(spot, Effect.REPAIRS, "clone")[::-1], no_grad_fix(spot, Guess.INTENT)]
-    updates = learned and not details.get("source_has_graph")
-    return [no_grad_fix(spot, Guess.FACT if updates else Guess.INTENT)]
+def clone_expansion(write: Write, expanded: Tensor, raises: bool, *, proven: bool) -> Fix | None:
+    op = expanded.origin
+    assert op is not None and expanded.parent is not None
+    bases = aliases.sharing(expanded) - aliases.views_of(expanded)
+    last_read = max((m.time for m in aliases.reads_after(aliases.views_of(expanded), op.time)), default=0)
+    others = (other for base in bases for other in base.writes if other.op.site.node is not write.op.site.node)
+    if any(op.time < other.time < last_read for other in others):
+        return None
+    site, first_reads = op.site, {m.site.node for base in bases for m in base.mentions if m.time < write.time}
+    base_read = any(m.site.node not in first_reads for m in aliases.reads_after(bases, write.time))
+    if op.traits.outputs == "many":
+        binding = aliases.binding_of(expanded, site.frame)
+        each = builders.template(site.source, site.node, "tuple(part.clone() for part in __0)", site.node)
+        rewrite = builders.at_binding(site.source, binding.site.node, "clone") if binding else each
+    else:
+        rewrite = builders.method(site.source, site.node, "clone")
+    effect = Effect.REPAIRS if raises else Effect.CORRECTS
+    gives_value = isinstance(write.op.site.node, ast.Call) and not isinstance(write.op.site.statement, ast.Expr)
+    only_for_base = last_read < write.time and not gives_value
+    guess = Guess.FACT if (base_read or only_for_base) and not proven else None
+    return fix(CLONE_EXPANSION, effect, site.source, rewrite, guess=guess)
+
+
+def clone_shared(write: Write, shared: Tensor) -> Rewrite | None:
+    site = write.op.site
+    binding = aliases.binding_of(shared)
+    if binding is not None and binding.site.source is site.source:
+        found = builders.at_binding(site.source, binding.site.node, "clone")
+        if found is not None:
+            return found
+    several = aliases.binding_of(shared.holder) if shared.holder is not None else None
+    if several is not None and several.site.source is site.source:
+        each = "tuple(each if each is None else each.clone() for each in {})"
+        return builders.rebinding(site.source, several.site.node, each)
+    first = min((other for view in aliases.views_of(shared) for other in view.writes), key=lambda other: other.time)
+    if first.expression is not None and isinstance(site.statement, ast.Return):
+        return builders.method(site.source, first.expression, "clone")
+    return None

@@ -5,11 +5,19 @@ from __future__ import annotations
 import ast
 from itertools import accumulate
 
-from codemods.analysis.facts.values import Shape, Symbol
-from codemods.findings import Rewrite
+from codemods.analysis.facts import dtypes
+from codemods.analysis.facts.trace import Trace, Write
+from codemods.analysis.facts.values import NONE, Sequence, Shape, Symbol, Tensor
+from codemods.analysis.queries import aliases
+from codemods.findings import Effect, Fix, Guess, Rewrite
+from codemods.repairs import in_place
+from codemods.repairs.plan import fix
 from codemods.rewrites import builders
 from codemods.source.text import Source
 from codemods.syntax import tree
+from codemods.syntax.places import NodeAt
+
+_KEEP_BASE = "take plain slices, which may be written"
 
 
 def rows(source: Source, tensor: ast.expr | None) -> Rewrite | None:
@@ -76,3 +84,24 @@ def _cut_points(name: str, tensor: ast.expr, size: ast.expr, axis: str, shape: S
 
 def _is_term(node: ast.expr) -> bool:
     return isinstance(node, ast.Constant | ast.Name | ast.Attribute | ast.BinOp | ast.Subscript)
+
+
+def free_piece(trace: Trace, write: Write, piece: Tensor) -> Fix | None:
+    op = piece.origin
+    assert op is not None
+    if aliases.base_is_private(write, piece) and (own := in_place.own_view(trace, write, piece)):
+        return fix("write to a copy of the piece", Effect.REPAIRS, write.op.site.source, own)
+    site = op.site
+    if op.name == "iterate":
+        return fix(_KEEP_BASE, Effect.REPAIRS, site.source, rows(site.source, op.operands[0].expression))
+    sizes = op.arguments["split_size"].value if "split_size" in op.arguments else NONE
+    listed = isinstance(sizes, Sequence)
+    rewrite = slices(site.source, site.node, piece.parent.shape if piece.parent else None, listed=listed)
+    guess = None if listed or dtypes.is_number(sizes) else Guess.FACT
+    return fix(_KEEP_BASE, Effect.REPAIRS, site.source, rewrite, guess=guess)
+
+
+def slices_to_try(view: NodeAt) -> list[Fix | None]:
+    looped = rows(view.source, view.node.iter) if isinstance(view.node, ast.For) else None
+    ways = (looped or slices(view.source, view.node, None, listed=listed) for listed in (False, True))
+    return [fix(_KEEP_BASE, Effect.REPAIRS, view.source, way, guess=Guess.FACT) for way in dict.fromkeys(ways)]

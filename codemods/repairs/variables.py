@@ -5,20 +5,19 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from codemods import faults
 from codemods.analysis.facts.trace import Op, Trace
 from codemods.analysis.facts.values import Kind, Tensor
 from codemods.analysis.modules import Modules
 from codemods.analysis.queries import aliases, detaches
 from codemods.analysis.table.schema import Memory
-from codemods.findings import Effect, Guess, Rewrite, Severity
+from codemods.findings import Effect, Fix, Guess, Rewrite, Severity
+from codemods.repairs.plan import fix
 from codemods.rewrites import builders
 from codemods.rewrites.kinds import Remove
-from codemods.rules.base import Claim, Rule, fix
-from codemods.rules.seen import Seen, Spot
 from codemods.syntax import tree
+from codemods.syntax.places import NodeAt
 from codemods.syntax.scopes import Scope
-
-_CODES = ("GM402", "GM401", "GM403")  # the first that is selected reports the unused import
 
 
 def wrapped(op: Op) -> ast.expr | None:
@@ -123,26 +122,13 @@ def clone_of(op: Op) -> Op | None:
     return None
 
 
-def unused_import(rule: Rule, modules: Modules, scope: Scope) -> Iterator[Claim]:
-    source = scope.source
-    if not _may_import(source.text) or rule.code != next(code for code in _CODES if code in rule.selected):
-        return
-    for statement in (node for node in ast.walk(source.tree) if isinstance(node, ast.ImportFrom)):
+def unused_imports(modules: Modules, scope: Scope) -> Iterator[tuple[ast.ImportFrom, ast.alias]]:
+    imports = (s for inner in scope.descendants() for s in inner.statements if isinstance(s, ast.ImportFrom))
+    for statement in imports:
         for alias in statement.names if (statement.module or "").startswith("torch.autograd") else ():
             name = alias.asname or alias.name
-            if alias.name != "Variable" or _is_mentioned(scope, name) or _is_exported(modules, scope, name):
-                continue
-            rewrite = Remove(source.range_of(statement), name)
-            yield rule.claim(
-                Severity.HINT,
-                source.span_of(alias),
-                "`Variable` is imported and not used",
-                fixes=[fix("remove the import", Effect.KEEPS, source, rewrite)],
-            )
-
-
-def _may_import(text: str) -> bool:
-    return any("Variable" in rest[:200] for rest in text.split("from torch.autograd")[1:])
+            if alias.name == "Variable" and not _is_mentioned(scope, name) and not _is_exported(modules, scope, name):
+                yield statement, alias
 
 
 def _is_mentioned(scope: Scope, name: str) -> bool:
@@ -174,26 +160,23 @@ def _is_exported(modules: Modules, scope: Scope, name: str, seen: tuple[str, ...
     return False
 
 
-def observed_argument(seen: Seen) -> tuple[Spot, ast.expr] | None:
-    call = seen.at("call")
-    match call.node if call else None:
-        case ast.Call(_, [given, *_]) if call and not isinstance(given, ast.Starred):
-            return call, given
+def observed_unwrapping(call: NodeAt, title: str, effect: Effect, reading: str | None = None) -> Fix | None:
+    match call.node:
+        case ast.Call(_, [given, *_]) if not isinstance(given, ast.Starred):
+            bare = builders.template(call.source, call.node, "__0", given)
+            return fix(title, effect, call.source, bare, guess=Guess.FACT, reading=reading)
     return None
 
 
-def observed_cut(rule: Rule, seen: Seen) -> Iterator[Claim]:
-    found = observed_argument(seen)
-    if found is None or not seen.is_accident or not seen.details.get("reaches_loss"):
-        return
-    call, given = found
-    silent = seen.details.get("silent", True)
-    bare = builders.template(call.source, call.node, "__0", given)
-    effect = Effect.CORRECTS if silent else Effect.REPAIRS
-    yield rule.claim(
-        Severity.WARNING if silent else Severity.ERROR,
-        call.span,
-        f"`Variable` detaches {tree.quoted(call.source, given, 'its argument')}, and cuts the graph",
-        fixes=[fix("keep the graph", effect, call.source, bare, guess=Guess.FACT, reading="attached")],
-        observed=True,
+def observed_cut(fault: faults.VariableCut) -> tuple[Severity, str, Fix] | None:
+    """What to say of a cut that the run showed to be an accident."""
+    call, effect = fault.call, Effect.CORRECTS if fault.silent else Effect.REPAIRS
+    attach = observed_unwrapping(call, "keep the graph", effect, "attached")
+    if attach is None or not fault.is_accident or not fault.reaches_loss:
+        return None
+    name = tree.quoted(call.source, getattr(call.node, "args", [None])[0], "its argument")
+    return (
+        Severity.WARNING if fault.silent else Severity.ERROR,
+        f"`Variable` detaches {name}, and cuts the graph",
+        attach,
     )

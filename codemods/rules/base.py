@@ -6,20 +6,18 @@ import inspect
 import textwrap
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, get_type_hints
 
 from codemods.analysis.facts.trace import Trace
 from codemods.analysis.modules import Modules
-from codemods.findings import Effect, Finding, Fix, Guess, Related, Rewrite, Severity, Span
-from codemods.rewrites.kinds import Move, Remove, SwapHeaders
-from codemods.rules.seen import Seen
-from codemods.source.text import Source
+from codemods.analysis.queries import graph
+from codemods.faults import ObservedFault
+from codemods.findings import Finding, Fix, Related, Severity, Span
 from codemods.syntax.scopes import Scope
 
 FunctionKey = tuple[str, int]
 
 _WEIGHT = {Severity.HINT: 0, Severity.WARNING: 1, Severity.ERROR: 2}
-_RUN_BY_TORCH = ("forward", "training_step", "__init__")  # with gradients on, whoever else calls them
 
 
 class Located(Protocol):
@@ -39,45 +37,20 @@ class Claim:
     settled: bool = False  # reading showed the intent, which no run can overrule
 
 
-def fix(
-    title: str,
-    effect: Effect,
-    source: Source,
-    *rewrites: Rewrite | None,
-    guess: Guess | None = None,
-    reading: str | None = None,
-    structural: bool = False,
-) -> Fix | None:
-    """A fix, unless one of its rewrites could not be planned."""
-    planned = tuple(rewrite for rewrite in rewrites if rewrite is not None)
-    if not planned or len(planned) < len(rewrites):
-        return None
-    structural |= any(isinstance(rewrite, Move | Remove | SwapHeaders) for rewrite in planned)
-    return Fix(title, effect, source.path, planned, guess, reading, structural)
-
-
-def is_run_by_torch(trace: Trace) -> bool:
-    """Whether gradients are known to be on where the trace starts."""
-    if trace.entry is None:
-        return not trace.speculative
-    real_pass = any(not event.assumed for event in trace.backwards)
-    return real_pass or (trace.entry.owner is not None and getattr(trace.entry.node, "name", "") in _RUN_BY_TORCH)
-
-
 class Rule:
     """A subclass's docstring is its page: what it finds and why, then after "Withheld:" when it offers no fix."""
 
-    code: ClassVar[str]
+    code: ClassVar[str]  # this and the name are those of its file, such as gm101_expanded_write.py
     name: ClassVar[str]
     summary: ClassVar[str]
     before: ClassVar[str]
     after: ClassVar[str] = ""  # what `fix --unsafe-fixes` makes of `before`, which a test checks
     default: ClassVar[bool] = True
-    every_write: ClassVar[bool] = False  # it also concerns writes that can do no harm
-    observes: ClassVar[tuple[str, ...]] = ()
+    every_write: ClassVar[bool] = False
 
-    def __init__(self, selected: frozenset[str]) -> None:
-        self.selected = selected
+    def __init_subclass__(cls) -> None:
+        code, _, name = cls.__module__.rpartition(".")[2].partition("_")
+        cls.code, cls.name = code.upper(), name.replace("_", "-")
 
     def check(self, trace: Trace) -> Iterable[Claim]:
         return ()
@@ -85,8 +58,13 @@ class Rule:
     def check_file(self, modules: Modules, scope: Scope) -> Iterable[Claim]:
         return ()
 
-    def observed(self, seen: Seen) -> Iterable[Claim]:
+    def observed(self, fault: Any) -> Iterable[Claim]:
+        """Is given the records of the type that `fault` is annotated with."""
         return ()
+
+    def observes(self, fault: ObservedFault) -> bool:
+        wanted = get_type_hints(self.observed)["fault"]
+        return wanted is not Any and isinstance(fault, wanted)
 
     def claim(
         self,
@@ -113,7 +91,7 @@ class Rule:
         if assuming is None or assuming.entry is None:
             return Claim((self.code, span), finding, rank, settled=settled)
         entry = (assuming.source.path, assuming.entry.node.lineno)
-        return Claim((self.code, span), finding, rank, entry, is_run_by_torch(assuming), settled)
+        return Claim((self.code, span), finding, rank, entry, graph.records_gradients(assuming), settled)
 
     def withdraw(self, span: Span, rank: int = 9, *, settled: bool = False) -> Claim:
         return Claim((self.code, span), None, rank, settled=settled)

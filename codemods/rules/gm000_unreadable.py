@@ -16,8 +16,6 @@ class Unreadable(Rule):
     Withheld: Always. Port the statement, or run gradmend on a newer Python.
     """
 
-    code = "GM000"
-    name = "unreadable"
     summary = "A file or statement could not be read."
     before = """
         print "epoch", epoch

@@ -1,18 +1,14 @@
 from __future__ import annotations
 
-import ast
 from collections.abc import Iterator
 
+from codemods import faults
 from codemods.analysis.facts.trace import Trace, Write
-from codemods.analysis.facts.values import Tensor
 from codemods.analysis.queries import aliases, graph
-from codemods.findings import Effect, Rewrite, Severity
+from codemods.findings import Effect, Severity
 from codemods.repairs import in_place
-from codemods.rewrites import builders
-from codemods.rules.base import Claim, Rule, fix
-from codemods.rules.seen import Seen
-
-_RARELY_COPY = ("contiguous", "reshape", "flatten")
+from codemods.repairs.plan import fix
+from codemods.rules.base import Claim, Rule
 
 
 class GradOutputWrite(Rule):
@@ -25,10 +21,7 @@ class GradOutputWrite(Rule):
     the result, such as a memory bank, is left alone.
     """
 
-    code = "GM102"
-    name = "grad-output-write"
     summary = "A custom backward writes to its incoming gradient or to a saved tensor."
-    observes = ("grad-output-write",)
     before = """
         class Damp(torch.autograd.Function):
             @staticmethod
@@ -50,7 +43,7 @@ class GradOutputWrite(Rule):
     def check(self, trace: Trace) -> Iterator[Claim]:
         for write in trace.writes:
             shared = write.target.owner
-            while shared.twin is not None and shared.origin is not None and shared.origin.name in _RARELY_COPY:
+            while shared.twin is not None and shared.origin is not None and shared.origin.traits.rarely_copies:
                 shared = shared.twin.owner
             if shared.role not in ("gradient", "saved"):
                 continue
@@ -63,35 +56,19 @@ class GradOutputWrite(Rule):
                 write.op.site.span,
                 f"this writes to {what}, which other parts of the graph share",
                 related=[(binding.site if binding else None, "autograd still holds this tensor")],
-                fixes=[fix("clone it first", Effect.CORRECTS, write.op.site.source, _clone(write, shared))],
+                fixes=[
+                    fix("clone it first", Effect.CORRECTS, write.op.site.source, in_place.clone_shared(write, shared))
+                ],
                 advice="Bind it to a name, and clone that before the write.",
             )
 
-    def observed(self, seen: Seen) -> Iterator[Claim]:
-        if (write := seen.at("write")) is not None:
-            message = "this writes to a tensor that other parts of the graph share"
-            fixes = in_place.clones_to_try(write, Effect.CORRECTS)[::-1]
-            yield self.claim(Severity.WARNING, write.span, message, fixes=fixes, observed=True)
+    def observed(self, fault: faults.GradOutputWrite) -> Iterator[Claim]:
+        message = "this writes to a tensor that other parts of the graph share"
+        fixes = in_place.clones_to_try(fault.write, Effect.CORRECTS)[::-1]
+        yield self.claim(Severity.WARNING, fault.write.span, message, fixes=fixes, observed=True)
 
 
 def _shapes_result(write: Write) -> bool:
     later = (user for view in aliases.views_of(write.target.owner) for user in view.users if user.time > write.time)
     ops = graph.downstream([write.op, *later], lambda *_: True)
     return any(op.result is not None and op.result.owner.returned for op in ops)
-
-
-def _clone(write: Write, shared: Tensor) -> Rewrite | None:
-    site = write.op.site
-    binding = aliases.binding_of(shared)
-    if binding is not None and binding.site.source is site.source:
-        found = builders.at_binding(site.source, binding.site.node, "clone")
-        if found is not None:
-            return found
-    several = aliases.binding_of(shared.holder) if shared.holder is not None else None
-    if several is not None and several.site.source is site.source:
-        each = "tuple(each if each is None else each.clone() for each in {})"
-        return builders.rebinding(site.source, several.site.node, each)
-    first = min((other for view in aliases.views_of(shared) for other in view.writes), key=lambda other: other.time)
-    if first.expression is not None and isinstance(site.statement, ast.Return):
-        return builders.method(site.source, first.expression, "clone")
-    return None

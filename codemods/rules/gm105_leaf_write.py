@@ -2,13 +2,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from codemods import faults
 from codemods.analysis.facts.trace import Trace
-from codemods.analysis.queries import aliases
+from codemods.analysis.queries import aliases, graph
 from codemods.analysis.table.schema import Memory
 from codemods.findings import Severity
-from codemods.repairs import in_place
-from codemods.rules.base import Claim, Rule, is_run_by_torch
-from codemods.rules.seen import Seen
+from codemods.repairs import in_place, leaves
+from codemods.repairs.leaves import LEAF_ADVICE
+from codemods.rules.base import Claim, Rule
 from codemods.syntax import tree
 
 
@@ -21,10 +22,7 @@ class LeafWrite(Rule):
     be differentiated.
     """
 
-    code = "GM105"
-    name = "leaf-write"
     summary = "A leaf is updated while gradients are being recorded."
-    observes = ("leaf-write",)
     before = """
         weight = torch.zeros(3, requires_grad=True)
         (weight - 1).pow(2).sum().backward()
@@ -42,24 +40,23 @@ class LeafWrite(Rule):
             )
             if same or in_place.held_tensor(write) is leaf:
                 yield self.claim(
-                    Severity.ERROR if is_run_by_torch(trace) else Severity.HINT,
+                    Severity.ERROR if graph.records_gradients(trace) else Severity.HINT,
                     write.op.site.span,
                     f"{in_place.written(write)} is a leaf, and cannot be written while gradients are on",
                     related=[(leaf.node.site if leaf.node else None, "it asks for a gradient here")],
-                    fixes=in_place.leaf_fixes(trace, write),
-                    advice=in_place.LEAF_ADVICE,
+                    fixes=leaves.leaf_fixes(trace, write),
+                    advice=LEAF_ADVICE,
                     assuming=trace,
                 )
 
-    def observed(self, seen: Seen) -> Iterator[Claim]:
-        if (write := seen.at("write")) is not None:
-            name = tree.quoted(write.source, in_place.target_of(write))
-            yield self.claim(
-                Severity.ERROR,
-                write.span,
-                f"{name} is a leaf, and cannot be written while gradients are on",
-                related=[(seen.at("born"), "it is made here")],
-                fixes=in_place.observed_leaf_fixes(seen, write),
-                advice=in_place.LEAF_ADVICE,
-                observed=True,
-            )
+    def observed(self, fault: faults.LeafWrite) -> Iterator[Claim]:
+        name = tree.quoted(fault.write.source, in_place.target_of(fault.write))
+        yield self.claim(
+            Severity.ERROR,
+            fault.write.span,
+            f"{name} is a leaf, and cannot be written while gradients are on",
+            related=[(fault.born, "it is made here")],
+            fixes=leaves.observed_leaf_fixes(fault),
+            advice=LEAF_ADVICE,
+            observed=True,
+        )

@@ -7,8 +7,9 @@ from codemods.analysis.queries import aliases
 from codemods.analysis.table.schema import Memory
 from codemods.findings import Effect, Severity
 from codemods.repairs import in_place
+from codemods.repairs.plan import fix
 from codemods.rewrites import builders
-from codemods.rules.base import Claim, Rule, fix
+from codemods.rules.base import Claim, Rule
 
 
 class SharedViewWrite(Rule):
@@ -19,8 +20,6 @@ class SharedViewWrite(Rule):
     Withheld: There is no finding when the base is read afterwards or could be, since the write must then reach it.
     """
 
-    code = "GM107"
-    name = "shared-view-write"
     summary = "A legal write goes through a view whose base is never read again."
     default = False
     every_write = True

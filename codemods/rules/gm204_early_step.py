@@ -1,24 +1,17 @@
 from __future__ import annotations
 
-import ast
 from collections.abc import Iterator
 
-from codemods.analysis.facts.program import Site
+from codemods import faults
 from codemods.analysis.facts.trace import Trace, Update
-from codemods.analysis.queries import graph
-from codemods.analysis.queries.graph_reuse import Cause, Reuse, reuses
-from codemods.findings import Effect, Fix, Guess, Rewrite, Severity
-from codemods.repairs import backward_flags
-from codemods.rewrites import builders
-from codemods.rewrites.kinds import Carried, Move
-from codemods.rules.base import Claim, Rule, fix
-from codemods.rules.seen import Seen, Spot
-from codemods.source.text import Source
-from codemods.syntax import tree
+from codemods.analysis.queries.graph_reuse import Cause, reuses
+from codemods.findings import Severity
+from codemods.repairs import step_later
+from codemods.rules.base import Claim, Rule
 
 _MESSAGE = "this step changes weights that a later backward pass needs"
 _ADVICE = "Step after the last backward pass over this forward pass, or compute the forward pass again."
-_LATER = "step after the last backward pass"
+_SAVED = "this saved the weights"
 
 
 class EarlyStep(Rule):
@@ -33,10 +26,7 @@ class EarlyStep(Rule):
     head on top of the stepped layers.
     """
 
-    code = "GM204"
-    name = "early-step"
     summary = "An optimizer steps before a backward pass that needs the old weights."
-    observes = ("early-step",)
     before = """
         net = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 1))
         optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
@@ -55,143 +45,19 @@ class EarlyStep(Rule):
                     Severity.ERROR,
                     step.site.span,
                     _MESSAGE,
-                    related=[
-                        (reuse.second.site, "the later pass"),
-                        (reuse.clashes[0].op.site, "this saved the weights"),
-                    ],
-                    fixes=[_postpone(trace, reuse, step)] if isinstance(step, Update) else [],
+                    related=[(reuse.second.site, "the later pass"), (reuse.clashes[0].op.site, _SAVED)],
+                    fixes=[step_later.postpone(trace, reuse, step)] if isinstance(step, Update) else [],
                     advice=_ADVICE,
                 )
 
-    def observed(self, seen: Seen) -> Iterator[Claim]:
-        step, pair = seen.at("step"), seen.side_by_side("step", "backward")
-        if step is None:
-            return
-        fixes = []
-        if pair is not None:
-            source, own, later = step.source, _receiver(pair[0]), pair[1]
-            block = tree.block_of(pair[0].source, pair[0].statement)
-            following = [s for s in block if tree.start_of(s) > tree.start_of(later.statement)]
-            others = [r for s in following if (r := _receiver(Spot(source, getattr(s, "value", s))))]
-            for optimizer in (*others[:1], own, None):
-                limit = [] if optimizer is None else [_inputs(later.source, later.node, _parameters_of(optimizer))]
-                rewrites = _reordered(pair[0].source, pair[0].statement, later.statement, own)
-                if rewrites and later.source is pair[0].source:
-                    fixes.append(fix(_LATER, Effect.REPAIRS, later.source, *rewrites, *limit, guess=Guess.FACT))
-        related = [(seen.at("backward"), "the later pass"), (seen.at("saved"), "this saved the weights")]
+    def observed(self, fault: faults.EarlyStep) -> Iterator[Claim]:
+        related = [(fault.backward, "the later pass"), (fault.saved, _SAVED)]
         yield self.claim(
-            Severity.ERROR, step.span, _MESSAGE, related=related, fixes=fixes, advice=_ADVICE, observed=True
+            Severity.ERROR,
+            fault.step.span,
+            _MESSAGE,
+            related=related,
+            fixes=step_later.fixes_to_try(fault),
+            advice=_ADVICE,
+            observed=True,
         )
-
-
-def _receiver(spot: Spot) -> str | None:
-    match spot.node:
-        case ast.Call(ast.Attribute(optimizer, "step"), []):
-            return ast.unparse(optimizer)
-    return None
-
-
-def _parameters_of(optimizer: str) -> str:
-    return f'[p for group in {optimizer}.param_groups for p in group["params"] if p.requires_grad]'
-
-
-def _inputs(source: Source, call: ast.AST, parameters: str) -> Rewrite | None:
-    return backward_flags.set_flag(source, call, "inputs", parameters)
-
-
-def _reordered(source: Source, step: ast.stmt, backward: ast.stmt, optimizer: str | None) -> tuple[Rewrite, ...]:
-    block = tree.block_of(source, step)
-    target = tree.in_block(block, backward)
-    if target is None or not isinstance(step, ast.Expr):
-        return ()
-    if tree.start_of(target) > tree.start_of(step):
-        return (Move((Carried(source.range_of(step)),), source.range_of(target), after=True),)
-    loop = tree.parent_of(source, step)  # each pass steps one player, so the steps wait for the loop's end
-    if not isinstance(loop, ast.For) or optimizer is None or not isinstance(step.value, ast.Call) or step.value.args:
-        return ()
-    waiting, each = tree.unused_name(source, "waiting"), tree.unused_name(source, "optimizer")
-    return (
-        builders.beside(source, loop, f"{waiting} = []"),
-        builders.template(source, step.value, f"{waiting}.append({optimizer})"),
-        builders.beside(source, loop, f"for {each} in {waiting}:\n\t{each}.step()", after=True),
-    )
-
-
-def _is_made_once(made: Site) -> bool:
-    repeats = (*tree.LOOPS, *tree.COMPREHENSIONS)
-    return not any(isinstance(outer, repeats) for outer in tree.ancestors(made.source, made.node))
-
-
-def _own_parameters(update: Update, site: Site) -> str | None:
-    """As the program wrote them for the optimizer, if that still reads the same at the backward pass."""
-    optimizer = update.optimizer
-    made, given = optimizer.site, optimizer.expression
-    if made is not None and given is not None and _is_made_once(made) and all(leaf.graph for leaf in optimizer.leaves):
-        scope = made.frame.scope
-        same_names = made.frame is site.frame and all(
-            len(scope.bindings.get(n, ())) <= 1 for n in tree.free_names(given)
-        )
-        same_object = made.frame.receiver is site.frame.receiver is not None and tree.free_names(given) == {
-            *scope.parameters[:1]
-        } & {*site.frame.scope.parameters[:1]}
-        match given:
-            case ast.Call(ast.Attribute(_, "parameters"), []) if same_names or same_object:
-                return f"list({ast.unparse(given)})"
-            case ast.Name(name) if same_names:
-                value = getattr(next(iter(scope.bindings.get(name, ())), None), "value", None)
-                if isinstance(value, ast.List) and ast.Dict not in map(type, value.elts):
-                    return name
-    if update.site.frame is not site.frame or update.expression is None:
-        return None
-    return _parameters_of(ast.unparse(update.expression))
-
-
-def _postpone(trace: Trace, reuse: Reuse, step: Update) -> Fix | None:
-    later, stepped = reuse.second, set(step.optimizer.leaves)
-    run = trace.derived(graph.passes)[later]
-    frame = step.site.common_frame(later.site)
-    at, target = (step.site.within(frame), later.site.within(frame)) if frame else (None, None)
-    fed = any(step.time > e.time > reuse.clashes[0].op.time for e in trace.backwards)
-    following = [s for s in trace.steps if s.time > later.time and s.passes == later.passes]
-    own = next((s for s in following if s.optimizer is not step.optimizer and run.leaves & {*s.optimizer.leaves}), None)
-    if at is None or target is None or at.source is not later.site.source:
-        return None
-    rewrites: list[Rewrite | None] = []
-    guess = None
-    if fed and run.leaves & stepped:
-        parameters = own and _own_parameters(own, later.site)
-        if (
-            own is None
-            or not parameters
-            or later.inputs is not None
-            or any(s.optimizer is step.optimizer for s in following)
-        ):
-            return None
-        rewrites.append(_inputs(at.source, later.site.node, parameters))
-        guess = Guess.INTENT if _may_cooperate(trace, reuse, step, own) else None
-        needed = graph.restricted(run, own.optimizer.leaves).reached
-        if not any(clash.op in needed for clash in reuse.clashes):
-            return fix("send this loss only to its own parameters", Effect.REPAIRS, at.source, *rewrites, guess=guess)
-    between = [op for op in trace.ops if step.time < op.time < later.time]
-    cleared = [c for c in trace.clearings if step.time < c.time < later.time and stepped & {*c.optimizer.leaves}]
-    if (
-        at.node is not step.site.node
-        or (fed and cleared)
-        or any(o.tensor.root in stepped for op in between for o in op.operands)
-    ):
-        return None
-    optimizer = None if step.expression is None else ast.unparse(step.expression)
-    moves = _reordered(at.source, at.statement, target.statement, optimizer)
-    if not moves or (len(moves) == 1 and not later.is_in_pass_of(step)):
-        return None
-    return fix(_LATER, Effect.REPAIRS, at.source, *rewrites, *moves, guess=guess)
-
-
-def _may_cooperate(trace: Trace, reuse: Reuse, step: Update, own: Update) -> bool:
-    """An adversary's gradients are cleared after the first loss has run through it."""
-    passes, heads = trace.derived(graph.passes), set(own.optimizer.leaves)
-    fed = [e.time for e, run in passes.items() if reuse.clashes[0].op.time < e.time < step.time and run.leaves & heads]
-    if fed:
-        return not any(fed[-1] < c.time < reuse.second.time and heads & {*c.optimizer.leaves} for c in trace.clearings)
-    layers = (op for op in passes[reuse.second].reached if any(o.tensor.root in heads for o in op.operands))
-    return bool(graph.walk([operand for op in layers for operand in op.operands]).leaves & {*step.optimizer.leaves})

@@ -8,7 +8,8 @@ from codemods.analysis.facts.trace import Backward, Trace
 from codemods.analysis.queries import detaches, graph
 from codemods.findings import Effect, Severity
 from codemods.repairs import backward_flags
-from codemods.rules.base import Claim, Rule, fix
+from codemods.repairs.plan import fix
+from codemods.rules.base import Claim, Rule
 from codemods.source.text import Source
 from codemods.syntax import tree
 
@@ -20,8 +21,6 @@ class NeedlessRetainGraph(Rule):
     Withheld: There is no finding unless the whole graph and every backward pass of the program are in view.
     """
 
-    code = "GM206"
-    name = "needless-retain-graph"
     summary = "A graph is retained and never used again."
     before = """
         weight = torch.ones(3, requires_grad=True)

@@ -2,12 +2,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from codemods import faults
 from codemods.analysis.facts.trace import Backward, Operand, Trace
 from codemods.analysis.queries import graph
 from codemods.analysis.table.schema import Memory
 from codemods.findings import Severity
 from codemods.rules.base import Claim, Rule
-from codemods.rules.seen import Seen
 from codemods.syntax import tree
 
 _ADVICE = "Differentiate by the very tensor that the output was computed from, and slice the gradient afterwards."
@@ -20,10 +20,7 @@ class UnusedInput(Rule):
     Withheld: Always. The error suggests `allow_unused=True`, but that only returns `None` for the gradient.
     """
 
-    code = "GM207"
-    name = "unused-input"
     summary = "A gradient is asked for an input that the output does not depend on."
-    observes = ("unused-input",)
     before = """
         points = torch.randn(4, 2, requires_grad=True)
         height = points.pow(2).sum()
@@ -47,10 +44,9 @@ class UnusedInput(Rule):
                     )
                     break
 
-    def observed(self, seen: Seen) -> Iterator[Claim]:
-        if (call := seen.at("grad")) is not None:
-            message = "the output does not depend on one of the inputs"
-            yield self.claim(Severity.ERROR, call.span, message, advice=_ADVICE, observed=True)
+    def observed(self, fault: faults.UnusedInput) -> Iterator[Claim]:
+        message = "the output does not depend on one of the inputs"
+        yield self.claim(Severity.ERROR, fault.grad.span, message, advice=_ADVICE, observed=True)
 
 
 def _is_unused(trace: Trace, event: Backward, operand: Operand) -> bool:

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from codemods.analysis.facts.trace import Trace
 from codemods.findings import Effect, Guess, Severity
+from codemods.repairs.plan import fix
 from codemods.rewrites.kinds import Remove
-from codemods.rules.base import Claim, Rule, fix
+from codemods.rules.base import Claim, Rule
 from codemods.syntax import tree
 
 
@@ -18,8 +19,6 @@ class AnomalyMode(Rule):
     Withheld: It is always unsafe, since a program may rely on the check for NaN.
     """
 
-    code = "GM208"
-    name = "anomaly-mode"
     summary = "Anomaly detection is left on unconditionally."
     before = """
         torch.autograd.set_detect_anomaly(True)

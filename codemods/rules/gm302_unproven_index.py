@@ -6,7 +6,8 @@ from codemods.analysis.facts.trace import Trace
 from codemods.analysis.queries import index_uses
 from codemods.findings import Effect, Severity
 from codemods.repairs import casts
-from codemods.rules.base import Claim, Rule, fix
+from codemods.repairs.plan import fix
+from codemods.rules.base import Claim, Rule
 from codemods.syntax import tree
 
 _SCATTERS = ("scatter", "scatter_add", "scatter_reduce")
@@ -19,8 +20,6 @@ class UnprovenIndex(Rule):
     Withheld: There is no finding when the callers in view pass int64, or when the function tests the dtype itself.
     """
 
-    code = "GM302"
-    name = "unproven-index"
     summary = "A scatter index comes from a parameter or a loader, and may not be int64."
     before = """
         def one_hot(logits, labels):
@@ -45,6 +44,6 @@ class UnprovenIndex(Rule):
                     Severity.HINT,
                     site.span,
                     f"nothing shows that {tree.quoted(site.source, operand.expression, 'the index')} is int64",
-                    fixes=[fix("cast it to int64", Effect.KEEPS, site.source, casts.cast(trace, op, operand))],
+                    fixes=[fix(casts.CAST, Effect.KEEPS, site.source, casts.cast(trace, op, operand))],
                     assuming=trace if line[-1].owner.role == "argument" else None,
                 )

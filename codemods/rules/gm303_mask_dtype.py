@@ -3,16 +3,17 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from codemods.analysis.facts import dtypes
+from codemods import faults
 from codemods.analysis.facts.trace import Op, Operand, Trace
 from codemods.analysis.facts.values import Const
-from codemods.analysis.queries import graph, index_uses
+from codemods.analysis.queries import index_uses
 from codemods.findings import Effect, Guess, Severity
+from codemods.repairs.plan import by_method, fix
 from codemods.rewrites import builders
-from codemods.rules.base import Claim, Rule, fix
-from codemods.rules.seen import Seen
+from codemods.rules.base import Claim, Rule
 from codemods.syntax import tree
 
+_DEPRECATED = Effect.KEEPS, "is a uint8 mask, which is deprecated"
 _TO_BOOL = "make it bool"
 
 
@@ -24,10 +25,7 @@ class MaskDtype(Rule):
     Withheld: When the mask has no expression of its own.
     """
 
-    code = "GM303"
-    name = "mask-dtype"
     summary = "A mask is uint8, or a bool mask is subtracted."
-    observes = ("mask-dtype",)
     before = """
         def hide_padding(scores, tokens: torch.Tensor):
             return scores.masked_fill(1 - (tokens > 0), -1e9)
@@ -55,27 +53,24 @@ class MaskDtype(Rule):
             yield self._flipped(flip, op)
         elif operand.tensor.certain and all(o.tensor.certain for o in op.operands_for("input")):
             site, raises = op.site, op.name.startswith("masked")
-            rewrite = builders.method(site.source, operand.expression, "bool") if operand.expression else None
             name = tree.quoted(site.source, operand.expression, "the mask")
+            effect, problem = (Effect.REPAIRS, f"is uint8, and `{op.name}` needs bool") if raises else _DEPRECATED
             yield self.claim(
                 Severity.ERROR if raises else Severity.HINT,
                 site.span,
-                f"{name} is uint8, and `{op.name}` needs bool"
-                if raises
-                else f"{name} is a uint8 mask, which is deprecated",
-                fixes=[fix(_TO_BOOL, Effect.REPAIRS if raises else Effect.KEEPS, site.source, rewrite)],
+                f"{name} {problem}",
+                fixes=[by_method(_TO_BOOL, effect, site.source, operand.expression, "bool")],
                 advice="Cast it with `.bool()`.",
             )
 
     def _flipped(self, flip: Op, use: Op | None) -> Claim:
         site, inner = flip.site, flip.operands[0].expression
-        rewrite = builders.method(site.source, inner, "bool") if inner else None
         return self.claim(
             Severity.WARNING,
             site.span,
             "`~` on uint8 gives 254 and 255, and not the inverted mask",
             related=[(use.site if use else None, "it is true everywhere here")],
-            fixes=[fix(_TO_BOOL, Effect.CORRECTS, site.source, rewrite)],
+            fixes=[by_method(_TO_BOOL, Effect.CORRECTS, site.source, inner, "bool")],
         )
 
     def _subtraction(self, op: Op) -> Iterator[Claim]:
@@ -84,7 +79,12 @@ class MaskDtype(Rule):
         if not masks or (op.in_place and masks[0].parameter == "input"):
             return
         first = op.arguments["input"].value
-        if isinstance(first, Const) and first.value == 1 and isinstance(node, ast.BinOp) and _stays_a_mask(op):
+        if (
+            isinstance(first, Const)
+            and first.value == 1
+            and isinstance(node, ast.BinOp)
+            and index_uses.stays_a_mask(op)
+        ):
             title, rewrites = "invert it with `~`", [builders.template(site.source, node, "~__0", node.right)]
         else:
             cast = "float" if isinstance(first, Const) and isinstance(first.value, float) else "long"
@@ -97,10 +97,8 @@ class MaskDtype(Rule):
             fixes=[fix(title, Effect.REPAIRS, site.source, *dict.fromkeys(rewrites))],
         )
 
-    def observed(self, seen: Seen) -> Iterator[Claim]:
-        use = seen.at("use")
-        if use is None:
-            return
+    def observed(self, fault: faults.MaskDtype) -> Iterator[Claim]:
+        use = fault.use
         source, node = use.source, use.node
         if isinstance(node, ast.BinOp):
             rewrites = [
@@ -110,30 +108,12 @@ class MaskDtype(Rule):
         else:
             parts = [getattr(p, "operand", p) for p in use.operands()]
             rewrites = [builders.method(source, part, "bool") for part in (*parts[1:], *parts[:1])]
-        silent = isinstance(node, ast.UnaryOp) or seen.details.get("silent")
+        silent = isinstance(node, ast.UnaryOp) or fault.silent
         effect = Effect.CORRECTS if silent else Effect.REPAIRS
         yield self.claim(
             Severity.WARNING if silent else Severity.ERROR,
             use.span,
-            f"this mask is {str(seen.details.get('dtype')).removeprefix('torch.')}, which does not work here",
+            f"this mask is {fault.dtype.removeprefix('torch.')}, which does not work here",
             fixes=[fix("use a bool mask", effect, source, rewrite, guess=Guess.FACT) for rewrite in rewrites],
             observed=True,
         )
-
-
-def _rearranges(op: Op) -> bool:
-    return graph.is_reshaping(op) and op.row is not None and op.row.dtype == "same"
-
-
-def _stays_a_mask(op: Op) -> bool:
-    """Whether bool will do for each use of the result, where arithmetic would need a number."""
-    for rearranged in graph.downstream([op], lambda user, _: _rearranges(user)):
-        for user in rearranged.consumers:
-            row, own = user.row, [o for o in user.operands if o.node is rearranged]
-            as_mask = row is not None and all(
-                o.parameter == row.mask or (user.name.endswith("item") and o.parameter == "index") for o in own
-            )
-            scales = user.name == "mul" and any(dtypes.is_float(dtypes.of(a.value)) for a in user.arguments.values())
-            if not (as_mask or scales or graph.is_reshaping(user) or user.name.startswith(("bitwise", "logical"))):
-                return False
-    return isinstance(getattr(op.arguments["input"].value, "value", 1), int) or bool(op.consumers)

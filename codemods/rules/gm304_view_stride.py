@@ -3,14 +3,15 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from codemods import faults
 from codemods.analysis.facts import shapes
 from codemods.analysis.facts.trace import Op, Trace
 from codemods.analysis.facts.values import Symbol
 from codemods.analysis.queries import aliases
 from codemods.findings import Effect, Fix, Guess, Severity
+from codemods.repairs.plan import fix
 from codemods.rewrites.kinds import Rename
-from codemods.rules.base import Claim, Rule, fix
-from codemods.rules.seen import Seen
+from codemods.rules.base import Claim, Rule
 from codemods.source.text import Source
 
 _MESSAGE = "these axes do not lie next to each other in memory, so `view` cannot merge them"
@@ -24,10 +25,7 @@ class ViewStride(Rule):
     Withheld: It is unsafe when the result is written, since a write to a copy does not reach the original.
     """
 
-    code = "GM304"
-    name = "view-stride"
     summary = "A view is asked for that the strides cannot give."
-    observes = ("view-stride",)
     before = """
         flat = torch.randn(2, 3, 4).transpose(1, 2).view(2, 12)
     """
@@ -53,10 +51,9 @@ class ViewStride(Rule):
                 advice="Write to the original, then reshape it.",
             )
 
-    def observed(self, seen: Seen) -> Iterator[Claim]:
-        if (use := seen.at("use")) is not None:
-            fixes = [_reshape(use.source, use.node, Effect.REPAIRS, Guess.FACT)]
-            yield self.claim(Severity.ERROR, use.span, _MESSAGE, fixes=fixes, observed=True)
+    def observed(self, fault: faults.ViewStride) -> Iterator[Claim]:
+        fixes = [_reshape(fault.use.source, fault.use.node, Effect.REPAIRS, Guess.FACT)]
+        yield self.claim(Severity.ERROR, fault.use.span, _MESSAGE, fixes=fixes, observed=True)
 
 
 def _fails_for_any_size(op: Op) -> bool:

@@ -2,16 +2,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from codemods import faults
 from codemods.analysis.facts.trace import Op, Trace
-from codemods.analysis.modules import Modules
 from codemods.analysis.queries import aliases, detaches
 from codemods.findings import Effect, Fix, Guess, Severity
 from codemods.repairs import variables
+from codemods.repairs.plan import fix
 from codemods.rewrites import builders
-from codemods.rules.base import Claim, Rule, fix
-from codemods.rules.seen import Seen
+from codemods.rules.base import Claim, Rule
 from codemods.syntax import tree
-from codemods.syntax.scopes import Scope
 
 # A context in which the cut is relied on overrules one in which it does harm.
 _NO_GRAPH, _UNKNOWN, _HARMFUL, _RELIED_ON = range(4)
@@ -22,15 +21,12 @@ class VariableClone(Rule):
     cutting the gradient, since `Variable(x)` detaches. Where the copy is written in place and stands in for `x`, the
     fix is `x.clone()`, and the layers before it start to learn. Where the cut is relied on, and under
     `--preserve-results`, it is `x.detach().clone()`. That is so for a target, a weight of the loss, a copy that is
-    compared with its own source, and a copy that becomes a new leaf. The import goes once nothing uses it.
+    compared with its own source, and a copy that becomes a new leaf.
 
     Withheld: When `Variable` is called with `*args` or `**kwargs`.
     """
 
-    code = "GM401"
-    name = "variable-clone"
     summary = "`Variable(x).clone()` cuts the gradient of `x`."
-    observes = ("variable-cut",)
     before = """
         def hide(scores, slots):
             scores = Variable(scores).clone()
@@ -38,9 +34,6 @@ class VariableClone(Rule):
             return scores
     """
     after = before.replace("Variable(scores)", "scores")
-
-    def check_file(self, modules: Modules, scope: Scope) -> Iterator[Claim]:
-        return variables.unused_import(self, modules, scope)
 
     def check(self, trace: Trace) -> Iterator[Claim]:
         for op in trace.named("Variable"):
@@ -74,7 +67,7 @@ class VariableClone(Rule):
             )
         writes = [write for view in aliases.views_of(clone.result) for write in view.writes if write.op.recording]
         writes.sort(key=lambda write: write.time)
-        if writes and writes[0].target is clone.result and writes[0].op.name in ("zero", "fill", "copy", "uniform"):
+        if writes and writes[0].target is clone.result and writes[0].op.traits.replaces:
             writes = []  # it only lends its shape
         unused = trace.entry is None and has_graph and not detaches.passes_through(trace, op)
         if accident is None and (not writes or unused):
@@ -96,6 +89,6 @@ class VariableClone(Rule):
             rank=_HARMFUL if guess is None else _UNKNOWN,
         )
 
-    def observed(self, seen: Seen) -> Iterator[Claim]:
-        if seen.details.get("written"):
-            yield from variables.observed_cut(self, seen)
+    def observed(self, fault: faults.VariableCut) -> Iterator[Claim]:
+        if fault.written and (cut := variables.observed_cut(fault)):
+            yield self.claim(cut[0], fault.call.span, cut[1], fixes=[cut[2]], observed=True)

@@ -3,14 +3,16 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from codemods import faults
 from codemods.analysis.facts.trace import Op, Trace
 from codemods.analysis.modules import Modules
 from codemods.analysis.queries import detaches
 from codemods.findings import Effect, Guess, Severity
 from codemods.repairs import variables
+from codemods.repairs.plan import fix
 from codemods.rewrites import builders
-from codemods.rules.base import Claim, Rule, fix
-from codemods.rules.seen import Seen
+from codemods.rewrites.kinds import Remove
+from codemods.rules.base import Claim, Rule
 from codemods.syntax import tree
 from codemods.syntax.scopes import Scope
 
@@ -24,15 +26,12 @@ class Variable(Rule):
     `.requires_grad_()` where the flag was set. The cut is an accident, and is removed, only when backward raises
     because of it, when it keeps every gradient from parameters that an optimizer steps, or when it makes a term of the
     loss a constant. `type(x) == Variable` is never true any more, and becomes an `isinstance` test. The import goes
-    once nothing uses it, in any file.
+    once nothing uses it, in any file. `Variable(x).clone()` is left to GM401, and `volatile=True` to GM403.
 
     Withheld: When `Variable` is called with `*args` or `**kwargs`, or the name is bound to a wrapper that does so.
     """
 
-    code = "GM402"
-    name = "variable"
     summary = "`Variable(...)` is outdated, and may cut a graph by accident."
-    observes = ("variable-cut", "variable-no-graph")
     before = """
         def penalty_input(mixed):
             noise = Variable(torch.randn(4, 8))
@@ -45,13 +44,21 @@ class Variable(Rule):
     """
 
     def check_file(self, modules: Modules, scope: Scope) -> Iterator[Claim]:
-        return variables.unused_import(self, modules, scope)
+        source, message = scope.source, "`Variable` is imported and not used"
+        for statement, alias in variables.unused_imports(modules, scope):
+            rewrite = Remove(source.range_of(statement), alias.asname or alias.name)
+            yield self.claim(
+                Severity.HINT,
+                source.span_of(alias),
+                message,
+                fixes=[fix("remove the import", Effect.KEEPS, source, rewrite)],
+            )
 
     def check(self, trace: Trace) -> Iterator[Claim]:
         for op in trace.named("Variable"):
             if variables.wrapped(op) is None:
                 yield from self._unreadable(op)
-            elif variables.is_volatile(op) or (variables.clone_of(op) and "GM401" in self.selected):
+            elif variables.is_volatile(op) or variables.clone_of(op):
                 yield self.withdraw(op.site.span, settled=True)
             else:
                 yield self._judge(trace, op)
@@ -112,12 +119,11 @@ class Variable(Rule):
             rank=_ACCIDENT,
         )
 
-    def observed(self, seen: Seen) -> Iterator[Claim]:
-        if seen.kind == "variable-cut":
-            yield from () if seen.details.get("written") else variables.observed_cut(self, seen)
-        elif (found := variables.observed_argument(seen)) is not None:
-            call, given = found
-            if isinstance(call.node, ast.Call) and len(call.node.args) == 1 and not call.node.keywords:
-                bare = builders.template(call.source, call.node, "__0", given)
-                fixes = [fix("drop `Variable`", Effect.KEEPS, call.source, bare, guess=Guess.FACT)]
-                yield self.claim(Severity.HINT, call.span, _OUTDATED, fixes=fixes, observed=True)
+    def observed(self, fault: faults.VariableCut | faults.VariableNoGraph) -> Iterator[Claim]:
+        call = fault.call
+        if isinstance(fault, faults.VariableCut):
+            if not fault.written and (cut := variables.observed_cut(fault)):
+                yield self.claim(cut[0], call.span, cut[1], fixes=[cut[2]], observed=True)
+        elif isinstance(call.node, ast.Call) and len(call.node.args) == 1 and not call.node.keywords:
+            drop = variables.observed_unwrapping(call, "drop `Variable`", Effect.KEEPS)
+            yield from [self.claim(Severity.HINT, call.span, _OUTDATED, fixes=[drop], observed=True)] if drop else []

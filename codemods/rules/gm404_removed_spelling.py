@@ -3,14 +3,15 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from codemods import faults
 from codemods.analysis.facts.trace import Op, Trace
 from codemods.analysis.facts.values import Tensor, whole_number
 from codemods.analysis.modules import Modules
 from codemods.findings import Effect, Fix, Guess, Severity, Span
+from codemods.repairs.plan import fix
 from codemods.rewrites import builders
 from codemods.rewrites.kinds import Rename, Respell
-from codemods.rules.base import Claim, Rule, fix
-from codemods.rules.seen import Seen
+from codemods.rules.base import Claim, Rule
 from codemods.source.text import Source
 from codemods.syntax import tree
 from codemods.syntax.scopes import Scope
@@ -28,10 +29,7 @@ class RemovedSpelling(Rule):
     or something that `backward()` is called on.
     """
 
-    code = "GM404"
-    name = "removed-spelling"
     summary = "`retain_variables=`, `loss.data[0]` or `async=` no longer works."
-    observes = ("removed-spelling",)
     before = """
         def step(loss):
             loss.backward(retain_variables=True)
@@ -91,9 +89,9 @@ class RemovedSpelling(Rule):
                 rank=_UNKNOWN,
             )
 
-    def observed(self, seen: Seen) -> Iterator[Claim]:
-        use = seen.at("use")
-        if use is not None and (item := _item(use.source, use.node, Guess.FACT)):
+    def observed(self, fault: faults.RemovedSpelling) -> Iterator[Claim]:
+        use = fault.use
+        if item := _item(use.source, use.node, Guess.FACT):
             yield self.claim(Severity.ERROR, use.span, _SCALAR, fixes=[item], observed=True)
 
 
@@ -106,7 +104,9 @@ def _is_scalar(trace: Trace, tensor: Tensor, depth: int = 4) -> bool:
         if plain and any(root.tensor is tensor for root in event.roots):
             return True
     sums = (
-        user.result for user in tensor.users if user.name in ("add", "sub", "mul", "div") and user.result is not tensor
+        user.result
+        for user in tensor.users
+        if (user.traits.additive or user.traits.scales) and user.result is not tensor
     )
     return depth > 0 and any(total is not None and _is_scalar(trace, total, depth - 1) for total in sums)
 

@@ -1,21 +1,19 @@
 from __future__ import annotations
 
-import ast
 from collections.abc import Iterator
-from dataclasses import replace
 
+from codemods import faults
 from codemods.analysis.facts.trace import Op, Trace
 from codemods.analysis.facts.values import Tensor
 from codemods.analysis.table.schema import Memory
-from codemods.findings import Effect, Fix, Guess, Severity
+from codemods.findings import Effect, Guess, Severity
+from codemods.repairs import leaves
+from codemods.repairs.leaves import FLAG_LAST
+from codemods.repairs.plan import fix
 from codemods.rewrites import builders
-from codemods.rewrites.kinds import SetArgument
-from codemods.rules.base import Claim, Rule, fix
-from codemods.rules.seen import Seen
-from codemods.syntax import tree
+from codemods.rules.base import Claim, Rule
 
 _MESSAGE = "this is computed from a leaf, and is not one itself"
-_TITLE = "ask for the gradient last"
 _USES = {
     "optimise": "an optimizer refuses it",
     "read grad": "its `.grad` stays empty",
@@ -31,10 +29,7 @@ class LostLeaf(Rule):
     Withheld: When the real leaf has a name of its own, so that either could be the one to train.
     """
 
-    code = "GM405"
-    name = "lost-leaf"
     summary = "A tensor is converted or scaled after it was made a leaf, and then treated as one."
-    observes = ("lost-leaf",)
     before = """
         canvas = torch.randn(4, requires_grad=True) * 0.1
         optimizer = torch.optim.SGD([canvas], lr=0.3)
@@ -65,16 +60,16 @@ class LostLeaf(Rule):
                         chain[0].site.span,
                         _MESSAGE if certain else "if this converts the leaf, the result is not a leaf",
                         related=[(use.site, _USES[use.name])],
-                        fixes=[_flag_last(chain, effect)] if anonymous else [],
+                        fixes=[leaves.flag_last(chain, effect)] if anonymous else [],
                         advice="Give the optimizer the leaf, and compute this from it in each step.",
                     )
 
-    def observed(self, seen: Seen) -> Iterator[Claim]:
-        made = seen.at("made")
-        if made is not None and made.expression is not None:
+    def observed(self, fault: faults.LostLeaf) -> Iterator[Claim]:
+        made = fault.made
+        if made.expression is not None:
             rewrite = builders.template(made.source, made.node, "__0.detach().requires_grad_()", made.node)
-            fixes = [fix(_TITLE, Effect.CORRECTS, made.source, rewrite, guess=Guess.FACT)]
-            related = [(seen.at("use"), "it is treated as a leaf here")]
+            fixes = [fix(FLAG_LAST, Effect.CORRECTS, made.source, rewrite, guess=Guess.FACT)]
+            related = [(fault.use, "it is treated as a leaf here")]
             yield self.claim(Severity.WARNING, made.span, _MESSAGE, related=related, fixes=fixes, observed=True)
 
 
@@ -97,24 +92,3 @@ def _copies(op: Op) -> bool:
     if op.row is None or result is None or op.row.memory is not Memory.CONVERTED:
         return True
     return op.name == "cuda" or (result.twin is None and result.parent is None)
-
-
-def _flag_last(chain: list[Op], effect: Effect) -> Fix | None:
-    site, birth = chain[0].site, chain[-1].site
-    source, node, call = site.source, site.node, birth.node
-    leaf = chain[-1].result
-    if not isinstance(node, ast.expr) or not isinstance(call, ast.Call) or leaf is None:
-        return None
-    inside = birth.statement is site.statement and tree.contains(node, call)
-    if leaf.parameter:
-        if not inside or not call.args:
-            return None
-        wrapper = tree.text_of(source, call.func)
-        whole, inner = source.range_of(node), source.range_of(call)
-        text = f"{wrapper}({source.text[whole[0] : inner[0]]}__0{source.text[inner[1] : whole[1]]})"
-        return fix("make it a parameter last", effect, source, builders.template(source, node, text, call.args[0]))
-    flag = next((k for k in call.keywords if k.arg == "requires_grad" and isinstance(k.value, ast.Constant)), None)
-    if inside and flag is not None and leaf.origin is not None and leaf.origin.name != "Variable":
-        unflagged = SetArgument(source.range_of(call), "requires_grad", None)
-        return fix(_TITLE, effect, source, replace(builders.method(source, node, "requires_grad_"), inner=unflagged))
-    return fix(_TITLE, effect, source, builders.template(source, node, "__0.detach().requires_grad_()", node))

@@ -3,15 +3,14 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from codemods.analysis.facts import dtypes
-from codemods.analysis.facts.trace import Op, Trace
-from codemods.analysis.facts.values import Sequence, Tensor, Value, tensors_in
+from codemods import faults
+from codemods.analysis.facts.trace import Trace
 from codemods.analysis.queries import detaches
-from codemods.findings import Effect, Guess, Rewrite, Severity
+from codemods.findings import Effect, Guess, Severity
+from codemods.repairs import stacking
+from codemods.repairs.plan import fix
 from codemods.rewrites import builders
-from codemods.rules.base import Claim, Rule, fix
-from codemods.rules.seen import Seen
-from codemods.syntax import tree
+from codemods.rules.base import Claim, Rule
 
 
 class Rewrapped(Rule):
@@ -24,10 +23,7 @@ class Rewrapped(Rule):
     no tensor that has a name.
     """
 
-    code = "GM406"
-    name = "rewrapped"
     summary = "`torch.tensor` drops the graphs of the tensors that it is given."
-    observes = ("rewrapped",)
     before = """
         angle = torch.tensor(0.4, requires_grad=True)
         c, s = angle.cos(), angle.sin()
@@ -51,15 +47,15 @@ class Rewrapped(Rule):
                 site.span,
                 "this copies the values, and drops their graphs",
                 related=[(accident.backward.site, accident.reason)],
-                fixes=[fix("keep the graphs", effect, site.source, *_stacked(op), reading="stack")],
+                fixes=[fix("keep the graphs", effect, site.source, *stacking.stacked(op), reading="stack")],
                 advice="Build it with `torch.stack` or `torch.cat`.",
             )
 
-    def observed(self, seen: Seen) -> Iterator[Claim]:
-        call = seen.at("call")
-        if call is None or not seen.is_accident or not isinstance(call.node, ast.Call) or not call.node.args:
+    def observed(self, fault: faults.Rewrapped) -> Iterator[Claim]:
+        call = fault.call
+        if not fault.is_accident or not isinstance(call.node, ast.Call) or not call.node.args:
             return
-        source, given, silent = call.source, call.node.args[0], seen.details.get("silent", True)
+        source, given, silent = call.source, call.node.args[0], fault.silent
         torch, imports = builders.torch_name(source)
         forms = [
             f"{torch}.stack(__0)",
@@ -68,8 +64,7 @@ class Rewrapped(Rule):
         ]
         effect = Effect.CORRECTS if silent else Effect.REPAIRS
         rewrites = (
-            builders.template(source, call.node, form, given)
-            for form in (["__0.clone()"] if seen.details.get("single") else forms)
+            builders.template(source, call.node, form, given) for form in (["__0.clone()"] if fault.single else forms)
         )
         yield self.claim(
             Severity.WARNING if silent else Severity.ERROR,
@@ -80,42 +75,3 @@ class Rewrapped(Rule):
             ],
             observed=True,
         )
-
-
-def _stacked(op: Op) -> tuple[Rewrite | None, ...]:
-    source, given = op.site.source, op.arguments["data"]
-    torch, imports = builders.torch_name(source)
-    parts: list[ast.AST] = []
-    model = next((node for node in ast.walk(given.expression or ast.Pass()) if _holds_tensor(op, node)), None)
-
-    def part(node: ast.AST) -> str:
-        parts.append(node)
-        return f"__{len(parts) - 1}"
-
-    def spell(node: ast.expr, value: Value, top: bool) -> str | None:
-        if isinstance(value, Tensor) and value.certain:
-            return part(node) + (".clone()" if top else "" if value.rank == 0 else ".reshape(())")
-        if dtypes.is_number(value):
-            return f"{part(model)}.new_tensor({part(node)})" if model else f"{torch}.tensor(float({part(node)}))"
-        if not isinstance(value, Sequence):
-            return None
-        items = value.items.values
-        if isinstance(node, ast.List | ast.Tuple) and len(node.elts) == len(items) and value.items.exact:
-            inner = [spell(element, item, False) for element, item in zip(node.elts, items, strict=True)]
-            return None if None in inner else f"{torch}.stack([{', '.join(filter(None, inner))}])"
-        if all(isinstance(item, Tensor) and item.certain for item in items):
-            scalars = all(tensor.rank == 0 for _, tensor in tensors_in(value))
-            return f"{torch}.stack({part(node)})" + ("" if scalars else ".reshape(-1)")
-        return None
-
-    text = None if given.expression is None else spell(given.expression, given.value, True)
-    if text is None:
-        return (None,)
-    if (dtype := op.arguments.get("dtype")) and dtype.expression is not None:
-        text += f".to({part(dtype.expression)})"
-    return (*imports, builders.template(source, op.site.node, text, *parts))
-
-
-def _holds_tensor(op: Op, node: ast.AST) -> bool:
-    named = (m for operand in op.operands if operand.graph for m in operand.tensor.mentions if m.direct)
-    return tree.dotted(node) is not None and any(mention.site.node is node for mention in named)

@@ -1,14 +1,13 @@
 from __future__ import annotations
 
-import ast
 from collections.abc import Iterator
 
-from codemods.analysis.facts.trace import Op, Trace
-from codemods.analysis.facts.values import NONE, Const, whole_number
-from codemods.findings import Effect, Fix, Guess, Severity
-from codemods.rewrites import builders
-from codemods.rules.base import Claim, Rule, fix
-from codemods.syntax import tree
+from codemods.analysis.facts.trace import Trace
+from codemods.analysis.facts.values import NONE
+from codemods.findings import Severity
+from codemods.repairs import plain_losses
+from codemods.repairs.plain_losses import HELPERS
+from codemods.rules.base import Claim, Rule
 
 _PARTS = {
     "log_softmax": ("log_softmax",),
@@ -19,26 +18,6 @@ _PARTS = {
     "CrossEntropyLoss": ("log_softmax", "nll"),
 }
 _WEIGHTS = frozenset({"weight", "#2", "module weight", "module #0"})
-_AXES = ("axis", "dim")
-_REDUCTIONS: dict[object, str] = {"mean": "", "sum": ', "sum"', "none": ', "none"'}
-_HELPERS = {
-    "log_softmax": (
-        "def plain_log_softmax(logits, axis=-1):\n"
-        "\tshifted = logits - mindspore.ops.stop_gradient(logits.max(axis=axis, keepdims=True))\n"
-        "\treturn shifted - shifted.exp().sum(axis=axis, keepdims=True).log()\n\n"
-    ),
-    "nll": (
-        'def plain_nll_loss(log_probs, labels, reduction="mean"):\n'
-        "\tif labels.ndim < log_probs.ndim:\n"
-        "\t\tlabels = mindspore.ops.one_hot(labels, log_probs.shape[1], axis=1)\n"
-        "\t# Axes are kept and then indexed: MindSpore's second derivative is wrong where a sum drops one.\n"
-        "\tlosses = -(log_probs * labels.astype(log_probs.dtype)).sum(axis=1, keepdims=True)\n"
-        '\tif reduction == "none":\n'
-        "\t\treturn losses[:, 0]\n"
-        "\ttotal = losses.sum(axis=tuple(range(losses.ndim)), keepdims=True)[(0,) * losses.ndim]\n"
-        '\treturn total if reduction == "sum" else total / losses.size\n\n'
-    ),
-}
 
 
 class MindsporeSecondOrder(Rule):
@@ -51,8 +30,6 @@ class MindsporeSecondOrder(Rule):
     form counts the labels that MindSpore ignores (-100) in its mean.
     """
 
-    code = "GM501"
-    name = "mindspore-second-order"
     summary = "MindSpore's log-softmax or NLL loss is differentiated twice."
     before = """
         import mindspore
@@ -69,7 +46,7 @@ class MindsporeSecondOrder(Rule):
         mindspore.grad(sharpness)(mindspore.ops.ones((2, 3)))
     """
     after = before.replace("mindspore.ops.log_softmax", "plain_log_softmax").replace(
-        "def loss(", _HELPERS["log_softmax"].replace("\t", "    ").replace("\n ", "\n         ") + "\n        def loss("
+        "def loss(", HELPERS["log_softmax"].replace("\t", "    ").replace("\n ", "\n         ") + "\n        def loss("
     )
 
     def check(self, trace: Trace) -> Iterator[Claim]:
@@ -82,52 +59,6 @@ class MindsporeSecondOrder(Rule):
                     Severity.ERROR,
                     op.site.span,
                     f"MindSpore cannot differentiate `{name}` twice",
-                    fixes=[_spelled_out(op, parts)],
+                    fixes=[plain_losses.spelled_out(op, parts)],
                     advice="Write the loss with `exp`, `log`, `sum` and a one-hot product.",
                 )
-
-
-def _template(op: Op, parts: tuple[str, ...]) -> tuple[str, list[ast.expr]] | None:
-    """The plain form of the call, and the expressions that fill it."""
-    call = op.site.node
-    if not isinstance(call, ast.Call) or any(isinstance(argument, ast.Starred) for argument in call.args):
-        return None
-    given, keywords = list(call.args), {keyword.arg: keyword.value for keyword in call.keywords}
-    options = {name.removeprefix("module "): one.value for name, one in op.arguments.items() if name[0] != "#"}
-    if None in keywords:
-        return None
-    if "nll" in parts:
-        reduction = options.pop("reduction", Const("mean"))
-        suffix = _REDUCTIONS.get(reduction.value) if isinstance(reduction, Const) else None
-        if options or suffix is None or len(given) != 2:
-            return None
-        return f"plain_nll_loss({'plain_log_softmax(__0, 1)' if 'log_softmax' in parts else '__0'}, __1{suffix})", given
-    if not options.keys() <= {"#0", *_AXES} or not given or len(given) + len(options) > 2:
-        return None
-    given += keywords.values()
-    filling = [f"__{position}" for position in range(len(given))]
-    if options and not keywords:  # the axis was given to the module
-        axis = whole_number(next(iter(options.values())))
-        if axis is None:
-            return None
-        filling.append(str(axis))
-    return f"plain_log_softmax({', '.join(filling)})", given
-
-
-def _spelled_out(op: Op, parts: tuple[str, ...]) -> Fix | None:
-    source, call = op.site.source, op.site.node
-    plain = _template(op, parts)
-    if plain is None:
-        return None
-    top = tree.in_block(source.tree.body, call)
-    assert top is not None
-    first = next(s for s in source.tree.body if s is top or not isinstance(s, ast.Import | ast.ImportFrom | ast.Expr))
-    imported = any(
-        isinstance(s, ast.Import) and any(a.name == "mindspore" and not a.asname for a in s.names)
-        for s in source.tree.body
-    )
-    missing = [_HELPERS[part] for part in parts if _HELPERS[part].partition("(")[0] not in source.text]
-    code = "\n".join([*([] if imported else ["import mindspore\n\n"]), *missing])
-    helpers = [builders.beside(source, first, code)] if code else []
-    rewrite = builders.template(source, call, plain[0], *plain[1])
-    return fix("spell the loss out", Effect.REPAIRS, source, *helpers, rewrite, guess=Guess.FACT)

@@ -89,7 +89,7 @@ def text_of(source: Source, node: ast.AST) -> str:
 
 def quoted(source: Source, node: ast.AST | None, otherwise: str = "this tensor") -> str:
     """For a message."""
-    text = "" if node is None else text_of(source, node)
+    text = "" if node is None or source.is_stub else text_of(source, node)
     return f"`{text}`" if 0 < len(text) <= 40 and text.isprintable() else otherwise
 
 

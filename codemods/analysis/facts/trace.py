@@ -16,6 +16,7 @@ from codemods.analysis.table.schema import Memory, Operation
 from codemods.source.text import Source
 
 T = TypeVar("T")
+_NO_ROW = Operation("", ())
 
 
 @dataclass(eq=False)
@@ -105,6 +106,16 @@ class Op(Event):
         super().__init__(moment)
         self.name, self.operands, self.arguments = name, operands, arguments
         self.consumers: list[Op] = []
+
+    @property
+    def traits(self) -> Operation:
+        """Its row, or one in which every column has its default."""
+        return self.row or _NO_ROW
+
+    @property
+    def label(self) -> str:
+        """For a message."""
+        return (self.layer.library_class if self.layer else None) or self.name
 
     def operands_for(self, parameter: str | None) -> list[Operand]:
         return [operand for operand in self.operands if operand.parameter == parameter]

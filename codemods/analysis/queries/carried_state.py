@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from codemods.analysis.facts.program import Frame, Instance
 from codemods.analysis.facts.trace import Mention
-from codemods.analysis.facts.values import Mapping, Sequence, Tensor, Value, options, tensors_in
+from codemods.analysis.facts.values import Mapping, Sequence, Tensor, Value
 from codemods.syntax import tree
 
 _DEEPEST = 4
@@ -90,36 +90,3 @@ def _expression(store: Mention, frame: Frame) -> str | None:
         return f"{path}.{node.attr}"
     is_key = isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant)
     return f"{path}[{ast.unparse(node.slice)}]" if is_key and isinstance(node, ast.Subscript) else None
-
-
-def detached(expression: str, value: Value, depth: int = 0) -> str | None:
-    """The same structure with every tensor detached."""
-    found = [option for _, option in options(value)]
-    if all(isinstance(option, Tensor) for option in found):
-        return f"{expression}.detach()"
-    if len(found) != 1 or not any(tensors_in(value)) or depth > 2:
-        return None
-    part = ("part", "piece", "bit")[depth]
-    if isinstance(found[0], Mapping):
-        return _detached_entries(expression, found[0], depth)
-    if not isinstance(found[0], Sequence):
-        return None
-    inner = {detached(part, item, depth + 1) for item in found[0].items.values}
-    if len(inner) != 1 or None in inner:
-        return None
-    each = f"{inner.pop()} for {part} in {expression}"
-    if found[0].names:
-        return f"type({expression})(*({each}))"
-    return f"tuple({each})" if found[0].kind == "tuple" else f"[{each}]"
-
-
-def _detached_entries(expression: str, mapping: Mapping, depth: int) -> str | None:
-    """Only the entries that may have a graph, since the others need not be tensors."""
-    entries = []
-    for key, item in mapping.cells.items():
-        if any(tensor.graph is not False for _, tensor in tensors_in(item)):
-            inner = detached(f"{expression}[{key!r}]", item, depth + 1) if isinstance(key, str | int) else None
-            if inner is None or not all(tensor.certain for _, tensor in tensors_in(item)):
-                return None
-            entries.append(f"{key!r}: {inner}")
-    return f"{{**{expression}, {', '.join(entries)}}}" if entries and not mapping.open else None

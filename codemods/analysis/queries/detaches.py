@@ -55,18 +55,45 @@ def starvation(trace: Trace, cut: Op) -> Accident | None:
     return None
 
 
+def _joints(trace: Trace, cut: Op, event: Backward) -> tuple[set[Op], list[Op]]:
+    """What a loss computes from the cut, and the operations of those in which it meets a value that has a graph."""
+    after = graph.downstream([cut], graph.differentiable) & trace.derived(graph.intended_passes)[event].reached.keys()
+    mixed = (op for op in after - {cut} if op.graph is not False)
+    return after - {cut}, [op for op in mixed if any(o.node in after and o.graph is False for o in op.operands)]
+
+
 def constant_term(trace: Trace, cut: Op) -> Accident | None:
     """A term that is only added to a loss can have no purpose unless it has a graph."""
     for event in passes_through(trace, cut):
-        run = trace.derived(graph.intended_passes)[event]
-        after = graph.downstream([cut], graph.differentiable) & run.reached.keys()
-        mixed = [op for op in after if op.graph is not False and op is not cut]
-        if event.assumed or not mixed or not all(op.row is not None and op.row.linear for op in mixed):
+        after, joints = _joints(trace, cut, event)
+        mixed = [op for op in after if op.graph is not False]
+        if event.assumed or not mixed or not all(op.traits.linear for op in mixed):
             continue
-        joints = [op for op in mixed if any(o.node in after and o.graph is False for o in op.operands)]
-        scaled = [op for op in mixed if op.name not in ("add", "sub") and sum(bool(o.graph) for o in op.operands) > 1]
-        if all(op.name in ("add", "sub") for op in joints) and not [op for op in scaled if op.name in ("mul", "div")]:
+        products = [op for op in mixed if op.traits.scales and sum(bool(o.graph) for o in op.operands) > 1]
+        if all(op.traits.additive for op in joints) and not products:
             return Accident(event, False, "it adds only a constant to this loss, and so trains nothing")
+    return None
+
+
+def term_of_equation(trace: Trace, derivative: Backward) -> Accident | None:
+    """A network's derivative by its input that a loss sums with other terms of it, as in a differential equation."""
+    trained, cut = trace.derived(graph.trained), derivative.op
+    weights = graph.walk(derivative.roots, derivative.guard).leaves & trained
+    if cut is None or any(o.tensor.root in trained or not o.tensor.root.leaf for o in derivative.inputs or ()):
+        return None
+
+    def makes_term(op: Op) -> bool:
+        others = [operand for operand in op.operands if operand.graph]
+        is_factor = op.traits.scales and all(o.tensor.rank != 0 for o in others)  # a scalar would be a loss's weight
+        is_summed = op.traits.additive or (is_factor and any(user.traits.additive for user in op.consumers))
+        return is_summed and bool(others) and all(graph.walk([other]).leaves & weights for other in others)
+
+    for event in passes_through(trace, cut):
+        after, joints = _joints(trace, cut, event)
+        is_input = any(o.tensor.root in trained for op in after if op.layer for o in op.operands)  # as in an attack
+        is_size = any(op.traits.magnitude and op.graph is False for op in after)  # as in a weighting
+        if joints and not (event.returns_gradients or is_input or is_size) and all(map(makes_term, joints)):
+            return Accident(event, False, "this loss sets it against the network that it is a derivative of")
     return None
 
 
@@ -90,7 +117,7 @@ def reliance(trace: Trace, cut: Op) -> str | None:
         graph.downstream(sources, lambda op, operand: op is not cut and graph.differentiable(op, operand)) - after
     )
     for op in after:
-        if op.row is not None and op.row.compares and not op.in_place:
+        if op.traits.compares and not op.in_place:
             if any(o.parameter == "target" and o.node in after for o in op.operands):
                 return "it serves as a target"
             if any(o.node in sources or (o.node in attached and _is_distance(op)) for o in op.operands):
@@ -112,7 +139,7 @@ def acts_as_constant(trace: Trace, cut: Op) -> str | None:
         if (
             op.name == "mul"
             and any(u.result and u.result.rank == 0 for u in rest)
-            and all(u.row and u.row.linear for u in rest)
+            and all(u.traits.linear for u in rest)
         ):
             return "it weights the loss"
     return None
@@ -134,7 +161,7 @@ def cancels_its_source(cut: Op) -> bool:
 
 def _is_distance(op: Op) -> bool:
     """A difference measures a distance when it is squared or made absolute. A loss function always does."""
-    return op.name not in ("sub", "subtract") or any(u.name in ("pow", "square", "abs", "norm") for u in op.consumers)
+    return not op.traits.additive or any(u.traits.magnitude or u.name in ("pow", "square") for u in op.consumers)
 
 
 def _second_pass(trace: Trace, cut: Op) -> str | None:
@@ -146,3 +173,15 @@ def _second_pass(trace: Trace, cut: Op) -> str | None:
     if above and len([event for event in (*events, *others) if not event.assumed and not event.creates_graph]) > 1:
         return "its source's graph would be backpropagated twice"
     return None
+
+
+def could_learn(trace: Trace, event: Backward, accident: Accident) -> bool:
+    """A gradient that is only a fixed target has leaves that nothing trains, or was taken outside the loop."""
+    later = accident.backward
+    reached = trace.derived(graph.intended_passes)[later].reached
+    if not event.passes and any(other.op in reached and other.passes for other in trace.backwards):
+        return False
+    trained = trace.derived(graph.trained)
+    known = trained and graph.knows_all_training(trace) and not later.returns_gradients
+    whole = graph.walk(event.roots, event.guard, graph.perhaps_recorded)
+    return not known or whole.meets_unknown or bool(whole.leaves & trained)

@@ -14,6 +14,7 @@ _MOST_ROUTES = 3  # guards kept for one operation
 _MOST_VISITS = 400_000  # in all the backward passes of one trace
 
 Follows = Callable[[Op | None, Operand], bool]
+_RUN_BY_TORCH = ("forward", "training_step", "__init__")  # with gradients on, whoever else calls them
 
 
 def recorded(op: Op | None, operand: Operand) -> bool:
@@ -136,6 +137,11 @@ def downstream(start: Iterable[Op], follows: Callable[[Op, Operand], bool]) -> s
     return found
 
 
+def compared_values(ops: Iterable[Op]) -> dict[Op, list[Guard]]:
+    """All that goes into those of the operations that take a distance, a difference, a ratio or a product."""
+    return walk([operand for op in ops if op.traits.compares or op.traits.scales for operand in op.operands]).reached
+
+
 def is_view(op: Op) -> bool:
     """Its result shows its input's present values, and so cannot go stale."""
     return not op.in_place and op.result is not None and op.result.parent is not None
@@ -209,3 +215,11 @@ def knows_all_training(trace: Trace) -> bool:
 def gradient_is_read(trace: Trace, tensor: Tensor) -> bool:
     asked = (operand.tensor for event in trace.backwards for operand in event.inputs or ())
     return any(op.name == "read grad" for op in tensor.users) or tensor in asked
+
+
+def records_gradients(trace: Trace) -> bool:
+    """Whether gradients are known to be on where the trace starts."""
+    if trace.entry is None:
+        return not trace.speculative
+    real_pass = any(not event.assumed for event in trace.backwards)
+    return real_pass or (trace.entry.owner is not None and getattr(trace.entry.node, "name", "") in _RUN_BY_TORCH)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from codemods.analysis.facts.program import Frame
-from codemods.analysis.facts.trace import Op, Operand, Trace
+from codemods.analysis.facts.program import Frame, Site
+from codemods.analysis.facts.trace import Mention, Op, Operand, Trace
 from codemods.analysis.facts.values import Tensor
 from codemods.analysis.queries import graph
 from codemods.analysis.queries.graph_reuse import Crossing, Reuse
@@ -115,28 +117,23 @@ def is_fixed_target(reuse: Reuse, crossing: Crossing) -> bool:
     if not crossing.below.leaves or not crossing.below.leaves <= direct:
         return False
     steps = _uses_alone(crossing, reuse.fresh)
-    if any(user and user.row and user.row.compares and o.parameter == "target" for user, o in steps):
+    if any(user and user.traits.compares and o.parameter == "target" for user, o in steps):
         return True
     old = [op for op in crossing.below.reached if op.name != "leaf"]
     if all(graph.is_reshaping(op) or op.name in ("cat", "stack", "slice") for op in old):  # a snapshot of the weights
-        return any(user is not None and user.row is not None and user.row.compares for user, _ in steps)
-    known: dict[Op, frozenset[object]] = {}
+        return any(user is not None and user.traits.compares for user, _ in steps)
     built_on = graph.downstream([crossing.consumer] if crossing.consumer else [], graph.recorded)
     twins = {(op.name, _weights(op)): op for op in fresh if _weights(op) and op not in built_on}
-    for op in (op for op in old if _weights(op) and not graph.is_view(op)):
-        twin = twins.get((op.name, _weights(op)))
-        if twin is None:
-            return False
+    pairs = [(op, twins.get((op.name, _weights(op)))) for op in old if _weights(op) and not graph.is_view(op)]
+    compared = graph.compared_values(user for user, _ in steps if user)
+    known: dict[Op, frozenset[object]] = {}
+
+    def repeats(op: Op, twin: Op) -> bool:
+        """It is computed from the same data. With no data at all, it may just be wanted in two places."""
         ours, theirs = _data_sources(op, known), _data_sources(twin, known)
-        if not (ours & theirs if ours or theirs else _is_set_against(steps, twin)):
-            return False
-    return True
+        return bool(ours & theirs) if ours or theirs else twin in compared
 
-
-def _is_set_against(steps: list[tuple[Op | None, Operand]], twin: Op) -> bool:
-    """A function of the weights alone is often wanted in two places, and only a comparison makes one a snapshot."""
-    meetings = (op for op, _ in steps if op and op.row and (op.row.compares or op.name in ("mul", "div")))
-    return any(twin in graph.walk(op.operands).reached for op in meetings)
+    return all(twin is not None and repeats(op, twin) for op, twin in pairs)
 
 
 def _uses_alone(crossing: Crossing, fresh: graph.Walk) -> list[tuple[Op | None, Operand]]:
@@ -147,3 +144,65 @@ def _uses_alone(crossing: Crossing, fresh: graph.Walk) -> list[tuple[Op | None, 
             users = (user for user in dict.fromkeys(op.consumers) if user in fresh.reached)
             steps += [(user, operand) for user in users for operand in user.operands if operand.node is op]
     return steps
+
+
+def stores_before(tensor: Tensor, before: int) -> list[Mention]:
+    return [m for m in tensor.mentions if m.stored and m.time < before and not isinstance(m.site.node, ast.arg)]
+
+
+def place_of(crossing: Crossing, before: int) -> Site:
+    node = crossing.operand.node
+    assert node is not None
+    stores = [m for m in stores_before(crossing.operand.tensor, before) if m.time > node.time]
+    return stores[-1].site if stores else node.site
+
+
+def is_constructor(frame: Frame) -> bool:
+    return frame.receiver is not None and getattr(frame.scope.node, "name", "") == "__init__"
+
+
+def stored_on_self(tensor: Tensor) -> Mention | None:
+    stores = (m for m in tensor.mentions if m.stored and m.direct and isinstance(m.site.node, ast.Attribute))
+    return next((mention for mention in stores if mention.container is mention.site.frame.receiver), None)
+
+
+def home_of(reuse: Reuse, crossing: Crossing) -> Frame | None:
+    """The frame whose statements have to run again."""
+    node = crossing.operand.node
+    assert node is not None
+    stored = stored_on_self(crossing.operand.tensor)
+    if stored is not None and node.site.within(stored.site.frame):
+        return stored.site.frame
+    return node.site.common_frame(reuse.second.site)
+
+
+def is_constant(trace: Trace, reuse: Reuse, crossing: Crossing) -> bool:
+    leaves = crossing.below.leaves
+    others_learn = bool(trace.derived(graph.changes)) and graph.knows_all_training(trace)
+    if others_learn and not leaves & trace.derived(graph.trained):
+        return not any(op.result and graph.gradient_is_read(trace, op.result) for op in crossing.below.reached)
+    return any(clash.change for clash in reuse.clashes) and is_fixed_target(reuse, crossing)
+
+
+class Derived(NamedTuple):
+    stored: Mention
+    use: Op | None
+    ops: set[Op]  # those that compute it
+    is_snapshot: bool  # `forward` also uses the parameters themselves, so it may be meant to keep their first values
+
+
+def derived_in_constructor(trace: Trace) -> Iterator[Derived]:
+    """Attributes computed from a parameter. With no loop in view, `forward` is taken to run once for each step."""
+    if trace.entry is None or getattr(trace.entry.node, "name", "") != "forward":
+        return
+    for event, run in trace.derived(graph.passes).items():
+        for op, operand in run.edges if event.assumed else ():
+            stored = stored_on_self(operand.tensor)
+            if stored is None or not is_constructor(stored.site.frame):
+                continue
+            if operand.tensor.root.leaf or (op and op.site.within(stored.site.frame)):
+                continue
+            below = graph.walk([operand])
+            if len(below.leaves) != 1 or any(leaf.mentions for leaf in below.leaves):  # or else it is a lost leaf
+                used = {o.tensor.root for user in run.reached.keys() - below.reached.keys() for o in user.operands}
+                yield Derived(stored, op, set(below.reached), bool(used & below.leaves))

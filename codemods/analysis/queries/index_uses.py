@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from codemods.analysis.facts import dtypes
+from codemods.analysis.facts.heap import same
 from codemods.analysis.facts.trace import Op, Operand, Trace
 from codemods.analysis.facts.values import Sequence, Symbol, Tensor, Value, whole_number
 from codemods.analysis.queries import aliases, graph
@@ -15,7 +16,7 @@ _WIDE = 16  # from this width on, the fast path for an expanded index takes int6
 
 
 def index_uses(trace: Trace) -> list[tuple[Op, Operand]]:
-    return [(op, o) for op in trace.ops if op.row is not None and op.row.index for o in op.operands_for(op.row.index)]
+    return [(op, o) for op in trace.ops if op.traits.index for o in op.operands_for(op.traits.index)]
 
 
 def carriers(tensor: Tensor) -> Iterator[Tensor]:
@@ -23,7 +24,7 @@ def carriers(tensor: Tensor) -> Iterator[Tensor]:
     while True:
         yield tensor
         op = tensor.origin
-        selects = op is not None and (op.name in ("getitem", "batch", "repeat", "Variable") or graph.is_reshaping(op))
+        selects = op is not None and (op.traits.selects or op.name in ("batch", "Variable") or graph.is_reshaping(op))
         inputs = op.operands_for("input") if op is not None and selects else []
         if len(inputs) != 1 or inputs[0].tensor.dtype != tensor.dtype:
             return
@@ -100,22 +101,34 @@ def serves_only_as_index(tensor: Tensor, depth: int = 6) -> bool:
 def whole_quotient(tensor: Tensor) -> Op | None:
     """The true division of two integers that gave this index. Before torch 1.6 that rounded down."""
     op = list(carriers(tensor))[-1].origin
-    if op is None or op.name != "div" or op.in_place:
+    if op is None or op.name != "div" or op.in_place or "other" not in op.arguments:
         return None
     sides = [dtypes.of(argument.value) for name, argument in op.arguments.items() if name in ("input", "other")]
     return op if dtypes.is_integer(sides[0]) and not dtypes.is_float(sides[-1]) else None
 
 
-def feeds_arithmetic(trace: Trace, quotient: Op) -> bool:
-    """Whether another index is computed from the quotient, as a remainder is."""
-    after = graph.downstream([quotient], lambda op, _: op.name in ("add", "sub", "mul") or graph.is_reshaping(op))
-    return any(o.node in after and whole_quotient(o.tensor) is not quotient for _, o in trace.derived(index_uses))
+def quotient_multiplied_back(tensor: Tensor) -> Op | None:
+    """A quotient in this sum that is multiplied by its own divisor, which does nothing unless it was rounded."""
+    terms = [list(carriers(tensor))[-1].origin]
+    for op in terms:
+        if op is not None and op.traits.additive and len(terms) < 16:
+            terms += [operand.node for operand in op.operands]
+        for factor in op.operands if op is not None and op.name == "mul" else ():
+            quotient = whole_quotient(factor.tensor)
+            if op and quotient and any(same(v, quotient.arguments["other"].value) for v, _ in op.arguments.values()):
+                return quotient
+    return None
 
 
-def has_remainder(quotient: Op) -> bool:
-    """Whether the same division's remainder is taken too, as when a flat position is split into row and column."""
+def is_meant_whole(trace: Trace, quotient: Op) -> bool:
+    """It is only ever an index, another index is computed from it, or the same division's remainder is taken."""
+    after = graph.downstream([quotient], lambda op, _: op.traits.additive or op.name == "mul" or graph.is_reshaping(op))
     users = (user for operand in quotient.operands_for("input") for user in operand.tensor.users)
-    return any(user.name in ("remainder", "fmod") and user.site.frame is quotient.site.frame for user in users)
+    return (
+        any(o.node in after and whole_quotient(o.tensor) is not quotient for _, o in trace.derived(index_uses))
+        or any(user.name in ("remainder", "fmod") and user.site.frame is quotient.site.frame for user in users)
+        or (quotient.result is not None and serves_only_as_index(quotient.result))
+    )
 
 
 def is_binary(tensor: Tensor) -> bool:
@@ -141,3 +154,21 @@ def _lists_bits(value: Value, depth: int = 4) -> bool:
     return all(
         _lists_bits(item, depth - 1) or dtypes.of(item) == "bool" or whole_number(item) in (0, 1) for item in items
     )
+
+
+def _rearranges(op: Op) -> bool:
+    return graph.is_reshaping(op) and op.row is not None and op.row.dtype == "same"
+
+
+def stays_a_mask(op: Op) -> bool:
+    """Whether bool will do for each use of the result, where arithmetic would need a number."""
+    for rearranged in graph.downstream([op], lambda user, _: _rearranges(user)):
+        for user in rearranged.consumers:
+            row, own = user.row, [o for o in user.operands if o.node is rearranged]
+            as_mask = row is not None and all(
+                o.parameter == row.mask or (user.name.endswith("item") and o.parameter == "index") for o in own
+            )
+            scales = user.name == "mul" and any(dtypes.is_float(dtypes.of(a.value)) for a in user.arguments.values())
+            if not (as_mask or scales or graph.is_reshaping(user) or user.name.startswith(("bitwise", "logical"))):
+                return False
+    return isinstance(getattr(op.arguments["input"].value, "value", 1), int) or bool(op.consumers)

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import ast
 from enum import Enum, auto
 
-from codemods.analysis.facts import slices
+from codemods.analysis.facts import shapes, slices
 from codemods.analysis.facts.heap import same
+from codemods.analysis.facts.trace import Mention, Operand, Write
 from codemods.analysis.facts.values import NONE, Slice, Symbol, Tensor, Value, whole_number
+from codemods.analysis.queries import aliases, graph
 from codemods.analysis.table.schema import Memory
+from codemods.syntax import tree
 
 _LONG_AXIS = 1000  # stands in for a length that is not known
 _MOST_AXES = 8
@@ -83,3 +87,69 @@ def overlap(target: Tensor, source: Tensor) -> Overlap | None:
             ahead = len(to) == len(origin) and origin.start > to.start
             verdicts.add(Overlap.FRAGILE if ahead and axis > 0 else Overlap.HARMFUL)
     return Overlap.HARMFUL if Overlap.HARMFUL in verdicts else verdicts.pop() if verdicts else None
+
+
+def is_uneven(write: Write, expanded: Tensor) -> bool | None:
+    """Whether the write treats the copies differently. None if that depends on sizes that are not known."""
+    steps = list(write.target.lineage())
+    steps = [one for one in steps[: steps.index(expanded)] if one.link is Memory.VIEW or one.link is Memory.PIECE]
+    varies = bool(write.sources) and any(o.tensor.rank != 0 for o in write.sources)
+    if not steps and not varies:
+        return False
+    axes, rank = expanded.repeated_axes, expanded.rank
+    if axes is None or rank is None or expanded.shape is None:
+        return None
+    if not steps:
+        return any(_varies_along(shapes.of(o.tensor), rank, axes) for o in write.sources)
+    parts = slices.spelled_out(steps[-1].region, rank) if steps[-1].region is not None else None
+    if parts is None:
+        return None
+    parts = [part for part in parts if part is not NONE]
+    if any(not (isinstance(parts[axis], Slice) and parts[axis].whole) for axis in axes):  # type: ignore[attr-defined]
+        return True
+    return None if varies or len(steps) > 1 or write.op.traits.checks_overlap else False
+
+
+def _varies_along(shape: tuple[int, ...] | None, rank: int, axes: frozenset[int]) -> bool:
+    return shape is None or any(axis - rank >= -len(shape) and shape[axis - rank] != 1 for axis in axes)
+
+
+def overlap_with_source(write: Write, operand: Operand, previous: Write | None) -> Overlap | None:
+    source = operand.tensor
+    if source.owner is not write.target.owner or operand.parameter in ("index", "mask"):
+        return None
+    statement = write.op.site.statement
+    swaps = isinstance(statement, ast.Assign) and isinstance(statement.targets[0], ast.Tuple)
+    if swaps and previous is not None and previous.op.site.statement is statement and source.origin is not None:
+        in_statement = operand.expression is not None and tree.contains(statement, operand.expression)
+        if in_statement and source.origin.time < previous.time and identical(previous.target, source):
+            return Overlap.HARMFUL
+    return None if "index" in write.op.arguments else overlap(write.target, source)
+
+
+def read_after_overwrite(first: Write, second: Write) -> Mention | None:
+    """Two parts of a tensor are each assigned from the other, the second from a named view of what the first replaced.
+
+    The name is meant to hold the old values if the second write copies it, as in a swap, or if the first reads it too,
+    as in a rotation. But `x + h * v` is a step, and the next step may be meant to see its result.
+    """
+    if first.target.owner is not second.target.owner or {first.op.name, second.op.name} != {"setitem"}:
+        return None
+    read = [_views_read(write, first.target.owner) for write in (first, second)]
+    is_exchange = first.target.certain and any(identical(view, second.target) for view in read[0])
+    for view in read[1] if is_exchange and not identical(first.target, second.target) else ():
+        binding = aliases.binding_of(view, second.op.site.frame)
+        if binding is None or binding.time > first.op.time or view.writes or not identical(view, first.target):
+            continue
+        is_copied = any(operand.tensor is view for operand in second.sources)
+        if is_copied or (view in read[0] and all(user.traits.scales for user in view.users)):
+            return binding
+    return None
+
+
+def _views_read(write: Write, owner: Tensor) -> list[Tensor]:
+    """The views of `owner` that the write's own statement computes the new values from."""
+    found = graph.walk(
+        write.sources, follows=lambda *_: True, stops=lambda op: op.site.statement is not write.op.site.statement
+    )
+    return [operand.tensor for _, operand in found.edges if operand.tensor.owner is owner]

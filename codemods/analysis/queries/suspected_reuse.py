@@ -37,7 +37,7 @@ def _suspect(trace: Trace, first: Backward, second: Backward, loop: Loop) -> Reu
     for consumer, operand in fresh.edges:
         if operand.node is not None and is_old(operand.node) and operand.node in earlier.reached:
             below = graph.walk([operand], second.guard, _computes)
-            if any(op.calls_object or (op.row is not None and op.row.saves) for op in below.reached):
+            if any(op.calls_object or (op.traits.saves) for op in below.reached):
                 crossings.append(Crossing(consumer, operand, below))
     if not crossings or (first.retains is not False and not steps):
         return None
@@ -53,11 +53,11 @@ def _has_other_source(fresh: graph.Walk, crossing: Crossing, loop: Loop) -> bool
     from_old = graph.downstream([crossing.operand.node] if crossing.operand.node else [], graph.perhaps_recorded)
     for op in (op for op in fresh.reached if op in from_old and graph.pass_of(op, loop) is not None):
         rest = graph.downstream([op], graph.perhaps_recorded) & fresh.reached.keys() - {op}
-        is_loss = op.calls_object and len(op.operands) == 2 and all(u.row is not None and u.row.linear for u in rest)
+        is_loss = op.calls_object and len(op.operands) == 2 and all(u.traits.linear for u in rest)
         if not op.understood and not is_loss:
             return True
         others = [o for o in op.operands if o.node not in from_old and o.graph is not False]
-        is_target = is_loss or (op.row is not None and op.row.compares)
+        is_target = is_loss or (op.traits.compares)
         if any(not is_target or o is op.operands[0] or (o.node and o.node.calls_object) for o in others):
             return True
     return False

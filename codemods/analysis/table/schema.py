@@ -37,6 +37,18 @@ class Operation:
     shape: str = "unknown"
     differentiable: bool = True
     random: bool = False
+    method: bool = True  # tensors have a method of this name
+    shared_name: bool = False  # so have arrays, strings, plots or communicators, so that a call proves no tensor
+    in_place_only: bool = False
+    in_place_saves: str | None = None  # in place of `saves`, for the in-place form
+    additive: bool = False  # it adds or subtracts its arguments
+    scales: bool = False  # it multiplies or divides them
+    magnitude: bool = False  # it keeps a value's size or its sign, and not both
+    selects: bool = False  # it only picks or repeats elements of its input
+    replaces: bool = False  # it overwrites all of its target, whatever that held
+    fills: bool = False  # it gives every element of its target the same value
+    checks_overlap: bool = True  # in place, it refuses a target whose elements share memory
+    rarely_copies: bool = False  # it copies only an input whose strides are unusual
     linear: bool = False  # a constant added to its input adds a constant to its result
     compares: bool = False  # it measures how far its first two arguments lie apart
     outputs: str = "one"  # "one", "many", or "pair" for values and indices
@@ -56,6 +68,7 @@ class Layer:
     runs: str
     weights: tuple[str, ...] = ()
     stateful: bool = False  # a call in training mode changes its buffers
+    states: int = 0  # how many tensors it returns beside its output; two come as a pair
 
 
 def parse_saves(text: str) -> tuple[tuple[str, str | None], ...]:

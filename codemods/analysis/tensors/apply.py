@@ -23,8 +23,8 @@ from codemods.analysis.facts.values import (
     whole_number,
 )
 from codemods.analysis.machine import Machine
-from codemods.analysis.table.operations import OPERATIONS, SAVES_RESULT_IN_PLACE
-from codemods.analysis.table.schema import Memory, Operation
+from codemods.analysis.table.operations import OPERATIONS
+from codemods.analysis.table.schema import Memory, Operation, parse_saves
 
 _DATA_PARAMETERS = frozenset(
     """input other exponent min max end weight bias tensor1 tensor2 condition mat2 vec tensor vec2 x1 x2 grid query key
@@ -287,7 +287,7 @@ def _counts(row: Operation, bound: dict[str, Argument]) -> bool:
 def _save(op: Op, row: Operation, result: Tensor) -> None:
     if op.graph is False:
         return
-    saves = (("result", None),) if op.in_place and row.name in SAVES_RESULT_IN_PLACE else row.saves
+    saves = parse_saves(row.in_place_saves) if op.in_place and row.in_place_saves else row.saves
     saved = []
     for what, needed_by in saves:
         needed = op.graph if needed_by is None else any_graph(o.graph for o in op.operands_for(needed_by))

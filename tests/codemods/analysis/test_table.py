@@ -19,16 +19,8 @@ from codemods.analysis.facts.program import Frame, Method
 from codemods.analysis.interpreter import Interpreter
 from codemods.analysis.libraries.torch import methods
 from codemods.analysis.libraries.torch import nn as layers
-from codemods.analysis.table.operations import (
-    FUNCTIONS_ONLY,
-    IN_PLACE_ONLY,
-    LAYER_OUTPUTS,
-    LAYERS,
-    NAMESAKES,
-    OPERATIONS,
-    SAVES_RESULT_IN_PLACE,
-    SHARED_METHODS,
-)
+from codemods.analysis.table.layers import LAYERS
+from codemods.analysis.table.operations import NAMESAKES, OPERATIONS
 from codemods.analysis.table.schema import Memory
 from codemods.analysis.tensors import apply
 from codemods.source.text import Source
@@ -48,6 +40,8 @@ SYNTAX = {
 }
 # What some releases save and others do not. The row claims the lesser.
 SAVED_BY_SOME_RELEASES = {"quantile": {"input"}}
+IN_PLACE_ONLY = {name for name, row in OPERATIONS.items() if row.in_place_only}
+FUNCTIONS_ONLY = {name for name, row in OPERATIONS.items() if not row.method}
 VARIADIC = {"einsum", "meshgrid", "broadcast_tensors"}
 
 # Where one spelling of a row names a parameter differently from the row.
@@ -504,7 +498,7 @@ def test_in_place_only():
     assert lacking - functions | {"setitem"} == IN_PLACE_ONLY
 
 
-@pytest.mark.parametrize("name", sorted(SAVES_RESULT_IN_PLACE))
+@rows(lambda row: row.in_place_saves, with_layers=False)
 def test_in_place_forms_that_save_their_result_instead(name):
     saves = {call.in_place: "result" in observe_saves(call, {"input"}) for call in calls_of(name)}
     assert saves == {False: False, True: True}
@@ -512,7 +506,7 @@ def test_in_place_forms_that_save_their_result_instead(name):
 
 def test_shared_methods_cover_arrays_and_builtins():
     shared = {name for name in OPERATIONS if any(hasattr(kind, name) for kind in (np.ndarray, str, list, dict))}
-    assert shared <= SHARED_METHODS | FUNCTIONS_ONLY
+    assert all(OPERATIONS[name].shared_name for name in shared - FUNCTIONS_ONLY)
 
 
 def test_functions_only():
@@ -539,4 +533,4 @@ def test_layer_weights_buffers_and_outputs(name):
     buffers = [buffer.clone() for buffer in call.module.buffers()]
     outputs, _ = run(call)
     assert row.stateful != all(map(torch.equal, buffers, call.module.buffers()))
-    assert len(outputs) == 1 + LAYER_OUTPUTS.get(name, 0)
+    assert len(outputs) == 1 + row.states

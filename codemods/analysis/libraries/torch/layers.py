@@ -7,7 +7,8 @@ from codemods.analysis.facts.arguments import Argument, Arguments, flag
 from codemods.analysis.facts.program import Instance
 from codemods.analysis.facts.values import NONE, TRUE, Const, Items, Sequence, Tensor, Value, tensors_in, unknown
 from codemods.analysis.machine import Machine
-from codemods.analysis.table.operations import LAYER_OUTPUTS, LAYERS, OPERATIONS
+from codemods.analysis.table.layers import LAYERS
+from codemods.analysis.table.operations import OPERATIONS
 from codemods.analysis.table.schema import Layer
 from codemods.analysis.tensors import apply
 
@@ -76,8 +77,8 @@ def _run_layer(m: Machine, instance: Instance, row: Layer, arguments: Arguments)
 
 
 def _outputs(row: Layer, result: Value) -> Value:
-    if row.name not in LAYER_OUTPUTS or not isinstance(result, Tensor) or result.origin is None:
+    if not row.states or not isinstance(result, Tensor) or result.origin is None:
         return result
-    states = tuple(apply.result_of(result.origin) for _ in range(LAYER_OUTPUTS[row.name]))
+    states = tuple(apply.result_of(result.origin) for _ in range(row.states))
     result.contiguous = None
     return Sequence("tuple", (result, states[0] if len(states) == 1 else Sequence("tuple", states)))

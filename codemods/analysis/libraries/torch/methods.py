@@ -23,7 +23,7 @@ from codemods.analysis.facts.values import (
 )
 from codemods.analysis.libraries.torch import autograd, custom_functions, optim, unknown_modules, weights
 from codemods.analysis.machine import Machine
-from codemods.analysis.table.operations import FUNCTIONS_ONLY, IN_PLACE_ONLY, OPERATIONS, SHARED_METHODS
+from codemods.analysis.table.operations import OPERATIONS
 from codemods.analysis.tensors import apply, subscripts, unknown_calls
 
 _PLAIN_RESULTS = frozenset({"item", "tolist", "dim", "ndimension", "numel", "nelement", "stride", "is_floating_point"})
@@ -99,14 +99,19 @@ def call(m: Machine, method: Method, arguments: Arguments) -> Value:
     base = name.removesuffix("_")
     if found and all(isinstance(t, Tensor) and t.kind in (Kind.TENSOR, Kind.UNKNOWN) for t in found):
         certain = all(isinstance(t, Tensor) and t.certain for t in found)
-        in_table = base in OPERATIONS and base not in FUNCTIONS_ONLY and name not in _RESHAPING and name != "detach_"
-        if in_table and (name != base or name not in IN_PLACE_ONLY) and (certain or _fits(name, found, arguments)):
+        row = None if name in _RESHAPING or name == "detach_" else OPERATIONS.get(base)
+        if (
+            row
+            and row.method
+            and (name != base or not row.in_place_only)
+            and (certain or _fits(name, found, arguments))
+        ):
             receiver = Argument(method.receiver, method.expression)
             if name == "where" and "condition" in arguments.keywords:
                 return apply.run(m, name, Arguments([], {**arguments.keywords, "input": receiver}))
             if name == "where" and arguments.positional:
                 arguments, receiver = Arguments([receiver, *arguments.positional[1:]]), arguments.positional[0]
-            proves = name not in SHARED_METHODS or "index" in arguments.keywords
+            proves = name != base or not row.shared_name or "index" in arguments.keywords
             proves |= name == "view" and len(arguments.positional) > 1
             return apply.run(m, base, arguments.after(receiver), in_place=name != base, proves=proves)
     return m.each(method.receiver, lambda one: _call_one(m, one, name, method.expression, arguments))
@@ -118,7 +123,7 @@ def _fits(name: str, receivers: list[Value], arguments: Arguments) -> bool:
     is_axis = isinstance(first, Const) and isinstance(first.value, int)
     if name in ("to", "cuda", "cpu", "float", "double", "half", "type"):  # modules have these too
         return not any(isinstance(one, Tensor) and weights.may_be_module(one) for one in receivers)
-    if name not in SHARED_METHODS:
+    if name not in OPERATIONS or not OPERATIONS[name].shared_name:
         return name != "t" or not arguments.all()
     if any(isinstance(value, Const) and isinstance(value.value, str) for value, _ in arguments.positional):
         return False

@@ -30,7 +30,7 @@ from codemods.analysis.libraries.registry import CALLED_METHODS, CLASSES, FUNCTI
 from codemods.analysis.libraries.torch import layers, optim, weights
 from codemods.analysis.libraries.torch.weights import RETURN_SELF
 from codemods.analysis.machine import Machine, Model
-from codemods.analysis.table.operations import CONTAINERS, LAYERS
+from codemods.analysis.table.layers import CONTAINERS, LAYERS
 from codemods.analysis.tensors import apply
 
 _LISTINGS = frozenset({"parameters", "named_parameters", "modules", "named_modules", "children", "named_children"})

@@ -1,0 +1,60 @@
+"""Writes that change a tensor which a pending backward pass has saved."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from codemods.analysis.facts.guards import possible
+from codemods.analysis.facts.trace import Backward, Op, Saved, Trace, Write
+from codemods.analysis.queries import aliases, graph
+from codemods.analysis.table.schema import Memory
+
+
+@dataclass(frozen=True)
+class Spoiled:
+    op: Op
+    saved: Saved
+    backward: Backward
+    certain: bool
+
+
+def spoiled_by_write(trace: Trace) -> dict[Write, list[Spoiled]]:
+    found: dict[Write, list[Spoiled]] = {}
+    if not trace.writes or not trace.backwards:
+        return found
+    by_owner: dict[object, list[Write]] = {}
+    for write in trace.writes:
+        if not (write.leaf and write.op.recording) and not aliases.linked_by(write.target, Memory.EXPANDED):
+            by_owner.setdefault(write.target.owner, []).append(write)
+    retried: set[Op] = set()
+    for event, sure in trace.derived(graph.passes).items():
+        run = trace.derived(graph.possible_passes)[event] if event.assumed else sure
+        for op in run.reached:
+            for saved in op.saved if op not in retried else ():
+                certain = saved.certain and op in sure.reached
+                if not certain and not (event.assumed and saved.operand is None and saved.tensor.certain):
+                    continue
+                for write in by_owner.get(saved.tensor.owner, ()):
+                    if (
+                        op.time < write.time < event.time
+                        and _spoils(write, op, saved, event)
+                        and run.reaches(op, write.guard)
+                    ):
+                        found.setdefault(write, []).append(Spoiled(op, saved, event, certain))
+                        break
+        if not event.assumed and event.retains is not True:
+            retried |= {op for op in sure.reached if possible(op.guard | event.guard) and event.guard == op.guard}
+    return found
+
+
+def _spoils(write: Write, op: Op, saved: Saved, event: Backward) -> bool:
+    if write.op is op and saved.operand is None:
+        return False
+    if op.passes != event.passes and graph.comes_from_gradient(write.sources):
+        return False  # a step by hand, after a forward pass outside the loop or in its last pass, is GM201's or GM203's
+    hidden = any(one.link is Memory.UNTRACKED for one in saved.tensor.lineage())
+    if not write.untracked and not hidden:
+        return True
+    # No error is raised, so the harm depends on the two really overlapping.
+    whole = [all(one.region is None for one in tensor.lineage()) for tensor in (write.target, saved.tensor)]
+    return write.untracked and any(whole)

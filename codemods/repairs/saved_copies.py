@@ -1,0 +1,97 @@
+"""Keeps a write away from a tensor that backward has saved."""
+
+from __future__ import annotations
+
+import ast
+
+from codemods import faults
+from codemods.analysis.facts.trace import Trace, Write
+from codemods.analysis.queries import aliases
+from codemods.analysis.queries.saved_tensors import Spoiled
+from codemods.analysis.table.layers import LAYERS
+from codemods.findings import Effect, Fix, Guess, Rewrite
+from codemods.repairs import in_place
+from codemods.repairs.plan import by_method, fix
+from codemods.rewrites import builders
+from codemods.rewrites.kinds import SetArgument
+from codemods.source.text import Source
+from codemods.syntax import tree
+from codemods.syntax.places import NodeAt
+
+_OWN_COPY = "give backward its own copy"
+
+
+def _own_copy(entry: Spoiled) -> Rewrite | None:
+    op, operand, site = entry.op, entry.saved.operand, entry.op.site
+    if operand is not None:
+        return builders.method(site.source, operand.expression, "clone") if operand.expression else None
+    tensor = entry.saved.tensor
+    if op.hidden or not isinstance(site.node, ast.expr):
+        return None
+    if op.in_place and aliases.seen_elsewhere(aliases.sharing(tensor), op.time + 1, site.frame, site.statement, None):
+        return None
+    if op.name in ("nn.lstm", "apply") or (op.traits.outputs != "one"):
+        binding = aliases.binding_of(tensor, site.frame)
+        return binding and builders.at_binding(site.source, binding.site.node, "clone")
+    return builders.method(site.source, site.node, "clone")
+
+
+def _switch_off(trace: Trace, write: Write) -> tuple[Source, Rewrite] | None:
+    """Turns `inplace=True` off, unless some call relies on its input being changed."""
+    layer, row = write.op.layer, write.op.row
+    site = layer.site if layer is not None else write.op.site
+    flag = (layer.settings if layer is not None else write.op.arguments).get("inplace")
+    if site is None or row is None or flag is None or flag.expression is None or not isinstance(site.node, ast.Call):
+        return None
+    for other in trace.writes:
+        made_at = other.op.layer.site if other.op.layer else other.op.site
+        at = other.op.site
+        if made_at is not None and made_at.node is site.node:
+            shared = aliases.sharing(other.target)
+            if isinstance(at.statement, ast.Expr) and at.statement.value is at.node and not other.op.hidden:
+                return None
+            if aliases.seen_elsewhere(shared, other.time, at.frame, at.statement, None):
+                return None
+    parameters = LAYERS[layer.library_class].parameters if layer is not None and layer.library_class else row.parameters
+    return site.source, SetArgument(site.source.range_of(site.node), "inplace", "False", parameters.index("inplace"))
+
+
+def _off(module: NodeAt) -> Rewrite | None:
+    name = getattr(module.node, "func", None)
+    row = LAYERS.get((tree.dotted(name) or "").rpartition(".")[2])
+    if not isinstance(module.node, ast.Call):
+        return None
+    position = row.parameters.index("inplace") if row and "inplace" in row.parameters else None
+    return SetArgument(module.source.range_of(module.node), "inplace", "False", position)
+
+
+def keep_saved(trace: Trace, write: Write, found: list[Spoiled], proven: bool) -> Fix | None:
+    site, name = write.op.site, in_place.name_of(write)
+    effect = Effect.KEEPS if not proven else Effect.CORRECTS if write.untracked else Effect.REPAIRS
+    guess = Guess.INTENT if write.untracked and write.target.owner.parameter else None
+    if (switch := _switch_off(trace, write)) is not None:
+        return fix("do not work in place", effect, *switch)
+    private = name is not None and not write.untracked and aliases.is_private(write, name)
+    if private and (rewrite := in_place.out_of_place(trace, write)):
+        return fix("compute it out of place", effect, site.source, rewrite)
+    copies = {(entry.op.site.source, _own_copy(entry)): None for entry in found}
+    sources = {source for source, _ in copies}
+    savers = [entry.op.site.within(site.frame) for entry in found]
+    earlier = all(saver is None or saver.statement is not site.statement for saver in savers)
+    nearby = sources == {site.source} and len(copies) == 1 and all(rewrite for _, rewrite in copies)
+    in_loop = any(write.op.passes != entry.op.passes for entry in found)
+    by_result = all(entry.saved.operand is None and entry.op.site.frame is site.frame for entry in found)
+    at_write = private and earlier and not (nearby and (in_loop or by_result))
+    if at_write and name and (rewrite := in_place.clone_first(write, name)):
+        return fix("write to a clone", effect, site.source, rewrite)
+    source = found[0].op.site.source
+    return fix(_OWN_COPY, effect, source, *(r for s, r in copies if s is source), guess=guess)
+
+
+def fixes_to_try(fault: faults.SavedWrite) -> list[Fix | None]:
+    effect, saver, module = Effect.CORRECTS if fault.silent else Effect.REPAIRS, fault.saved, fault.module
+    fixes = [fix("do not work in place", effect, module.source, _off(module), guess=Guess.FACT)] if module else []
+    if saver is not None:
+        parts = [saver.expression] if fault.saved_as == "output" else saver.operands()
+        fixes += [by_method(_OWN_COPY, effect, saver.source, part, "clone", guess=Guess.FACT) for part in parts]
+    return [*fixes, *in_place.clones_to_try(fault.write, effect)]
