@@ -8,7 +8,7 @@ from itertools import zip_longest
 
 from codemods.findings import Finding, Severity, Span
 from codemods.observations import Observation
-from codemods.project import Project
+from codemods.project import MOST_IMPORTERS, Project
 from codemods.source.limits import TOO_DEEP, is_too_deep
 from codemods.source.suppression import Suppressions
 from codemods.source.text import Source
@@ -16,7 +16,6 @@ from codemods.survey import Options, Survey, conclude, survey
 
 UNREADABLE = "GM000"
 FEW_FILES = 32  # up to this many are checked with their importers, which may prove or withdraw a finding
-MOST_IMPORTERS = 16
 
 
 @dataclass(frozen=True)

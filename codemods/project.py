@@ -16,6 +16,7 @@ _LIBRARIES = frozenset({"torch", "numpy", "mindspore", *sys.stdlib_module_names}
 _IMPORT = re.compile(r"import\b([ \t]*\([^()]*\)|(?:[\w \t.,*]|\\\r?\n)*)")
 _BEFORE_IMPORT = re.compile(r"(?:^|[\r;:])[ \t]*(?:from[ \t]*(\.*)[ \t]*([\w.]*)[ \t]+)?\Z")
 _DOTTED_NAME = re.compile(r"[\w.]+")
+MOST_IMPORTERS = 16
 
 
 class Project:

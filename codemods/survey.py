@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import ast
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from codemods import faults
+from codemods.analysis.facts.trace import Trace
 from codemods.analysis.modules import STUBS, Modules
-from codemods.analysis.run import traces_of
+from codemods.analysis.resolution import calls_and_classes
+from codemods.analysis.run import traces_of, traces_of_callers
+from codemods.analysis.triggers import fire
 from codemods.findings import Finding, Fix, Severity, Span
 from codemods.observations import Observation
-from codemods.project import Project
+from codemods.project import MOST_IMPORTERS, Project
 from codemods.rules import all_rules
-from codemods.rules.base import Claim, FunctionKey
+from codemods.rules.base import Claim, FunctionKey, Rule
+from codemods.syntax.scopes import Scope
 
 
 @dataclass(frozen=True)
@@ -36,19 +41,56 @@ def survey(project: Project, path: str, options: Options, observations: Iterable
         return Survey(path, frozenset({path}))
     rules = [rule() for code, rule in all_rules().items() if code in options.select]
     claims = [claim for rule in rules for claim in rule.check_file(modules, scope)]
+    claims += _check_tree(modules, scope, rules)
+    # The default rules always share the same traces, and any other gets its own: no selection changes a finding.
+    tracing = [rule for rule in all_rules().values() if rule.overrides("check")]
+    usual = [rule for rule in tracing if rule.default]
     by_program: set[FunctionKey] = set()
     by_function: set[FunctionKey] = set()
-    for trace in traces_of(modules, scope, every_write=any(rule.every_write for rule in rules)):
-        entry = None if trace.entry is None else (path, trace.entry.node.lineno)
-        (by_function if entry or trace.speculative else by_program).update(trace.called - {entry})
-        if trace.ops or trace.backwards:
-            claims += [claim for rule in rules for claim in rule.check(trace)]
+    for group in (usual, *([rule] for rule in tracing if not rule.default)):
+        for trace, found in (
+            _check_traces(modules, scope, group) if any(r.code in options.select for r in group) else ()
+        ):
+            claims += [claim for claim in found if claim.key[0] in options.select]
+            if group is usual:
+                (by_function if trace.entry or trace.speculative else by_program).update(trace.called - {trace.key})
     for observation in observations:
         home = next((stack[0].path for stack in observation.places.values() if stack), None)
         if home == path and (fault := faults.record_of(project, observation)):
             claims += [claim for rule in rules if rule.observes(fault) for claim in rule.observed(fault)]
     unique = tuple(claim for claim in dict.fromkeys(claims) if not claim.key[1].path.startswith(str(STUBS)))
     return Survey(path, frozenset(modules.files_read), unique, frozenset(by_program), frozenset(by_function))
+
+
+def _check_traces(modules: Modules, scope: Scope, group: list[type[Rule]]) -> Iterator[tuple[Trace, list[Claim]]]:
+    """A caller can prove or withdraw what was found in a function on its own, so such a function's callers run too."""
+
+    def checked(traces: Iterable[Trace]) -> Iterator[tuple[Trace, list[Claim]]]:
+        return ((t, [claim for rule in group if t.ops or t.backwards for claim in rule().check(t)]) for t in traces)
+
+    triggers = tuple(alternative for rule in group for alternative in rule.triggers)
+    suspects, assumed = set[FunctionKey](), set[FunctionKey]()
+    for trace, claims in checked(traces_of(modules, scope, triggers)):
+        suspects.update([trace.key] if trace.key and claims else [])
+        assumed.update(claim.assumes for claim in claims if claim.assumes and not claim.public)
+        yield trace, claims
+    if suspects:
+        yield from checked(traces_of_callers(modules, scope, suspects, triggers))
+    for importer in modules.project.importers(scope.source.path)[:MOST_IMPORTERS] if assumed else ():
+        if other := modules.scope(importer):
+            yield from checked(traces_of_callers(modules, other, assumed, triggers))
+
+
+def _check_tree(modules: Modules, scope: Scope, rules: list[Rule]) -> Iterator[Claim]:
+    """One walk feeds all the rules that need no trace."""
+    rules = [rule for rule in rules if rule.overrides("check_call", "check_class") and fire(rule.triggers, scope.words)]
+    for found in calls_and_classes(modules, scope) if rules else ():
+        if isinstance(node := found.node, ast.Call):
+            names = found.names_of(node.func)
+            yield from (claim for name in names for rule in rules for claim in rule.check_call(found, node, name))
+        elif isinstance(node, ast.ClassDef):
+            bases = [name for base in node.bases for name in found.names_of(base)]
+            yield from (claim for rule in rules for claim in rule.check_class(found, node, bases))
 
 
 def conclude(surveys: Iterable[Survey]) -> list[Finding]:

@@ -14,18 +14,7 @@ from codemods.analysis.facts.guards import ALWAYS, Guard, implies, outcomes, pos
 from codemods.analysis.facts.heap import Changes, Heap, join
 from codemods.analysis.facts.program import Class, Frame, Function, Instance, Method, Site
 from codemods.analysis.facts.trace import Event, Mention, Moment, Passes, Trace
-from codemods.analysis.facts.values import (
-    NONE,
-    Cells,
-    Either,
-    Kind,
-    Symbol,
-    Tensor,
-    Value,
-    options,
-    tensors_in,
-    unknown,
-)
+from codemods.analysis.facts.values import NONE, Cells, Either, Symbol, Tensor, Value, options, tensors_in, unknown
 from codemods.analysis.modules import Modules
 
 # Primes, so that the product of two stand-ins is no third one.
@@ -152,13 +141,9 @@ class Machine(ABC):
 
     def mention(self, value: Value, node: ast.AST, stored: bool = False, container: Value | None = None) -> None:
         self.time += 1
-        if isinstance(value, Tensor) and value.kind is Kind.PLAIN:
-            return
-        entry = Mention(self.time, Site(self.frame, node, self.statement), self.guard, stored, value, container)
-        if isinstance(value, Tensor):
-            value.mentions.append(entry)
-        else:
-            for _, tensor in tensors_in(value, depth=2):
+        if held := tensors_in(value, depth=2):
+            entry = Mention(self.time, Site(self.frame, node, self.statement), self.guard, stored, value, container)
+            for _, tensor in held:
                 tensor.mentions.append(entry)
 
     @contextmanager

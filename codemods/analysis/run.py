@@ -16,35 +16,37 @@ from codemods.analysis.libraries.torch import custom_functions
 from codemods.analysis.machine import Machine
 from codemods.analysis.modules import Modules
 from codemods.analysis.queries import graph
-from codemods.analysis.relevance import function_matters, has_old_idiom, has_write, top_level_matters
+from codemods.analysis.reach import Reach
+from codemods.analysis.resolution import calls_and_classes
 from codemods.analysis.tensors import apply
+from codemods.analysis.triggers import Triggers, when
 from codemods.source.text import Source
-from codemods.syntax.scopes import Definition, Scope, parameters_of
+from codemods.syntax import tree
+from codemods.syntax.scopes import PLAIN_TYPES, Scope, last_name, parameters_of
 
 # Expressions evaluated, and calls nested, before calls stop being followed.
 PROGRAM_LIMITS = 150_000, 12
 FUNCTION_LIMITS = 200, 3
 
-_PLAIN_ANNOTATIONS = {"int": "int64", "float": "float32", "bool": "bool", "str": None}
-Nesting = tuple[Definition | ast.ClassDef, ...]
 
-
-def traces_of(modules: Modules, scope: Scope, *, every_write: bool = False) -> Iterator[Trace]:
-    visited: set[ast.AST] = set()
-    if top_level_matters(modules, scope):
-        trace = _run_program(modules, scope)
+def traces_of(modules: Modules, module: Scope, triggers: Triggers) -> Iterator[Trace]:
+    """One for each entry point that the triggers fire on."""
+    reach, visited = Reach(modules, module.source, triggers), set[ast.AST]()
+    for scope in module.descendants():
+        if isinstance(scope.node, ast.ClassDef) or not reach.fires(scope):
+            continue
+        trace = _run_program(modules, scope) if scope is module else _run_function(modules, scope)
+        yield from (trace, *(_repeated_custom_backwards(modules, trace) if scope is module else ()))
         visited |= trace.visited
-        yield trace
-        yield from _repeated_custom_backwards(modules, trace)
-    for nesting in _definitions(scope.source, scope.statements, ()):
-        if function_matters(modules, scope.source, nesting) or (
-            every_write and has_write(Scope.of(scope.source, nesting[-1]))
-        ):
-            trace = _run_function(modules, scope, nesting)
-            visited |= trace.visited
-            yield trace
-    if has_old_idiom(scope):
-        yield from _stray_calls(modules, scope, visited)
+    if "Variable" in module.words:
+        yield from _stray_calls(modules, module, visited)
+
+
+def traces_of_callers(modules: Modules, module: Scope, called: set[tuple[str, int]], done: Triggers) -> Iterator[Trace]:
+    """Of the file's functions that may call one of these, and that `traces_of` passes over for the triggers `done`."""
+    calling, regular = Reach(modules, module.source, when(called)), Reach(modules, module.source, done)
+    functions = (scope for scope in module.descendants() if isinstance(scope.node, tree.FUNCTIONS))
+    return (_run_function(modules, scope) for scope in functions if calling.fires(scope) and not regular.fires(scope))
 
 
 def _repeated_custom_backwards(modules: Modules, program: Trace) -> Iterator[Trace]:
@@ -55,22 +57,12 @@ def _repeated_custom_backwards(modules: Modules, program: Trace) -> Iterator[Tra
         for node in cls.scope.bindings.get("backward", ()):
             if isinstance(node, ast.FunctionDef):
                 source = cls.frame.source
-                yield _run_function(modules, Scope.of(source, source.tree), (cls.node, node), repeated=True)
-
-
-def _definitions(source: Source, found: list[ast.stmt], outer: Nesting) -> Iterator[Nesting]:
-    for statement in found:
-        if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-            nesting = (*outer, statement)
-            if not isinstance(statement, ast.ClassDef):
-                yield nesting
-            scope = Scope.of(source, statement)
-            if isinstance(statement, ast.ClassDef) or True:
-                yield from _definitions(source, scope.statements, nesting)
+                method = next(s for s in Scope.of(source, source.tree).descendants() if s.node is node)
+                yield _run_function(modules, method, repeated=True)
 
 
 def _machine(modules: Modules, scope: Scope, limits: tuple[int, int], *, lazy: bool) -> Machine:
-    m = Interpreter(modules, libraries, Frame(scope, None, None, None), limits)
+    m = Interpreter(modules, libraries, Frame(Scope.of(scope.source, scope.source.tree), None, None, None), limits)
     m.frame.lazy = m.lazily = lazy
     return m
 
@@ -83,30 +75,31 @@ def _run_program(modules: Modules, scope: Scope) -> Trace:
     return m.trace
 
 
-def _surroundings(m: Machine, nesting: Nesting) -> tuple[Frame, Class | None]:
-    """The frame that a nested definition sees, and the class that it is a member of."""
-    frame, owner = m.frame, None
-    for node in nesting:
-        scope = Scope.of(frame.source, node)
-        if isinstance(node, ast.ClassDef):
-            known = names.look_up(m, node.name, frame)
-            owner = known if isinstance(known, Class) and known.node is node else Class(node, frame, scope)
-            continue
-        frame = Frame(scope, frame, None, Function(node, frame, owner))
-        frame.lazy, owner = True, None
-    return frame, owner
+def _surroundings(m: Machine, scope: Scope) -> tuple[Frame, Class | None]:
+    """The frame that code in the scope sees, and the class that it is the body of, if it is one."""
+    node = scope.node
+    if scope.parent is None or isinstance(node, ast.Module):
+        return m.frame, None
+    frame, owner = _surroundings(m, scope.parent)
+    if isinstance(node, ast.ClassDef):
+        known = names.look_up(m, node.name, frame)
+        return frame, known if isinstance(known, Class) and known.node is node else Class(node, frame, scope)
+    frame = Frame(scope, frame, None, Function(node, frame, owner))
+    frame.lazy = True
+    return frame, None
 
 
-def _run_function(modules: Modules, scope: Scope, nesting: Nesting, *, repeated: bool = False) -> Trace:
-    m = _machine(modules, scope, FUNCTION_LIMITS, lazy=True)
-    node = nesting[-1]
-    assert not isinstance(node, ast.ClassDef)
-    frame, owner = _surroundings(m, nesting[:-1])
+def _run_function(modules: Modules, scope: Scope, *, repeated: bool = False) -> Trace:
+    m, node = _machine(modules, scope, FUNCTION_LIMITS, lazy=True), scope.node
+    assert scope.parent is not None and isinstance(node, tree.FUNCTIONS)
+    frame, owner = _surroundings(m, scope.parent)
     function = m.trace.entry = Function(node, frame, owner)
     m.frame, m.statement, m.node = frame, node, node
-    trains = "backward" in Scope.of(scope.source, node).words
+    trains = "backward" in scope.words
     m.budget += (200 if trains else 8) * ((node.end_lineno or 0) - node.lineno) + 4_000 * trains
-    values: dict[str, Value] = {parameter.arg: _any_argument(parameter) for parameter in parameters_of(node)}
+    values: dict[str, Value] = {
+        parameter.arg: _any_argument(scope.source, parameter) for parameter in parameters_of(node)
+    }
     if node.args.kwarg:
         values[node.args.kwarg.arg] = Mapping({}, True)
     function.assumed = values
@@ -125,11 +118,10 @@ def _run_function(modules: Modules, scope: Scope, nesting: Nesting, *, repeated:
     return m.trace
 
 
-def _any_argument(parameter: ast.arg) -> Value:
-    annotation = parameter.annotation
-    name = annotation.id if isinstance(annotation, ast.Name) else getattr(annotation, "attr", None)
-    if name in _PLAIN_ANNOTATIONS:
-        return plain(_PLAIN_ANNOTATIONS[name])
+def _any_argument(source: Source, parameter: ast.arg) -> Value:
+    name = last_name(source, parameter.annotation)
+    if name in PLAIN_TYPES:
+        return plain(PLAIN_TYPES[name])
     value = unknown()
     value.role = "argument"
     if name == "ndarray":
@@ -155,26 +147,19 @@ def _assume_backward(m: Machine) -> None:
 
 
 def _stray_calls(modules: Modules, scope: Scope, visited: set[ast.AST]) -> Iterator[Trace]:
-    """Old idioms in code that no run reached, such as a lambda or an arm that a constant rules out."""
-    pending: list[tuple[ast.AST, ast.stmt | None, Nesting]] = [(scope.node, None, ())]
-    while pending:
-        node, statement, nesting = pending.pop()
-        statement = node if isinstance(node, ast.stmt) else statement
-        if isinstance(node, ast.Call) and node not in visited and statement is not None:
-            callee = node.func.id if isinstance(node.func, ast.Name) else getattr(node.func, "attr", "")
-            if callee in (*(k for k, v in scope.renamed_imports.items() if v == "Variable"), "Variable") or any(
-                word.arg == "retain_variables" for word in node.keywords
-            ):
-                m = _machine(modules, scope, FUNCTION_LIMITS, lazy=True)
-                m.frame, _ = _surroundings(m, nesting)
-                _hide_variables(m, node)
-                m.statement, m.trace.speculative, m.trace.complete = statement, True, False
-                m.evaluate(node)
-                visited |= m.trace.visited
-                yield m.trace
-        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-            nesting = (*nesting, node)
-        pending += [(child, statement, nesting) for child in ast.iter_child_nodes(node)]
+    """`Variable` in code that no run reached, such as a lambda or an arm that a constant rules out."""
+    for call in calls_and_classes(modules, scope):
+        node = call.node
+        if not isinstance(node, ast.Call) or node in visited:
+            continue
+        if any(name.endswith(".Variable") for name in call.names_of(node.func)):
+            m = _machine(modules, scope, FUNCTION_LIMITS, lazy=True)
+            m.frame, _ = _surroundings(m, call.around)
+            _hide_variables(m, node)
+            m.statement, m.trace.speculative, m.trace.complete = call.statement, True, False
+            m.evaluate(node)
+            visited |= m.trace.visited
+            yield m.trace
 
 
 def _hide_variables(m: Machine, call: ast.Call) -> None:

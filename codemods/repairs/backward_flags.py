@@ -9,20 +9,16 @@ from codemods.findings import Effect, Fix, Guess, Rewrite
 from codemods.repairs.plan import fix
 from codemods.rewrites.kinds import SetArgument
 from codemods.source.text import Source
-from codemods.syntax import tree
+from codemods.syntax.scopes import last_name
 
 
 def set_flag(source: Source, call: ast.AST, name: str, value: str | None) -> Rewrite | None:
     """Sets an argument of `backward` or `grad`, or removes it."""
     if not isinstance(call, ast.Call) or any(keyword.arg == "retain_variables" for keyword in call.keywords):
         return None
-    callee = tree.dotted(call.func) or f".{getattr(call.func, 'attr', '')}"
-    if not callee.endswith("backward"):
-        parameters: tuple[str, ...] = GRAD_FUNCTION
-    else:
-        parameters = (
-            BACKWARD_FUNCTION if callee == "backward" or callee.endswith("autograd.backward") else BACKWARD_METHOD
-        )
+    is_function = isinstance(call.func, ast.Name) or last_name(source, getattr(call.func, "value", None)) == "autograd"
+    backward = BACKWARD_FUNCTION if is_function else BACKWARD_METHOD
+    parameters = backward if last_name(source, call.func) == "backward" else GRAD_FUNCTION
     retains = next((keyword.value for keyword in call.keywords if keyword.arg == "retain_graph"), None)
     needless = name == "create_graph" and isinstance(retains, ast.Constant)
     return SetArgument(source.range_of(call), name, value, parameters.index(name), "retain_graph" if needless else None)

@@ -10,6 +10,7 @@ from codemods.findings import Effect, Fix, Guess
 from codemods.repairs.plan import fix
 from codemods.rewrites import builders
 from codemods.syntax import tree
+from codemods.syntax.scopes import Scope
 
 _AXES = ("axis", "dim")
 _REDUCTIONS: dict[object, str] = {"mean": "", "sum": ', "sum"', "none": ', "none"'}
@@ -72,7 +73,8 @@ def spelled_out(op: Op, parts: tuple[str, ...]) -> Fix | None:
         isinstance(s, ast.Import) and any(a.name == "mindspore" and not a.asname for a in s.names)
         for s in source.tree.body
     )
-    missing = [HELPERS[part] for part in parts if HELPERS[part].partition("(")[0] not in source.text]
+    defined = Scope.of(source, source.tree).bindings
+    missing = [HELPERS[part] for part in parts if HELPERS[part][4:].partition("(")[0] not in defined]
     code = "\n".join([*([] if imported else ["import mindspore\n\n"]), *missing])
     helpers = [builders.beside(source, first, code)] if code else []
     rewrite = builders.template(source, call, plain[0], *plain[1])

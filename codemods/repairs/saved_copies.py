@@ -15,8 +15,8 @@ from codemods.repairs.plan import by_method, fix
 from codemods.rewrites import builders
 from codemods.rewrites.kinds import SetArgument
 from codemods.source.text import Source
-from codemods.syntax import tree
 from codemods.syntax.places import NodeAt
+from codemods.syntax.scopes import last_name
 
 _OWN_COPY = "give backward its own copy"
 
@@ -57,8 +57,7 @@ def _switch_off(trace: Trace, write: Write) -> tuple[Source, Rewrite] | None:
 
 
 def _off(module: NodeAt) -> Rewrite | None:
-    name = getattr(module.node, "func", None)
-    row = LAYERS.get((tree.dotted(name) or "").rpartition(".")[2])
+    row = LAYERS.get(last_name(module.source, getattr(module.node, "func", None)))
     if not isinstance(module.node, ast.Call):
         return None
     position = row.parameters.index("inplace") if row and "inplace" in row.parameters else None

@@ -16,6 +16,7 @@ from codemods.rewrites import builders
 from codemods.source.text import Source
 from codemods.syntax import tree
 from codemods.syntax.places import NodeAt
+from codemods.syntax.scopes import last_name
 
 _KEEP_BASE = "take plain slices, which may be written"
 
@@ -38,7 +39,7 @@ def slices(source: Source, call: ast.AST, shape: Shape | None, *, listed: bool) 
     """`listed` says that a size which is not written out holds a list of sizes."""
     if not isinstance(call, ast.Call) or any(isinstance(a, ast.Starred) for a in call.args):
         return None
-    name = call.func.attr if isinstance(call.func, ast.Attribute) else tree.dotted(call.func)
+    name = last_name(source, call.func)
     given = list(call.args)
     if isinstance(call.func, ast.Attribute) and tree.dotted(call.func.value) != builders.torch_name(source)[0]:
         given.insert(0, call.func.value)

@@ -32,7 +32,7 @@ def torch_name(source: Source) -> tuple[str, tuple[Rewrite, ...]]:
         for alias in statement.names if isinstance(statement, ast.Import) else ():
             if alias.name == "torch" or (alias.name.startswith("torch.") and not alias.asname):
                 return alias.asname or "torch", ()
-    of_torch = [s for s in imports if "torch" in tree.text_of(source, s)]
+    of_torch = [s for s in imports if (getattr(s, "module", None) or s.names[0].name).startswith("torch")]
     if of_torch or imports:
         return "torch", (
             beside(source, (of_torch or imports)[-1 if not of_torch else 0], "import torch", after=not of_torch),

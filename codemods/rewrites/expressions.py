@@ -91,10 +91,7 @@ def _with_argument(call: cst.Call, at: int, **changes: object) -> cst.Call:
 
 def rename(rewrite: Rename, source: Source) -> list[Edit]:
     def change(call: cst.Call) -> cst.Call:
-        at = _find(call, rewrite.keyword)
-        if at is not None:
-            return _with_argument(call, at, keyword=cst.Name(rewrite.name))
-        if rewrite.keyword is not None or not isinstance(call.func, cst.Attribute):
+        if not isinstance(call.func, cst.Attribute):
             raise RewriteError("the name is not written in this call")
         return call.with_changes(func=call.func.with_changes(attr=cst.Name(rewrite.name)))
 

@@ -21,11 +21,10 @@ class Replace(Rewrite):
 
 @dataclass(frozen=True)
 class Rename(Rewrite):
-    """A call's method, or one of its keywords, gets another name."""
+    """A call's method gets another name."""
 
     call: Range
     name: str
-    keyword: str | None = None
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import inspect
 import textwrap
 from collections.abc import Iterable
@@ -11,6 +12,8 @@ from typing import Any, ClassVar, Protocol, get_type_hints
 from codemods.analysis.facts.trace import Trace
 from codemods.analysis.modules import Modules
 from codemods.analysis.queries import graph
+from codemods.analysis.resolution import Resolved
+from codemods.analysis.triggers import Triggers
 from codemods.faults import ObservedFault
 from codemods.findings import Finding, Fix, Related, Severity, Span
 from codemods.syntax.scopes import Scope
@@ -46,13 +49,20 @@ class Rule:
     before: ClassVar[str]
     after: ClassVar[str] = ""  # what `fix --unsafe-fixes` makes of `before`, which a test checks
     default: ClassVar[bool] = True
-    every_write: ClassVar[bool] = False
+    triggers: ClassVar[Triggers] = ()  # what code must hold for `check`, `check_call` or `check_class` to see it
 
     def __init_subclass__(cls) -> None:
         code, _, name = cls.__module__.rpartition(".")[2].partition("_")
         cls.code, cls.name = code.upper(), name.replace("_", "-")
 
     def check(self, trace: Trace) -> Iterable[Claim]:
+        return ()
+
+    def check_call(self, call: Resolved, node: ast.Call, name: str) -> Iterable[Claim]:
+        """Is given each call of a library, by its dotted name, and each call of a method, as ".name"."""
+        return ()
+
+    def check_class(self, cls: Resolved, node: ast.ClassDef, bases: list[str]) -> Iterable[Claim]:
         return ()
 
     def check_file(self, modules: Modules, scope: Scope) -> Iterable[Claim]:
@@ -62,9 +72,12 @@ class Rule:
         """Is given the records of the type that `fault` is annotated with."""
         return ()
 
+    @classmethod
+    def overrides(cls, *methods: str) -> bool:
+        return any(getattr(cls, name) is not getattr(Rule, name) for name in methods)
+
     def observes(self, fault: ObservedFault) -> bool:
-        wanted = get_type_hints(self.observed)["fault"]
-        return wanted is not Any and isinstance(fault, wanted)
+        return self.overrides("observed") and isinstance(fault, get_type_hints(self.observed)["fault"])
 
     def claim(
         self,
@@ -88,10 +101,15 @@ class Rule:
             self.code, self.name, severity, span, message, tuple(places.values()), offered, advice, observed
         )
         rank = _WEIGHT[severity] if rank is None else rank
-        if assuming is None or assuming.entry is None:
-            return Claim((self.code, span), finding, rank, settled=settled)
-        entry = (assuming.source.path, assuming.entry.node.lineno)
-        return Claim((self.code, span), finding, rank, entry, graph.records_gradients(assuming), settled)
+        entry = None if assuming is None else assuming.key
+        return Claim(
+            (self.code, span),
+            finding,
+            rank,
+            entry,
+            bool(entry and assuming and graph.records_gradients(assuming)),
+            settled,
+        )
 
     def withdraw(self, span: Span, rank: int = 9, *, settled: bool = False) -> Claim:
         return Claim((self.code, span), None, rank, settled=settled)

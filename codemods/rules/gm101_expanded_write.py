@@ -8,6 +8,7 @@ from codemods.analysis.facts.trace import Trace, Write
 from codemods.analysis.facts.values import Const, Tensor, options
 from codemods.analysis.queries import aliases, overlap
 from codemods.analysis.table.schema import Memory
+from codemods.analysis.triggers import on_write, operations
 from codemods.findings import Effect, Guess, Severity
 from codemods.repairs import in_place
 from codemods.repairs.in_place import CLONE_EXPANSION
@@ -29,6 +30,7 @@ class ExpandedWrite(Rule):
     """
 
     summary = "A write goes to an expanded tensor, whose elements share memory."
+    triggers = on_write(operations(lambda row: row.memory is Memory.EXPANDED))
     before = """
         def channel_weights(labelled, heatmaps):
             weights = labelled.expand_as(heatmaps)

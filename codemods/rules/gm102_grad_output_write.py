@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from codemods import faults
 from codemods.analysis.facts.trace import Trace, Write
 from codemods.analysis.queries import aliases, graph
+from codemods.analysis.triggers import on_write
 from codemods.findings import Effect, Severity
 from codemods.repairs import in_place
 from codemods.repairs.plan import fix
@@ -22,6 +23,7 @@ class GradOutputWrite(Rule):
     """
 
     summary = "A custom backward writes to its incoming gradient or to a saved tensor."
+    triggers = on_write({"def backward", "register_hook"})
     before = """
         class Damp(torch.autograd.Function):
             @staticmethod

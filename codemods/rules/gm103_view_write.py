@@ -6,6 +6,7 @@ from codemods import faults
 from codemods.analysis.facts.trace import Trace
 from codemods.analysis.queries import aliases, graph
 from codemods.analysis.table.schema import Memory
+from codemods.analysis.triggers import LEAVES, WRITES, WRITING, flows, operations, when
 from codemods.findings import Effect, Severity
 from codemods.repairs import in_place, leaves, unsplit
 from codemods.repairs.leaves import LEAF_ADVICE
@@ -23,6 +24,9 @@ class ViewWrite(Rule):
     """
 
     summary = "A write goes through a view of a leaf, or to one of several outputs."
+    triggers = when(flows(LEAVES, into=WRITING)) + when(
+        WRITES, LEAVES, operations(lambda row: row.memory is Memory.PIECE)
+    )
     before = """
         class Attention(nn.Module):
             def __init__(self):

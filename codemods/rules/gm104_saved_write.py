@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from codemods import faults
 from codemods.analysis.facts.trace import Trace
 from codemods.analysis.queries import graph, saved_tensors
+from codemods.analysis.triggers import BACKWARD, LEAVES, on_write, operations
 from codemods.findings import Severity
 from codemods.repairs import in_place, saved_copies
 from codemods.rules.base import Claim, Rule
-from codemods.syntax import tree
+from codemods.syntax import tree, words
 
 
 class SavedWrite(Rule):
@@ -23,6 +24,7 @@ class SavedWrite(Rule):
     """
 
     summary = "A write changes a tensor that a pending backward pass needs."
+    triggers = on_write(BACKWARD | {words.RETURNS}, LEAVES | operations(lambda row: "result" in dict(row.saves)))
     before = """
         gate = torch.sigmoid(nn.Linear(4, 4)(torch.randn(2, 4)))
         gate[gate < 0.5] = 0

@@ -6,6 +6,7 @@ from codemods import faults
 from codemods.analysis.facts.trace import Trace
 from codemods.analysis.queries import aliases, graph
 from codemods.analysis.table.schema import Memory
+from codemods.analysis.triggers import LEAVES, WRITING, flows, when
 from codemods.findings import Severity
 from codemods.repairs import in_place, leaves
 from codemods.repairs.leaves import LEAF_ADVICE
@@ -23,6 +24,7 @@ class LeafWrite(Rule):
     """
 
     summary = "A leaf is updated while gradients are being recorded."
+    triggers = when(flows(LEAVES, into=WRITING))
     before = """
         weight = torch.zeros(3, requires_grad=True)
         (weight - 1).pow(2).sum().backward()

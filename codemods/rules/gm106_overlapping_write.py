@@ -7,11 +7,15 @@ from codemods import faults
 from codemods.analysis.facts.trace import Trace, Write
 from codemods.analysis.queries import overlap
 from codemods.analysis.queries.overlap import Overlap
+from codemods.analysis.triggers import CONSTRUCTING, WRITES, flows, operations, when
 from codemods.findings import Effect, Guess, Severity
 from codemods.repairs.plan import by_method, fix
 from codemods.rewrites import builders
 from codemods.rules.base import Claim, Rule
+from codemods.syntax import words
 
+_TORCH_ONLY = operations(lambda row: not row.shared_name) | CONSTRUCTING
+_PARTS = {words.SUBSCRIPTS, "t", "T", "mT", "transpose"}
 _TITLE = "clone the source"
 _MESSAGE = "this write reads memory that it has already overwritten"
 
@@ -26,6 +30,7 @@ class OverlappingWrite(Rule):
     """
 
     summary = "A write reads memory that it has already overwritten."
+    triggers = when(WRITES, flows(_PARTS, into=[words.WRITTEN]), _TORCH_ONLY)
     before = """
         def root_relative(joints: torch.Tensor):
             joints -= joints[:, :1]

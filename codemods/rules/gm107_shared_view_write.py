@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from codemods.analysis.facts.trace import Trace
 from codemods.analysis.queries import aliases
 from codemods.analysis.table.schema import Memory
+from codemods.analysis.triggers import on_write
 from codemods.findings import Effect, Severity
 from codemods.repairs import in_place
 from codemods.repairs.plan import fix
@@ -22,7 +23,7 @@ class SharedViewWrite(Rule):
 
     summary = "A legal write goes through a view whose base is never read again."
     default = False
-    every_write = True
+    triggers = on_write()
     before = """
         def first_row(x):
             row = torch.cos(x)[0]

@@ -9,10 +9,11 @@ from codemods.analysis.facts.trace import Trace
 from codemods.analysis.queries import hoisting
 from codemods.analysis.queries.graph_reuse import Cause, Crossing, Reuse, reuses
 from codemods.analysis.queries.suspected_reuse import suspected_reuses
+from codemods.analysis.triggers import BACKWARD, DERIVED, flows, when
 from codemods.findings import Fix, Severity
 from codemods.repairs import detach, hoist
 from codemods.rules.base import Claim, Rule
-from codemods.syntax import tree
+from codemods.syntax import tree, words
 
 _ADVICE = "Compute it again for each backward pass, or detach it if it should not learn."
 
@@ -31,6 +32,9 @@ class SharedForward(Rule):
     """
 
     summary = "A forward pass is computed once and backpropagated repeatedly, or has gone stale."
+    triggers = when(BACKWARD) + when(
+        {"def forward"}, {DERIVED} | flows({"Parameter", "weight", "bias"}, into=[words.KEEPS])
+    )
     before = """
         base = torch.rand(4, requires_grad=True)
         energy = base * base

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from codemods import faults
 from codemods.analysis.facts.trace import Trace
 from codemods.analysis.queries.graph_reuse import Cause, reuses
+from codemods.analysis.triggers import BACKWARD, when
 from codemods.findings import Effect, Guess, Severity
 from codemods.repairs import backward_flags, detach
 from codemods.rules.base import Claim, Rule
@@ -22,6 +23,7 @@ class SecondBackward(Rule):
     """
 
     summary = "Two backward passes run through one graph."
+    triggers = when(BACKWARD)
     before = """
         shared = torch.tanh(torch.randn(3, requires_grad=True))
         shared.sum().backward()

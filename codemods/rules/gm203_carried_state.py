@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from codemods import faults
 from codemods.analysis.facts.trace import Trace
 from codemods.analysis.queries.graph_reuse import Cause, reuses
+from codemods.analysis.triggers import BACKWARD, when
 from codemods.findings import Severity
 from codemods.repairs import cut_state
 from codemods.rules.base import Claim, Rule
@@ -26,6 +27,7 @@ class CarriedState(Rule):
     """
 
     summary = "State carries its graph into the next training step."
+    triggers = when(BACKWARD)
     before = """
         cell, hidden = nn.RNNCell(2, 4), torch.zeros(1, 4)
         for x in torch.randn(9, 1, 2):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from codemods import faults
 from codemods.analysis.facts.trace import Trace, Update
 from codemods.analysis.queries.graph_reuse import Cause, reuses
+from codemods.analysis.triggers import BACKWARD, when
 from codemods.findings import Severity
 from codemods.repairs import step_later
 from codemods.rules.base import Claim, Rule
@@ -27,6 +28,7 @@ class EarlyStep(Rule):
     """
 
     summary = "An optimizer steps before a backward pass that needs the old weights."
+    triggers = when(BACKWARD)
     before = """
         net = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 1))
         optimizer = torch.optim.SGD(net.parameters(), lr=0.1)

@@ -6,6 +6,7 @@ from codemods import faults
 from codemods.analysis.facts.trace import Backward, Trace
 from codemods.analysis.queries import detaches
 from codemods.analysis.queries.detaches import Accident
+from codemods.analysis.triggers import BACKWARD, when
 from codemods.findings import Effect, Guess, Severity
 from codemods.repairs import backward_flags
 from codemods.repairs.plan import fix
@@ -25,6 +26,7 @@ class MissingCreateGraph(Rule):
     """
 
     summary = "A gradient without a graph is differentiated again."
+    triggers = when(BACKWARD)
     before = """
         x = torch.randn(3, requires_grad=True)
         (slope,) = torch.autograd.grad(x.pow(3).sum(), x)

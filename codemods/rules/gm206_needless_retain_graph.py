@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from codemods.analysis.facts.guards import possible
 from codemods.analysis.facts.trace import Backward, Trace
 from codemods.analysis.queries import detaches, graph
+from codemods.analysis.triggers import when
 from codemods.findings import Effect, Severity
 from codemods.repairs import backward_flags
 from codemods.repairs.plan import fix
 from codemods.rules.base import Claim, Rule
 from codemods.source.text import Source
 from codemods.syntax import tree
+from codemods.syntax.scopes import last_name
 
 
 class NeedlessRetainGraph(Rule):
@@ -22,6 +24,7 @@ class NeedlessRetainGraph(Rule):
     """
 
     summary = "A graph is retained and never used again."
+    triggers = when({"retain_graph="})
     before = """
         weight = torch.ones(3, requires_grad=True)
         for x in torch.randn(4, 3):
@@ -68,7 +71,7 @@ def _sees_every_pass(trace: Trace) -> bool:
 
 
 def _names_a_pass(source: Source, node: ast.AST) -> bool:
-    name = getattr(node, "attr", getattr(node, "id", ""))
+    name = last_name(source, node)
     return name == "backward" or (name == "grad" and getattr(tree.parent_of(source, node), "func", None) is node)
 
 

@@ -6,6 +6,7 @@ from codemods import faults
 from codemods.analysis.facts.trace import Backward, Operand, Trace
 from codemods.analysis.queries import graph
 from codemods.analysis.table.schema import Memory
+from codemods.analysis.triggers import BACKWARD, when
 from codemods.findings import Severity
 from codemods.rules.base import Claim, Rule
 from codemods.syntax import tree
@@ -21,6 +22,7 @@ class UnusedInput(Rule):
     """
 
     summary = "A gradient is asked for an input that the output does not depend on."
+    triggers = when(BACKWARD)
     before = """
         points = torch.randn(4, 2, requires_grad=True)
         height = points.pow(2).sum()

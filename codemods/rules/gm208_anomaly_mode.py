@@ -3,7 +3,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from codemods.analysis.facts.trace import Trace
+from codemods.analysis.resolution import Resolved
+from codemods.analysis.triggers import when
 from codemods.findings import Effect, Guess, Severity
 from codemods.repairs.plan import fix
 from codemods.rewrites.kinds import Remove
@@ -20,6 +21,7 @@ class AnomalyMode(Rule):
     """
 
     summary = "Anomaly detection is left on unconditionally."
+    triggers = when({"set_detect_anomaly"})
     before = """
         torch.autograd.set_detect_anomaly(True)
         train()
@@ -28,19 +30,19 @@ class AnomalyMode(Rule):
         train()
     """
 
-    def check(self, trace: Trace) -> Iterator[Claim]:
-        for op in trace.named("set_detect_anomaly"):
-            site, mode = op.site, op.arguments.get("mode")
-            written = mode.expression if mode else None
-            if not isinstance(written, ast.Constant) or not written.value or not isinstance(site.statement, ast.Expr):
-                continue
-            tests = [outer.test for outer in tree.ancestors(site.source, site.statement) if isinstance(outer, ast.If)]
-            if all(tree.free_names(test) == {"__name__"} for test in tests):
-                rewrite = Remove(site.source.range_of(site.statement))
-                yield self.claim(
-                    Severity.HINT,
-                    site.span,
-                    "anomaly mode is always on, and slows every step",
-                    fixes=[fix("remove it", Effect.KEEPS, site.source, rewrite, guess=Guess.INTENT)],
-                    advice="Remove it, or put it behind a debugging switch.",
-                )
+    def check_call(self, call: Resolved, node: ast.Call, name: str) -> Iterator[Claim]:
+        if not name.startswith("torch.") or not name.endswith(".set_detect_anomaly"):
+            return
+        mode = next(iter([*node.args, *(word.value for word in node.keywords if word.arg == "mode")]), None)
+        if not isinstance(mode, ast.Constant) or not mode.value or not isinstance(call.statement, ast.Expr):
+            return
+        tests = [outer.test for outer in tree.ancestors(call.source, node) if isinstance(outer, ast.If)]
+        if all(tree.free_names(test) == {"__name__"} for test in tests):
+            rewrite = Remove(call.source.range_of(call.statement))
+            yield self.claim(
+                Severity.HINT,
+                call.span,
+                "anomaly mode is always on, and slows every step",
+                fixes=[fix("remove it", Effect.KEEPS, call.source, rewrite, guess=Guess.INTENT)],
+                advice="Remove it, or put it behind a debugging switch.",
+            )

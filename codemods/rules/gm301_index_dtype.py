@@ -6,10 +6,14 @@ from collections.abc import Iterator
 from codemods import faults
 from codemods.analysis.facts.trace import Trace
 from codemods.analysis.queries import index_uses
+from codemods.analysis.triggers import CONSTRUCTING, LEAVES, flows, operations, when
 from codemods.findings import Effect, Severity
 from codemods.repairs import casts
 from codemods.rules.base import Claim, Rule
-from codemods.syntax import tree
+from codemods.syntax import tree, words
+
+_KEEP_OR_GIVE_INT64 = ("same", "promote", "choice", "sum", "int64", "bool", "unknown")
+_OTHER_DTYPES = operations(lambda row: row.dtype not in _KEEP_OR_GIVE_INT64) | CONSTRUCTING | LEAVES | {"dtype="}
 
 
 class IndexDtype(Rule):
@@ -23,6 +27,7 @@ class IndexDtype(Rule):
     """
 
     summary = "An index or class target is not int64, where that fails or is misread."
+    triggers = when(operations(lambda row: row.index), _OTHER_DTYPES) + when(flows(_OTHER_DTYPES, into=[words.INDEXES]))
     before = """
         labels = torch.Tensor([[2], [0]])
         one_hot = torch.zeros(2, 3).scatter_(1, labels, 1.0)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from codemods.analysis.facts.trace import Trace
 from codemods.analysis.queries import index_uses
+from codemods.analysis.triggers import operations, when
 from codemods.findings import Effect, Severity
 from codemods.repairs import casts
 from codemods.repairs.plan import fix
@@ -21,6 +22,7 @@ class UnprovenIndex(Rule):
     """
 
     summary = "A scatter index comes from a parameter or a loader, and may not be int64."
+    triggers = when(operations(lambda row: row.name in _SCATTERS))
     before = """
         def one_hot(logits, labels):
             return torch.zeros_like(logits).scatter_(1, labels.view(-1, 1), 1.0)

@@ -7,6 +7,7 @@ from codemods import faults
 from codemods.analysis.facts.trace import Op, Operand, Trace
 from codemods.analysis.facts.values import Const
 from codemods.analysis.queries import index_uses
+from codemods.analysis.triggers import flows, operations, when
 from codemods.findings import Effect, Guess, Severity
 from codemods.repairs.plan import by_method, fix
 from codemods.rewrites import builders
@@ -14,6 +15,7 @@ from codemods.rules.base import Claim, Rule
 from codemods.syntax import tree
 
 _DEPRECATED = Effect.KEEPS, "is a uint8 mask, which is deprecated"
+_BOOL = operations(lambda row: row.dtype == "bool") | {"bool", "BoolTensor"}
 _TO_BOOL = "make it bool"
 
 
@@ -26,6 +28,7 @@ class MaskDtype(Rule):
     """
 
     summary = "A mask is uint8, or a bool mask is subtracted."
+    triggers = when({"uint8", "byte", "ByteTensor"}) + when(flows(_BOOL, into=["Sub", "sub"]))
     before = """
         def hide_padding(scores, tokens: torch.Tensor):
             return scores.masked_fill(1 - (tokens > 0), -1e9)

@@ -8,13 +8,20 @@ from codemods.analysis.facts import shapes
 from codemods.analysis.facts.trace import Op, Trace
 from codemods.analysis.facts.values import Symbol
 from codemods.analysis.queries import aliases
+from codemods.analysis.table.schema import Operation
+from codemods.analysis.triggers import flows, operations, when
 from codemods.findings import Effect, Fix, Guess, Severity
 from codemods.repairs.plan import fix
 from codemods.rewrites.kinds import Rename
 from codemods.rules.base import Claim, Rule
 from codemods.source.text import Source
+from codemods.syntax import words
 
 _MESSAGE = "these axes do not lie next to each other in memory, so `view` cannot merge them"
+
+
+def _changes_strides(row: Operation) -> bool:
+    return row.shape in ("transpose", "permute", "expand", "windows")
 
 
 class ViewStride(Rule):
@@ -26,6 +33,13 @@ class ViewStride(Rule):
     """
 
     summary = "A view is asked for that the strides cannot give."
+    triggers = when(
+        flows(
+            operations(_changes_strides) | {words.SLICES},
+            into=["view", "view_as"],
+            unless_through=["contiguous", "reshape"],
+        )
+    )
     before = """
         flat = torch.randn(2, 3, 4).transpose(1, 2).view(2, 12)
     """

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from codemods import faults
 from codemods.analysis.facts.trace import Op, Trace
 from codemods.analysis.queries import aliases, detaches
+from codemods.analysis.triggers import when
 from codemods.findings import Effect, Fix, Guess, Severity
 from codemods.repairs import variables
 from codemods.repairs.plan import fix
@@ -27,6 +28,7 @@ class VariableClone(Rule):
     """
 
     summary = "`Variable(x).clone()` cuts the gradient of `x`."
+    triggers = when({"Variable"})
     before = """
         def hide(scores, slots):
             scores = Variable(scores).clone()

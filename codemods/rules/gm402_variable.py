@@ -7,6 +7,8 @@ from codemods import faults
 from codemods.analysis.facts.trace import Op, Trace
 from codemods.analysis.modules import Modules
 from codemods.analysis.queries import detaches
+from codemods.analysis.resolution import Resolved
+from codemods.analysis.triggers import when
 from codemods.findings import Effect, Guess, Severity
 from codemods.repairs import variables
 from codemods.repairs.plan import fix
@@ -32,6 +34,7 @@ class Variable(Rule):
     """
 
     summary = "`Variable(...)` is outdated, and may cut a graph by accident."
+    triggers = when({"Variable"})
     before = """
         def penalty_input(mixed):
             noise = Variable(torch.randn(4, 8))
@@ -62,17 +65,19 @@ class Variable(Rule):
                 yield self.withdraw(op.site.span, settled=True)
             else:
                 yield self._judge(trace, op)
-        for op in trace.named("type is Variable"):
-            site, node = op.site, op.site.node
-            assert isinstance(node, ast.Compare) and isinstance(node.left, ast.Call)
-            torch, imports = builders.torch_name(site.source)
-            rewrite = builders.template(site.source, node, f"isinstance(__0, {torch}.Tensor)", node.left.args[0])
-            yield self.claim(
-                Severity.WARNING,
-                site.span,
-                "no tensor has the type `Variable` any more, so this is always false",
-                fixes=[fix("test with `isinstance`", Effect.CORRECTS, site.source, *imports, rewrite)],
-            )
+
+    def check_call(self, call: Resolved, node: ast.Call, name: str) -> Iterator[Claim]:
+        match tree.parent_of(call.source, node) if name == "builtins.type" and len(node.args) == 1 else None:
+            case ast.Compare(left, [ast.Eq() | ast.Is()], [right]) as test if left is node:
+                if any(kind.startswith("torch.") and kind.endswith(".Variable") for kind in call.names_of(right)):
+                    torch, imports = builders.torch_name(call.source)
+                    rewrite = builders.template(call.source, test, f"isinstance(__0, {torch}.Tensor)", node.args[0])
+                    yield self.claim(
+                        Severity.WARNING,
+                        call.source.span_of(test),
+                        "no tensor has the type `Variable` any more, so this is always false",
+                        fixes=[fix("test with `isinstance`", Effect.CORRECTS, call.source, *imports, rewrite)],
+                    )
 
     def _unreadable(self, op: Op) -> Iterator[Claim]:
         advice = "Its arguments cannot be seen. Replace it by hand with `.detach()` and `.requires_grad_()`."

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from codemods.analysis.facts.arguments import flag
 from codemods.analysis.facts.trace import Op, Trace
 from codemods.analysis.queries import graph
+from codemods.analysis.triggers import when
 from codemods.findings import Effect, Guess, Severity
 from codemods.repairs import no_grad, variables
 from codemods.repairs.plan import fix
@@ -25,6 +26,7 @@ class Volatile(Rule):
     """
 
     summary = "`volatile=True` is ignored, so a graph is built after all."
+    triggers = when({"Variable"})
     before = """
         def evaluate(model, images):
             images = Variable(images, volatile=True)

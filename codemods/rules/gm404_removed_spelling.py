@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from codemods import faults
 from codemods.analysis.facts.trace import Op, Trace
 from codemods.analysis.facts.values import Tensor, whole_number
-from codemods.analysis.modules import Modules
-from codemods.findings import Effect, Fix, Guess, Severity, Span
+from codemods.analysis.resolution import Resolved
+from codemods.analysis.table.removed import RENAMED
+from codemods.analysis.triggers import when
+from codemods.findings import Effect, Fix, Guess, Severity
+from codemods.repairs import renames
 from codemods.repairs.plan import fix
 from codemods.rewrites import builders
-from codemods.rewrites.kinds import Rename, Respell
 from codemods.rules.base import Claim, Rule
 from codemods.source.text import Source
 from codemods.syntax import tree
@@ -30,6 +32,7 @@ class RemovedSpelling(Rule):
     """
 
     summary = "`retain_variables=`, `loss.data[0]` or `async=` no longer works."
+    triggers = when({"data[]", *(word for row in RENAMED for word in renames.words_of(row))})
     before = """
         def step(loss):
             loss.backward(retain_variables=True)
@@ -37,32 +40,16 @@ class RemovedSpelling(Rule):
     """
     after = before.replace("retain_variables", "retain_graph").replace(".data[0]", ".item()")
 
-    def check_file(self, modules: Modules, scope: Scope) -> Iterator[Claim]:
-        source = scope.source
-        for start, end in source.async_keywords:
-            line, column = source.position(start)
-            at = (line, len(source.masked[start - column + 1 : start].encode()))
-            calls = [node for node in tree.path_at(source, at, at) if isinstance(node, ast.Call)]
-            if calls and getattr(calls[-1].func, "attr", "") in ("cuda", "to", "copy_", "type"):
+    def check_call(self, call: Resolved, node: ast.Call, name: str) -> Iterator[Claim]:
+        for row in RENAMED:
+            for span, rewrite in renames.uses(row, call, node, name):
+                fixes = [fix(f"use `{row.new}`", Effect.REPAIRS, call.source, rewrite)]
+                message = row.message.format(old=row.old, new=row.new)
                 yield self.claim(
-                    Severity.ERROR,
-                    Span(source.path, start, end),
-                    "`async` is a keyword, and the argument is now `non_blocking`",
-                    fixes=[fix("use `non_blocking`", Effect.REPAIRS, source, Respell((start, end), "non_blocking"))],
+                    Severity.ERROR, span, message, fixes=fixes, advice=f"Import `{row.new}`, and call that."
                 )
 
     def check(self, trace: Trace) -> Iterator[Claim]:
-        for event in trace.backwards:
-            site = event.site
-            for keyword in getattr(site.node, "keywords", ()):
-                if keyword.arg == "retain_variables":
-                    rewrite = Rename(site.source.range_of(site.node), "retain_graph", keyword.arg)
-                    yield self.claim(
-                        Severity.ERROR,
-                        site.source.span_of(keyword),
-                        "`retain_variables` is now `retain_graph`",
-                        fixes=[fix("use `retain_graph`", Effect.REPAIRS, site.source, rewrite)],
-                    )
         for op in trace.named("data item"):
             if whole_number(op.arguments["index"].value) == 0 and isinstance(op.site.node.slice, ast.Constant):  # type: ignore[attr-defined]
                 yield from self._first_item(trace, op)

@@ -6,12 +6,14 @@ from codemods import faults
 from codemods.analysis.facts.trace import Op, Trace
 from codemods.analysis.facts.values import Tensor
 from codemods.analysis.table.schema import Memory
+from codemods.analysis.triggers import FLAGS, flows, when
 from codemods.findings import Effect, Guess, Severity
 from codemods.repairs import leaves
 from codemods.repairs.leaves import FLAG_LAST
 from codemods.repairs.plan import fix
 from codemods.rewrites import builders
 from codemods.rules.base import Claim, Rule
+from codemods.syntax import words
 
 _MESSAGE = "this is computed from a leaf, and is not one itself"
 _USES = {
@@ -30,6 +32,7 @@ class LostLeaf(Rule):
     """
 
     summary = "A tensor is converted or scaled after it was made a leaf, and then treated as one."
+    triggers = when(FLAGS | {"Parameter"}, {"optim", "grad"}) + when(flows({"Parameter"}, into=[words.KEEPS]))
     before = """
         canvas = torch.randn(4, requires_grad=True) * 0.1
         optimizer = torch.optim.SGD([canvas], lr=0.3)
@@ -46,6 +49,7 @@ class LostLeaf(Rule):
                 leaf = chain[-1].result
                 assert leaf is not None
                 anonymous = len([user for user in leaf.users if user.name not in ("leaf", "requires_grad")]) == 1
+                anonymous &= leaf.origin is None or leaf.origin.name != "weight"  # its layer holds it
                 anonymous &= all(m.time < chain[0].time for m in leaf.mentions) and not any(
                     m.container for m in leaf.mentions
                 )

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from codemods import faults
 from codemods.analysis.facts.trace import Trace
 from codemods.analysis.queries import detaches
+from codemods.analysis.triggers import BACKWARD, when
 from codemods.findings import Effect, Guess, Severity
 from codemods.repairs import stacking
 from codemods.repairs.plan import fix
@@ -24,6 +25,7 @@ class Rewrapped(Rule):
     """
 
     summary = "`torch.tensor` drops the graphs of the tensors that it is given."
+    triggers = when(BACKWARD)
     before = """
         angle = torch.tensor(0.4, requires_grad=True)
         c, s = angle.cos(), angle.sin()

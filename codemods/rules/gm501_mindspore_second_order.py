@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from codemods.analysis.facts.trace import Trace
 from codemods.analysis.facts.values import NONE
+from codemods.analysis.triggers import when
 from codemods.findings import Severity
 from codemods.repairs import plain_losses
 from codemods.repairs.plain_losses import HELPERS
@@ -31,6 +32,7 @@ class MindsporeSecondOrder(Rule):
     """
 
     summary = "MindSpore's log-softmax or NLL loss is differentiated twice."
+    triggers = when({"mindspore"})
     before = """
         import mindspore
 

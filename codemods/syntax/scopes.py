@@ -18,6 +18,7 @@ ScopeNode = ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef |
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 IMPORTS = (ast.Import, ast.ImportFrom)
 _COMPOUND = (ast.If, ast.For, ast.AsyncFor, ast.While, ast.With, ast.AsyncWith, ast.Try, ast.TryStar, ast.Match)
+PLAIN_TYPES = {"int": "int64", "float": "float32", "bool": "bool", "str": None}  # annotations, with their dtypes
 
 
 def statements_in(block: Iterable[ast.stmt]) -> Iterator[ast.stmt]:
@@ -64,10 +65,21 @@ def names_bound_by(statement: ast.stmt) -> list[str]:
     return [target.id for target in targets_of(statement) if isinstance(target, ast.Name)]
 
 
+def alias_for(statement: ast.Import | ast.ImportFrom, name: str) -> ast.alias:
+    return next(alias for alias in statement.names if (alias.asname or alias.name.partition(".")[0]) in (name, "*"))
+
+
 def parameters_of(node: Definition | ast.Lambda) -> list[ast.arg]:
     declared = node.args
     extras = [extra for extra in (declared.vararg, declared.kwarg) if extra]
     return [*declared.posonlyargs, *declared.args, *declared.kwonlyargs, *extras]
+
+
+def defaults_of(node: Definition | ast.Lambda) -> dict[str, ast.expr]:
+    declared = node.args
+    positional = zip(reversed([*declared.posonlyargs, *declared.args]), reversed(declared.defaults), strict=False)
+    pairs = (*positional, *zip(declared.kwonlyargs, declared.kw_defaults, strict=True))
+    return {parameter.arg: default for parameter, default in pairs if default}
 
 
 class Scope:
@@ -92,6 +104,11 @@ class Scope:
     def name(self) -> str:
         return getattr(self.node, "name", "")
 
+    @property
+    def key(self) -> tuple[str, int]:
+        """Names a function across processes."""
+        return self.source.path, getattr(self.node, "lineno", 0)
+
     @property  # kept, it would make a cycle with `parent`
     def children(self) -> list[Scope]:
         return [self.child(statement) for statement in self.statements if isinstance(statement, DEFINITIONS)]
@@ -102,15 +119,19 @@ class Scope:
 
     @cached_property
     def own_words(self) -> Words:
-        """Of its own code, without the functions and classes that it defines."""
-        return Words([self.node.body] if isinstance(self.node, ast.Lambda) else self.node.body)
+        """Of its own code and the types of its parameters, without the functions and classes that it defines."""
+        words = Words([self.node.body] if isinstance(self.node, ast.Lambda) else self.node.body)
+        declared = [] if isinstance(self.node, ast.Module | ast.ClassDef) else parameters_of(self.node)
+        types = (last_name(self.source, parameter.annotation) for parameter in declared)
+        words.features.update(name for name in types if name not in PLAIN_TYPES)
+        return words
 
     @cached_property
     def words(self) -> frozenset[str]:
-        """The features of all the code in it, and the names that it calls, with `import ... as` undone."""
+        """The features of all the code in it, and the names that it reads, with `import ... as` undone."""
         renamed = Scope.of(self.source, self.source.tree).renamed_imports
-        called = (renamed.get(name, name) for name in self.own_words.calls if "." not in name)
-        return frozenset(self.own_words.features.union(called, *(child.words for child in self.children)))
+        names = (renamed.get(name, name) for name in self.own_words.reads if "." not in name)
+        return frozenset(self.own_words.features.union(names, *(child.words for child in self.children)))
 
     @cached_property
     def packages(self) -> frozenset[str]:
@@ -144,6 +165,26 @@ class Scope:
             return []
         return [parameter.arg for parameter in parameters_of(self.node)]
 
+    @cached_property
+    def untyped_parameters(self) -> set[str]:
+        """Those, other than a method's `self`, that no annotation makes a number or a string."""
+        declared = [] if isinstance(self.node, ast.Module | ast.ClassDef) else parameters_of(self.node)
+        is_method = self.parent is not None and isinstance(self.parent.node, ast.ClassDef)
+        is_method &= "staticmethod" not in (
+            getattr(node, "id", "") for node in getattr(self.node, "decorator_list", ())
+        )
+        return {p.arg for p in declared[is_method:] if getattr(p.annotation, "id", "") not in PLAIN_TYPES}
+
+    @cached_property
+    def variables(self) -> set[str]:
+        """The names that are bound by anything but an import or a definition."""
+        assigned = (name for name, found in self.bindings.items() if not isinstance(found[0], IMPORTS + DEFINITIONS))
+        return {*self.parameters, *assigned}
+
+    @cached_property
+    def loops(self) -> list[ast.stmt]:
+        return [statement for statement in self.statements if isinstance(statement, ast.For | ast.While)]
+
     def binds(self, name: str) -> bool:
         return name in self.bindings or name in self.parameters
 
@@ -153,13 +194,6 @@ class Scope:
         if not self.source.opaque:
             return False
         return any(isinstance(statement, OpaqueStatement) for statement in self.statements)
-
-    @cached_property
-    def text(self) -> str:
-        if isinstance(self.node, ast.Module):
-            return self.source.text
-        start, end = self.source.line_start(self.node.lineno), self.source.line_end(self.node.end_lineno or 0)
-        return self.source.text[start:end]
 
     @cached_property
     def generator(self) -> bool:
@@ -201,3 +235,10 @@ def _attributes_set(statement: ast.stmt, receiver: str) -> Iterator[str]:
     for target in targets_of(statement):
         if isinstance(target, ast.Attribute) and isinstance(target.value, ast.Name) and target.value.id == receiver:
             yield target.attr
+
+
+def last_name(source: Source, node: ast.AST | None) -> str:
+    """Of a name or an attribute, with `import ... as` undone."""
+    if isinstance(node, ast.Name):
+        return Scope.of(source, source.tree).renamed_imports.get(node.id, node.id)
+    return node.attr if isinstance(node, ast.Attribute) else ""

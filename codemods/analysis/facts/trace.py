@@ -200,6 +200,11 @@ class Trace:
         self.speculative = False  # a lone expression, read without what comes before it
         self._derived: dict[Callable[..., Any], Any] = {}
 
+    @property
+    def key(self) -> tuple[str, int] | None:
+        """That of the function that it began in."""
+        return None if self.entry is None else (self.source.path, self.entry.node.lineno)
+
     def named(self, *names: str) -> list[Op]:
         return [op for name in names for op in self.by_name.get(name, ())]
 

@@ -15,7 +15,6 @@ from codemods.analysis.facts.values import (
     NONE,
     Const,
     Either,
-    External,
     Mapping,
     Sequence,
     Slice,
@@ -180,9 +179,6 @@ def _compare(m: Machine, node: ast.Compare, as_test: bool = False) -> Value:
     m.node = node
     if len(rest) > 1:
         return plain("bool")
-    match node.left, node.ops[0], rest[0].value:
-        case ast.Call(ast.Name("type"), [_]), ast.Eq() | ast.Is(), External(name="torch.autograd.Variable"):
-            apply.note(m, "type is Variable")
     return operators.compare(m, node.ops[0], left, rest[0], as_test=as_test)
 
 

@@ -14,7 +14,7 @@ from codemods.analysis.facts.values import Const, External, Kind, Mapping, Seque
 from codemods.analysis.interpreter import definitions
 from codemods.analysis.machine import Machine
 from codemods.analysis.modules import CUSTOMARY, stub_defining
-from codemods.syntax.scopes import Scope
+from codemods.syntax.scopes import Scope, alias_for
 
 _BUILTINS = frozenset(dir(builtins))
 _MOST_STAR_IMPORTS = 16  # files searched for one name
@@ -50,7 +50,7 @@ def look_up(m: Machine, name: str, start: Frame) -> Value:
     if name == "__name__":
         return Const("__main__") if not frame.lazy else Const("")
     if name in _BUILTINS:
-        return External(f"builtins.{name}")
+        return frame.cells.setdefault(name, External(f"builtins.{name}"))
     return frame.cells.setdefault(name, External(CUSTOMARY[name]) if name in CUSTOMARY else unknown())
 
 
@@ -89,11 +89,7 @@ def on_demand(m: Machine, frame: Frame, name: str) -> Value | None:
         return frame.cells[name]
     if frame.parent is None and name in frame.scope.reassigned_globals:
         return frame.cells[name]
-    values = []
-    for statement in statements:
-        with out_of_turn(m, frame, statement):
-            values.append(_bound_value(m, frame, statement, name))
-    frame.cells[name] = alternatives(m, values)
+    frame.cells[name] = alternatives(m, [_bound_value(m, frame, statement, name) for statement in statements])
     return frame.cells[name]
 
 
@@ -124,19 +120,19 @@ def out_of_turn(m: Machine, frame: Frame, statement: ast.stmt) -> Iterator[None]
 
 
 def _bound_value(m: Machine, frame: Frame, statement: ast.stmt, name: str) -> Value:
-    match statement:
-        case ast.Import() | ast.ImportFrom():
-            alias = next(a for a in statement.names if name == (a.asname or a.name.partition(".")[0]))
-            return imported(m, frame, statement, alias)
-        case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
-            return definitions.define(m, statement)
-        case ast.Assign([ast.Name()], value) | ast.AnnAssign(ast.Name(), _, ast.expr() as value):
-            if isinstance(value, ast.Dict) and not value.keys and frame.parent is None:
-                return Mapping({}, True)  # a cache, in which what this run stores is found again
-            if isinstance(value, ast.List | ast.Dict | ast.Set | ast.ListComp | ast.DictComp):
-                return unknown()
-            found = settled(m.evaluate(value))
-            return _blurred(found) if frame.parent is None else found
+    if isinstance(statement, ast.Import | ast.ImportFrom):
+        return imported(m, frame, statement, alias_for(statement, name))
+    with out_of_turn(m, frame, statement):
+        match statement:
+            case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+                return definitions.define(m, statement)
+            case ast.Assign([ast.Name()], value) | ast.AnnAssign(ast.Name(), _, ast.expr() as value):
+                if isinstance(value, ast.Dict) and not value.keys and frame.parent is None:
+                    return Mapping({}, True)  # a cache, in which what this run stores is found again
+                if isinstance(value, ast.List | ast.Dict | ast.Set | ast.ListComp | ast.DictComp):
+                    return unknown()
+                found = settled(m.evaluate(value))
+                return _blurred(found) if frame.parent is None else found
     return unknown()
 
 

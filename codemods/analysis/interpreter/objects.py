@@ -11,6 +11,7 @@ from codemods.analysis.interpreter import definitions, names, parameters
 from codemods.analysis.machine import Machine, Model
 from codemods.syntax.scopes import Definition, Scope
 
+_FREEZING = {"requires_grad", "requires_grad_"}
 _TRANSPARENT_BASES = (
     "builtins.object",
     "abc.ABC",
@@ -103,7 +104,9 @@ def _defer(m: Machine, instance: Instance, cls: Class, first: Value | None, argu
     frames: dict[ast.AST, Frame] = {}
     classes = [holder for holder in ancestry(m, cls) if isinstance(holder, Class)]
     site = None if arguments is None else m.site
-    unsure = m.unsure_weights or any(holder.scope.words & {"requires_grad", "requires_grad_"} for holder in classes)
+    unsure = m.unsure_weights or any(
+        method.own_words.features & _FREEZING for c in classes for method in c.scope.children
+    )
 
     def frame_for(holder: Class, method: Definition) -> Frame:
         if method not in frames:

@@ -9,6 +9,7 @@ from codemods.analysis.facts.program import Function
 from codemods.analysis.facts.values import Mapping, Sequence, Value, constant, unknown
 from codemods.analysis.interpreter import names
 from codemods.analysis.machine import Machine
+from codemods.syntax.scopes import defaults_of
 
 
 def match_parameters(m: Machine, function: Function, arguments: Arguments) -> dict[str, Value]:
@@ -16,10 +17,7 @@ def match_parameters(m: Machine, function: Function, arguments: Arguments) -> di
     ordered = [parameter.arg for parameter in (*declared.posonlyargs, *declared.args)]
     known = {*ordered, *(parameter.arg for parameter in declared.kwonlyargs)}
     values = {name: value for name, (value, _) in arguments.bind(tuple(ordered)).items() if name in known}
-    defaults = dict(zip(reversed(ordered), reversed(declared.defaults), strict=False))
-    defaults |= {
-        p.arg: default for p, default in zip(declared.kwonlyargs, declared.kw_defaults, strict=True) if default
-    }
+    defaults = defaults_of(function.node)
     for name in known - values.keys():
         default = defaults.get(name)
         if default is None or arguments.open:

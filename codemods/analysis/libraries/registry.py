@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
+from functools import cache
 from typing import TypeVar
 
 from codemods.analysis.facts.arguments import Arguments
@@ -47,6 +48,10 @@ def models(*patterns: str, runs: str = "") -> Callable[[Handler], Handler]:
 
 
 def matching(table: dict[str, Entry], dotted: str) -> list[Entry]:
+    return [table[pattern] for pattern in _patterns(dotted) if pattern in table]
+
+
+@cache
+def _patterns(dotted: str) -> tuple[str, ...]:
     (module, _, name), package = dotted.rpartition("."), dotted.partition(".")[0]
-    patterns = (dotted, f"{package}.*.{name}", f"*.{name}", f"{module}.*", f"{package}.**")
-    return [table[pattern] for pattern in patterns if pattern in table]
+    return dotted, f"{package}.*.{name}", f"*.{name}", f"{module}.*", f"{package}.**"

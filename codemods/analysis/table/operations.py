@@ -234,7 +234,8 @@ function("triplet_margin_loss", "input other negative", "own", dtype="divide", s
 function("ctc_loss", "input target input_lengths target_lengths", "input target", dtype="divide", shape="loss")
 function("cross_entropy", "input target", "target:input own", index="target", accepts=LABELS | {"float"}, **LOSS)
 function("nll_loss", "input target", "input target", index="target", accepts=LABELS, **LOSS)
-function("multi_margin_loss multilabel_margin_loss", "input target", "input target", index="target", accepts=LONG, **LOSS)
+function("multi_margin_loss multilabel_margin_loss", "input target", "input target", index="target", accepts=LONG,
+   **LOSS)
 
 # Indices and masks
 shared("gather", "input dim index", "input index", index="index", accepts=INT, shape="index")

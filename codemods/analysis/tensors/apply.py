@@ -68,6 +68,8 @@ def operands_of(m: Machine, parameter: str, argument: Argument) -> list[Operand]
 
 
 def _operands(m: Machine, parameter: str, value: Value, expression: ast.expr | None) -> list[Operand]:
+    if type(value) is Const:
+        return []
     direct = [option for _, option in options(value)]
     return [
         Operand(t, parameter, expression if t in direct else None, guard, t.current_node(), t.graph)

@@ -8,6 +8,7 @@ import torch
 from codemods import api
 from codemods.analysis.modules import Modules
 from codemods.analysis.run import traces_of
+from codemods.analysis.triggers import when
 from codemods.project import Project
 
 HEAD = "import torch\nfrom torch import nn\nw = torch.ones(2, 3, requires_grad=True)\nc = torch.ones(2, 3)\n"
@@ -41,7 +42,7 @@ def test_facts_agree_with_torch(program):
     real = {}
     exec(text, real)
     modules = Modules(Project.of_texts({"/p/main.py": text}))
-    known = next(traces_of(modules, modules.scope("/p/main.py"))).top.cells["x"]
+    known = next(traces_of(modules, modules.scope("/p/main.py"), when())).top.cells["x"]
     assert known.graph == real["x"].requires_grad
     assert known.shape == tuple(real["x"].shape)
     assert real["x"].is_floating_point() if known.dtype == "float" else getattr(torch, known.dtype) == real["x"].dtype

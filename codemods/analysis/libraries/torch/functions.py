@@ -46,7 +46,7 @@ def _call(m: Machine, dotted: str, arguments: Arguments) -> Value:
 
 
 @models("torch.manual_seed", "torch.save", "torch.equal", "torch.allclose", "torch.numel")
-@models("torch.*.clip_grad_norm_", "torch.*.clip_grad_norm", "torch.*.clip_grad_value_")
+@models("torch.*.set_detect_anomaly", "torch.*.clip_grad_norm_", "torch.*.clip_grad_norm", "torch.*.clip_grad_value_")
 def _gives_plain_data(m: Machine, arguments: Arguments) -> Value:
     return plain()
 
@@ -61,12 +61,6 @@ def _mix_precision(m: Machine, arguments: Arguments) -> Value:
 def _device(m: Machine, arguments: Arguments) -> Value:
     first = arguments.value(0)
     return first if len(arguments.all()) == 1 and dtypes.is_device(first) else External("torch.device()")
-
-
-@models("torch.*.set_detect_anomaly")
-def _anomaly(m: Machine, arguments: Arguments) -> Value:
-    apply.record(m, "set_detect_anomaly", [], arguments.bind(("mode",)))
-    return External("torch.context()")
 
 
 models("torch.is_floating_point")(lambda m, given: m.call(Method(given.value(0), "is_floating_point"), Arguments()))

@@ -1,0 +1,194 @@
+"""The trigger words of all the code that interpreting a function could run: its helpers, bases and submodules.
+
+It follows names, and not values or their order, so it errs towards too many words.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Hashable, Iterator
+from functools import cache, lru_cache, partial
+from typing import NamedTuple
+
+from codemods.analysis.libraries import registry
+from codemods.analysis.modules import Modules
+from codemods.analysis.resolution import Defined, Meaning, resolve
+from codemods.analysis.table.operations import OPERATIONS
+from codemods.analysis.table.schema import Memory
+from codemods.analysis.triggers import ARGUMENT, DERIVED, TENSORS, Flow, Triggers, fire
+from codemods.source.text import Source
+from codemods.syntax import tree
+from codemods.syntax.scopes import Scope
+from codemods.syntax.words import CALLS_VALUE, INDEXES, RETURNS, SLICES, STORES_ITEM, SUBSCRIPTS, UPDATES, Words
+
+# How far calls are followed: not at all, one call, throughout the entry's file and one call out of it, or everywhere.
+_NO_CALL, _ONE_CALL, _OWN_FILE, _EVERYWHERE = range(4)
+_COMPUTES = TENSORS | {CALLS_VALUE, STORES_ITEM, UPDATES}
+_LOCAL = {ARGUMENT, RETURNS, INDEXES, SLICES, SUBSCRIPTS, "Compare", "Div"}  # too common to say anything of a caller
+
+Found = frozenset[Hashable]
+_NOTHING: Found = frozenset()
+_AN_ARGUMENT: Found = frozenset({ARGUMENT})
+
+
+class Code(NamedTuple):
+    scope: Scope
+    owner: Scope | None  # the class of `self`
+    depth: int
+    runs_objects: bool = True  # or else it only makes or stores them
+
+
+class Reach:
+    """For the entry points of one file."""
+
+    def __init__(self, modules: Modules, source: Source, triggers: Triggers) -> None:
+        self._source, self._fire = source, cache(partial(fire, triggers))
+        self._wanted, self._sinks = _vocabulary(triggers)
+        self._known: dict[Hashable, Found] = {}
+        self._resolve = cache(partial(resolve, modules))
+        self._lines: dict[Scope, list[Scope]] = {}
+
+    def fires(self, entry: Scope) -> bool:
+        if entry.parent is None:  # a program knows more of its parts than they do alone
+            return Scope in map(type, self._words(Code(entry, None, _EVERYWHERE), entry.node))
+        owner = entry.parent if isinstance(entry.parent.node, ast.ClassDef) else None
+        only_passes_on = not owner and entry.own_words.features.isdisjoint(_COMPUTES)  # to other entry points
+        code = Code(entry, owner, _ONE_CALL if only_passes_on else _OWN_FILE, entry.name != "__init__")
+        return entry in self._words(code, entry.node)
+
+    def _words(self, code: Code, node: ast.AST) -> Found:
+        """Of a scope's body, or of the statement that sets an attribute, with each scope that a trigger fires on.
+
+        A flow is among a body's words if it may end in an argument, so that a call of it is one of the flow's sinks.
+        """
+        if (code, node) in self._known:
+            return self._known[code, node]
+        self._known[code, node] = _NOTHING  # also ends a cycle
+        scope, is_body = code.scope, node is code.scope.node
+        words = scope.own_words if is_body else Words([node])
+        reached = self._reached(code, words, is_body)
+        found = (self._wanted & words.features).union(*reached.values())
+        passed = {word for word in found if type(word) is Flow}
+        plain, held, opened = found - passed, set[Flow](), set[Flow]()
+        for sink, operand in words.operands:
+            for flow in passed & reached[sink] if sink in reached else self._sinks.get(sink, ()):
+                if flow not in held and not flow.sources.isdisjoint(plain) and self._supplies(code, operand, flow):
+                    held.add(flow)
+                if flow not in opened and is_body and _is_argument(scope, operand):
+                    opened.add(flow)
+        plain |= self._wanted & {f"def {scope.name}", scope.key, DERIVED if held and not is_body else ""}
+        fired = [scope] if is_body and self._fire(plain | held) else []
+        self._known[code, node] = (plain - _LOCAL).union(opened if is_body else passed, fired)
+        return self._known[code, node]
+
+    def _supplies(self, code: Code, operand: ast.expr, flow: Flow) -> bool:
+        """Whether the operand, or anything that the variables in it are computed from, has one of the sources."""
+        scope, values = code.scope, [operand]
+        for value in values:
+            words = Words([value], flow.barriers)
+            parts = (words.features, *self._reached(code, words, False).values())
+            if not all(map(flow.sources.isdisjoint, parts)):
+                return True
+            names = {chain.partition(".")[0] for chain in words.reads} & scope.bindings.keys()
+            values += {found for name in names for found in _assigned(scope, name, value)}.difference(values)
+        return False
+
+    def _reached(self, code: Code, words: Words, runs_members: bool) -> dict[str, Found]:
+        """A body may run a member of `self` that it only reads, as in `for block in self.blocks`."""
+        idle = Code(code.scope, code.owner, code.depth, False)
+        own = f"{code.scope.parameters[0]}." if runs_members and code.owner and code.scope.parameters else "."
+        return {c: self._chain(code if c in words.calls or c.startswith(own) else idle, c) for c in words.reads}
+
+    def _chain(self, code: Code, chain: str) -> Found:
+        """Of what a name, with its attributes, stands for."""
+        scope, (name, _, rest) = code.scope, chain.partition(".")
+        if code.owner and name not in scope.untyped_parameters and name in ("super", *scope.parameters[:1]):
+            return self._member(code, code.owner, scope.name if name == "super" else rest.partition(".")[0])
+        if name in scope.variables and scope.parent:
+            return _AN_ARGUMENT if name in scope.untyped_parameters else _NOTHING
+        holder = scope if name in scope.bindings else scope.parent or scope
+        if (key := (holder, chain, code.depth, code.runs_objects)) not in self._known:
+            self._known[key] = _NOTHING.union(*(self._meaning(code, one) for one in self._resolve(holder, chain)))
+        return self._known[key]
+
+    def _meaning(self, code: Code, meaning: Meaning) -> Found:
+        if isinstance(meaning, str):
+            names = [*meaning.split("."), *registry.OPERATIONS_RUN.get(meaning, ())]
+            flows = () if "init" in names else self._sinks.get(names[-1], ())  # as in `torch.relu_(x)`
+            return _NOTHING if names[0] == "builtins" else self._wanted.intersection(names).union(flows)
+        scope, _, node = meaning
+        code = code._replace(depth=_ONE_CALL) if code.depth == _OWN_FILE and scope.source is not self._source else code
+        if isinstance(node, tree.FUNCTIONS):
+            return self._function(scope.child(node), None, code.depth)
+        if isinstance(node, ast.ClassDef) and code.runs_objects:
+            cls = scope.child(node)
+            every = [name for holder in self._line(cls) for name in holder.bindings if code.depth == _EVERYWHERE]
+            members = (self._member(code, cls, name) for name in ("__call__", *registry.CALLED_METHODS, *every))
+            return self._wanted.intersection(Words(node.bases).features).union(*members)
+        if isinstance(node, ast.Assign) and isinstance(node.value, ast.Call | ast.Lambda):
+            return self._words(code._replace(scope=scope, owner=None), node)
+        return _NOTHING
+
+    def _function(self, scope: Scope, owner: Scope | None, depth: int) -> Found:
+        return (
+            self._words(Code(scope, owner, _NO_CALL if depth == _ONE_CALL else depth), scope.node)
+            if depth
+            else _NOTHING
+        )
+
+    def _member(self, code: Code, cls: Scope, name: str) -> Found:
+        if (key := (cls, name, code.depth, code.runs_objects, "member")) not in self._known:
+            self._known[key], parts = _NOTHING, []
+            for holder in self._line(cls):
+                methods = (s for s in holder.bindings.get(name, ()) if isinstance(s, tree.FUNCTIONS))
+                parts += [self._function(holder.child(method), cls, code.depth) for method in methods]
+                for method, setter in holder.attribute_bindings.get(name, ()):
+                    inside = Code(holder.child(method), cls, code.depth, code.runs_objects)
+                    parts += [self._words(inside, setter)] if method.name == "__init__" else []
+            self._known[key] = _NOTHING.union(*parts)
+        return self._known[key]
+
+    def _line(self, cls: Scope) -> list[Scope]:
+        """The class, and those of the project that it derives from."""
+        if cls not in self._lines:
+            self._lines[cls] = [cls]
+            for chain in filter(None, map(tree.dotted, getattr(cls.node, "bases", ()))):
+                for base in self._resolve(cls.parent or cls, chain):
+                    if isinstance(base, Defined) and isinstance(base.statement, ast.ClassDef):
+                        self._lines[cls] += self._line(base.scope.child(base.statement))[:]
+        return self._lines[cls]
+
+
+@lru_cache(maxsize=8)
+def _vocabulary(triggers: Triggers) -> tuple[Found, dict[str, list[Flow]]]:
+    """The words that matter, and the flows by their sinks."""
+    wanted = _NOTHING.union(*(need for needs in triggers for need in needs))
+    flows = [word for word in wanted if isinstance(word, Flow)]
+    sinks = {sink: [flow for flow in flows if sink in flow.sinks] for flow in flows for sink in flow.sinks}
+    return wanted.union(*(flow.sources for flow in flows)), sinks
+
+
+def _assigned(scope: Scope, name: str, use: ast.AST) -> Iterator[ast.expr]:
+    """The values that a variable may have been given when `use` reads it."""
+    for statement in reversed(scope.bindings.get(name, ())):
+        value = getattr(statement, "value", None) or getattr(statement, "iter", None)
+        is_earlier = value is not None and tree.end_of(value) <= tree.start_of(use)
+        if value and (
+            is_earlier or any(tree.contains(loop, use) and tree.contains(loop, value) for loop in scope.loops)
+        ):
+            yield value
+            if isinstance(statement, ast.Assign) and statement in getattr(scope.node, "body", ()):
+                return
+
+
+def _is_argument(scope: Scope, node: ast.expr, depth: int = 3) -> bool:
+    """Whether it may be an argument, or share memory with one."""
+    match node:
+        case ast.Call(ast.Attribute(inner, name)) if name in OPERATIONS:
+            return OPERATIONS[name].memory is not Memory.FRESH and _is_argument(scope, inner, depth)
+        case ast.Subscript(inner) | ast.Attribute(inner, "data" | "T" | "mT" | "weight" | "bias"):
+            return _is_argument(scope, inner, depth)
+        case ast.Name(name) if depth:
+            values = _assigned(scope, name, node) if name in scope.bindings else ()
+            return name in scope.untyped_parameters or any(_is_argument(scope, value, depth - 1) for value in values)
+    return False
