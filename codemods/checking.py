@@ -12,7 +12,7 @@ from codemods.project import MOST_IMPORTERS, Project
 from codemods.source.limits import TOO_DEEP, is_too_deep
 from codemods.source.suppression import Suppressions
 from codemods.source.text import Source
-from codemods.survey import Options, Survey, conclude, survey
+from codemods.survey import FileResult, Options, conclude, survey
 
 UNREADABLE = "GM000"
 FEW_FILES = 32  # up to this many are checked with their importers, which may prove or withdraw a finding
@@ -39,7 +39,7 @@ class Failure:
         return cls(f"{type(error).__name__}: {error}", "".join(traceback.format_exception(error)))
 
 
-Result = Survey | Refusal | Failure
+Result = FileResult | Refusal | Failure
 Surveyor = Callable[[Project, Sequence[str], Options, Sequence[Observation]], Iterable[tuple[str, Result]]]
 
 
@@ -88,7 +88,7 @@ class Checker:
         self._results = {
             path: result
             for path, result in self._results.items()
-            if path != changed and not (isinstance(result, Survey) and changed in result.files)
+            if path != changed and not (isinstance(result, FileResult) and changed in result.files)
         }
 
     def findings(self, observations: Iterable[Observation] = ()) -> list[Finding]:
@@ -104,7 +104,7 @@ class Checker:
 
         found = []
         suppressions: dict[str, Suppressions] = {}
-        for finding in conclude([result for result in results.values() if isinstance(result, Survey)]):
+        for finding in conclude([result for result in results.values() if isinstance(result, FileResult)]):
             path = finding.span.path
             if finding.code not in self.selected.get(path, ()):
                 continue

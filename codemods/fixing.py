@@ -1,4 +1,4 @@
-"""Applies fixes, pass after pass, until none is left. It changes texts in memory only."""
+"""Applies fixes, round after round, until none is left. It changes texts in memory only."""
 
 from __future__ import annotations
 
@@ -99,11 +99,11 @@ def apply_checked(source: Source, edits: Sequence[Edit]) -> Source:
 
 @dataclass
 class History:
-    """The edits of one file, pass by pass, so that a place can be followed from one version to another."""
+    """The edits of one file, round by round, so that a place can be followed from one version to another."""
 
     original: Source
     current: Source
-    steps: list[tuple[list[Edit], list[Edit]]] = field(default_factory=list)  # each pass's edits, and their inverse
+    steps: list[tuple[list[Edit], list[Edit]]] = field(default_factory=list)  # each round's edits, and their inverse
 
     def advance(self, edited: Source, edits: list[Edit]) -> None:
         self.steps.append((edits, inverse(self.current.text, edits)))
@@ -156,14 +156,14 @@ class Fixer:
         self._refusals: dict[tuple[str, Span], str] = {}
 
     def run(self, observations: Iterable[Observation] = ()) -> Outcome:
-        """Fixes to a fixed point. `observations` serve the first pass only, as edits move their positions."""
+        """Fixes to a fixed point. `observations` serve the first round only, as edits move their positions."""
         findings = self._checker.findings(observations)
         while self.apply(findings):
             findings = self._checker.findings()
         return self.finish(findings)
 
     def apply(self, findings: Iterable[Finding]) -> bool:
-        """One pass over findings of the present texts; a fix that overlaps another waits. True if any changed."""
+        """One round over findings of the present texts; a fix that overlaps another waits. True if any changed."""
         if self._restore_failed():
             return True
         by_path: dict[str, list[tuple[Finding, Fix]]] = {}
@@ -245,7 +245,7 @@ class Fixer:
             self._checker.failures[edited.path] = Failure(f"the fixes of {codes} did not settle in {MAX_PASSES} passes")
 
     def _restore_failed(self) -> bool:
-        """A file in which gradmend failed, in whichever pass, is left as it was. True if any had changed."""
+        """A file in which gradmend failed, in whichever round, is left as it was. True if any had changed."""
         failed = self._checker.failures.keys() & self.outcome.histories.keys()
         for path in failed:
             self._checker.overlay(self.outcome.histories.pop(path).original)

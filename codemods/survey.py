@@ -26,7 +26,7 @@ class Options:
 
 
 @dataclass(frozen=True)
-class Survey:
+class FileResult:
     path: str
     files: frozenset[str]  # all that it read
     claims: tuple[Claim, ...] = ()
@@ -34,11 +34,11 @@ class Survey:
     run_by_function: frozenset[FunctionKey] = frozenset()
 
 
-def survey(project: Project, path: str, options: Options, observations: Iterable[Observation] = ()) -> Survey:
+def survey(project: Project, path: str, options: Options, observations: Iterable[Observation] = ()) -> FileResult:
     modules = Modules(project)
     scope = modules.scope(path)
     if scope is None:
-        return Survey(path, frozenset({path}))
+        return FileResult(path, frozenset({path}))
     rules = [rule() for code, rule in all_rules().items() if code in options.select]
     claims = [claim for rule in rules for claim in rule.check_file(modules, scope)]
     claims += _check_tree(modules, scope, rules)
@@ -59,7 +59,7 @@ def survey(project: Project, path: str, options: Options, observations: Iterable
         if home == path and (fault := faults.record_of(project, observation)):
             claims += [claim for rule in rules if rule.observes(fault) for claim in rule.observed(fault)]
     unique = tuple(claim for claim in dict.fromkeys(claims) if not claim.key[1].path.startswith(str(STUBS)))
-    return Survey(path, frozenset(modules.files_read), unique, frozenset(by_program), frozenset(by_function))
+    return FileResult(path, frozenset(modules.files_read), unique, frozenset(by_program), frozenset(by_function))
 
 
 def _check_traces(modules: Modules, scope: Scope, group: list[type[Rule]]) -> Iterator[tuple[Trace, list[Claim]]]:
@@ -93,7 +93,7 @@ def _check_tree(modules: Modules, scope: Scope, rules: list[Rule]) -> Iterator[C
             yield from (claim for rule in rules for claim in rule.check_class(found, node, bases))
 
 
-def conclude(surveys: Iterable[Survey]) -> list[Finding]:
+def conclude(surveys: Iterable[FileResult]) -> list[Finding]:
     """One finding a place and rule. What a caller shows replaces what was assumed of a function on its own."""
     surveys = list(surveys)
     by_program = set().union(*(found.run_by_program for found in surveys))

@@ -13,8 +13,8 @@ from codemods.analysis.facts.arguments import Argument, Arguments
 from codemods.analysis.facts.guards import ALWAYS, Guard, implies, outcomes, possible
 from codemods.analysis.facts.heap import Changes, Heap, join
 from codemods.analysis.facts.program import Class, Frame, Function, Instance, Method, Site
-from codemods.analysis.facts.trace import Event, Mention, Moment, Passes, Trace
-from codemods.analysis.facts.values import NONE, Cells, Either, Symbol, Tensor, Value, options, tensors_in, unknown
+from codemods.analysis.facts.trace import Event, Iterations, Mention, Moment, Trace
+from codemods.analysis.facts.values import NONE, Cells, Symbol, Tensor, Union, Value, options, tensors_in, unknown
 from codemods.analysis.modules import Modules
 
 # Primes, so that the product of two stand-ins is no third one.
@@ -112,7 +112,7 @@ class Machine(ABC):
         self.guard: Guard = ALWAYS
         self.alive = True  # false after a return, raise, break or continue
         self.recording: bool | None = True
-        self.passes: Passes = ()
+        self.iterations: Iterations = ()
         self.sampling = 0  # how many sampled loops are running
         self.unsure_weights = False  # parameters made now may be frozen by code that is not read
         self.lazily = False  # constructors are not run, and attributes are worked out on first use
@@ -134,7 +134,7 @@ class Machine(ABC):
 
     def now(self) -> Moment:
         self.time += 1
-        return Moment(self.time, Site(self.frame, self.node, self.statement), self.guard, self.passes)
+        return Moment(self.time, Site(self.frame, self.node, self.statement), self.guard, self.iterations)
 
     def effect(self) -> None:
         self.trace.effects.append(Event(self.now()))
@@ -165,12 +165,12 @@ class Machine(ABC):
 
     def narrow(self, value: Value) -> Value:
         """Drops the alternatives that the branches taken so far rule out."""
-        if not isinstance(value, Either):
+        if not isinstance(value, Union):
             return value
         left = tuple(option for option in value.options if possible(option[0] | self.guard))
         if len(left) == 1 and (len(value.options) > 1 or implies(self.guard, left[0][0])):
             return left[0][1]
-        return Either(left) if left else unknown()
+        return Union(left) if left else unknown()
 
     def fork(self, arms: Iterable[tuple[Guard | None, Callable[[], Value | None]]]) -> Value:
         """Runs each arm that is possible from the same state, then joins their states and values."""

@@ -50,9 +50,9 @@ def traces_of_callers(modules: Modules, module: Scope, called: set[tuple[str, in
 
 
 def _repeated_custom_backwards(modules: Modules, program: Trace) -> Iterator[Trace]:
-    """A custom backward that runs twice on one graph shares even its private buffers, with itself."""
+    """Runs each custom backward that two passes go through. The second pass sees what the first wrote."""
     applied = program.named("apply")
-    runs = list(program.derived(graph.passes).values()) if applied else []
+    runs = list(program.derived(graph.backward_walks).values()) if applied else []
     for cls in {op.custom for op in applied if op.custom and sum(op in run.reached for run in runs) > 1}:
         for node in cls.scope.bindings.get("backward", ()):
             if isinstance(node, ast.FunctionDef):

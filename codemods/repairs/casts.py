@@ -18,7 +18,7 @@ CAST = "cast it to int64"
 
 
 def at_use(source: Source, index: ast.expr) -> Rewrite:
-    """Before an expansion, which a cast would fill in."""
+    """Casts the index where it is used, and before an `expand`, since a cast would copy the expanded tensor."""
     while isinstance(index, ast.Call) and isinstance(index.func, ast.Attribute):
         if index.func.attr not in ("expand", "expand_as", "repeat"):
             break
@@ -27,7 +27,7 @@ def at_use(source: Source, index: ast.expr) -> Rewrite:
 
 
 def cast(trace: Trace, op: Op, operand: Operand) -> Rewrite | None:
-    """Where the variable is bound if it is an index several times and nothing else, and otherwise at the use."""
+    """Casts where the variable is bound if it is an index several times and nothing else, and otherwise at the use."""
     site = op.site
     for tensor in reversed(list(index_uses.carriers(operand.tensor))):
         binding = aliases.binding_of(tensor, site.frame)

@@ -12,7 +12,7 @@ from codemods.analysis.facts.trace import Op, Trace
 from codemods.analysis.facts.values import Mapping, Sequence, Tensor, Value, options, tensors_in
 from codemods.analysis.queries import aliases, carried_state, graph
 from codemods.analysis.queries.carried_state import Holder
-from codemods.analysis.queries.graph_reuse import Crossing, Reuse
+from codemods.analysis.queries.graph_reuse import BoundaryEdge, Reuse
 from codemods.findings import Effect, Fix, Guess, Rewrite
 from codemods.repairs.plan import fix
 from codemods.rewrites import builders
@@ -24,17 +24,17 @@ from codemods.syntax.places import NodeAt
 _CUT = "detach it between steps"
 
 
-def between_steps(trace: Trace, reuse: Reuse, crossing: Crossing) -> tuple[Holder | None, list[Fix | None]]:
+def between_steps(trace: Trace, reuse: Reuse, edge: BoundaryEdge) -> tuple[Holder | None, list[Fix | None]]:
     """What holds the state between two steps, and the fixes."""
-    assert reuse.loop is not None and crossing.operand.node is not None
+    assert reuse.loop is not None and edge.operand.node is not None
     boundary = reuse.loop.beginnings[graph.pass_of(reuse.second, reuse.loop) or 0]
-    used = crossing.consumer.time if crossing.consumer else reuse.second.time
+    used = edge.consumer.time if edge.consumer else reuse.second.time
     frame, body = _step_of(reuse)
-    holders = (carried_state.holder_of(one, frame, boundary, used) for one in crossing.operand.tensor.lineage())
+    holders = (carried_state.holder_of(one, frame, boundary, used) for one in edge.operand.tensor.lineage())
     holder = next(filter(None, holders), None)
     after = _boundary(trace, reuse, frame, body, holder, boundary) if holder else None
-    cut = _cut(trace, reuse, crossing, holder, boundary, frame.source, after) if holder and after else None
-    return holder, [_uncache(crossing.operand.node), cut or _cut_at_use(trace, reuse, crossing, boundary)]
+    cut = _cut(trace, reuse, edge, holder, boundary, frame.source, after) if holder and after else None
+    return holder, [_uncache(edge.operand.node), cut or _cut_at_use(trace, reuse, edge, boundary)]
 
 
 def _guessed(source: Source, rewrite: Rewrite) -> Fix | None:
@@ -81,37 +81,37 @@ def _boundary(
     return None if isinstance(last, ast.Return) else last
 
 
-def _doubt(trace: Trace, reuse: Reuse, crossing: Crossing, boundary: int) -> Guess | None:
-    node = crossing.operand.node
+def _doubt(trace: Trace, reuse: Reuse, edge: BoundaryEdge, boundary: int) -> Guess | None:
+    node = edge.operand.node
     assert node is not None and reuse.fresh is not None
     recurs = any(op.site.node is node.site.node and op.time > boundary for op in trace.by_name[node.name])
     fresh = {o.tensor.root for op, o in reuse.fresh.edges if op is None or op.time > boundary}
-    starved = (crossing.below.leaves & trace.derived(graph.trained)) - fresh
+    starved = (edge.below.leaves & trace.derived(graph.trained)) - fresh
     return Guess.INTENT if not recurs or starved else None
 
 
-def _cut_at_use(trace: Trace, reuse: Reuse, crossing: Crossing, boundary: int) -> Fix | None:
-    """Where the state has no name in the loop, a read that never sees a value of its own step will do."""
-    consumer, expression, loop = crossing.consumer, crossing.operand.expression, reuse.loop
-    if consumer is None or expression is None or loop is None or consumer.in_place or consumer.hidden:
+def _cut_at_use(trace: Trace, reuse: Reuse, edge: BoundaryEdge, boundary: int) -> Fix | None:
+    """Detaches the state where it is read, if that read only ever sees the value of the step before."""
+    consumer, expression, loop = edge.consumer, edge.operand.expression, reuse.loop
+    if consumer is None or expression is None or loop is None or consumer.in_place or consumer.inside_container:
         return None
     for op in (op for op in trace.by_name[consumer.name] if op.site.node is consumer.site.node):
         given = [value for value, node in op.arguments.values() if node is expression]
-        if not given or not all(isinstance(value, Tensor) and value.certain for value in given):
+        if not given or not all(isinstance(value, Tensor) and value.is_tensor for value in given):
             return None
         made = (o.node for o in op.operands if o.expression is expression and o.graph is not False)
         if any(node is None or graph.repeating_loop(node, op) is not loop for node in made):
             return None
     source = consumer.site.source
-    rewrite, guess = builders.method(source, expression, "detach"), _doubt(trace, reuse, crossing, boundary)
+    rewrite, guess = builders.method(source, expression, "detach"), _doubt(trace, reuse, edge, boundary)
     return fix("detach it where the next step reads it", reuse.effect, source, rewrite, guess=guess, reading="cut")
 
 
 def _cut(
-    trace: Trace, reuse: Reuse, crossing: Crossing, holder: Holder, boundary: int, source: Source, after: ast.stmt
+    trace: Trace, reuse: Reuse, edge: BoundaryEdge, holder: Holder, boundary: int, source: Source, after: ast.stmt
 ) -> Fix | None:
     name, store, effect = holder.expression, holder.mention, reuse.effect
-    guess = _doubt(trace, reuse, crossing, boundary)
+    guess = _doubt(trace, reuse, edge, boundary)
     passes = [event.guard | TRAINING for event in trace.backwards if store.time < event.time < boundary]
     if guess is None and not all(implies(guard, store.guard) for guard in passes):
         guess = Guess.FACT  # a step may end with something else there, such as None
@@ -127,13 +127,13 @@ def _cut(
         rewrite = builders.beside(source, after, f"{name}.clear()", after=True)
         return fix("empty it with the list that is filled beside it", effect, source, rewrite, reading="cut")
     read_in_step = any(
-        not m.stored and m.held is queue and store.time < m.time < boundary for m in crossing.operand.tensor.mentions
+        not m.stored and m.held is queue and store.time < m.time < boundary for m in edge.operand.tensor.mentions
     )
     call = store.site.node
     if not read_in_step and store.direct and isinstance(call, ast.Call):
         rewrite = builders.method(store.site.source, call.args[-1], "detach")
         return fix("store it detached", effect, store.site.source, rewrite, guess=guess, reading="cut")
-    if crossing.operand.tensor.rank == 0:
+    if edge.operand.tensor.rank == 0:
         guess = Guess.INTENT  # old losses in a sum or mean were more likely meant to be dropped
     at = tree.unused_name(source, "at")
     item = _detached(f"{name}[{at}]", holder.value, 1)
@@ -235,7 +235,7 @@ def _detached_entries(expression: str, mapping: Mapping, depth: int) -> str | No
     for key, item in mapping.cells.items():
         if any(tensor.graph is not False for _, tensor in tensors_in(item)):
             inner = _detached(f"{expression}[{key!r}]", item, depth + 1) if isinstance(key, str | int) else None
-            if inner is None or not all(tensor.certain for _, tensor in tensors_in(item)):
+            if inner is None or not all(tensor.is_tensor for _, tensor in tensors_in(item)):
                 return None
             entries.append(f"{key!r}: {inner}")
     return f"{{**{expression}, {', '.join(entries)}}}" if entries and not mapping.open else None

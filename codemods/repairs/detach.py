@@ -5,11 +5,11 @@ from __future__ import annotations
 import ast
 
 from codemods.analysis.facts.program import Site
-from codemods.analysis.facts.trace import Backward, Event, Loop, Op, Trace
+from codemods.analysis.facts.trace import Backward, Event, Loop, Marker, Op, Trace
 from codemods.analysis.facts.values import Tensor
 from codemods.analysis.queries import graph, hoisting
 from codemods.analysis.queries.graph import Walk
-from codemods.analysis.queries.graph_reuse import Crossing, Reuse
+from codemods.analysis.queries.graph_reuse import BoundaryEdge, Reuse
 from codemods.findings import Effect, Fix, Rewrite
 from codemods.repairs.plan import fix
 from codemods.rewrites import builders
@@ -18,11 +18,13 @@ from codemods.syntax import tree
 CONSTANT = "make it a constant"
 
 
-def make_constant(trace: Trace, reuse: Reuse, crossing: Crossing) -> Fix | None:
+def make_constant(trace: Trace, reuse: Reuse, edge: BoundaryEdge) -> Fix | None:
     assert reuse.loop is not None and reuse.fresh is not None
-    loop, operand = reuse.loop, crossing.operand
-    outside = [run for event, run in trace.derived(graph.passes).items() if not _in_same_loop(event, loop)]
-    in_loop = {op.site.frame.scope for op in reuse.fresh.reached if op.passes and op.site.frame is not loop.site.frame}
+    loop, operand = reuse.loop, edge.operand
+    outside = [run for event, run in trace.derived(graph.backward_walks).items() if not _in_same_loop(event, loop)]
+    in_loop = {
+        op.site.frame.scope for op in reuse.fresh.reached if op.iterations and op.site.frame is not loop.site.frame
+    }
     stores = [
         m
         for m in hoisting.stores_before(operand.tensor, loop.start)
@@ -30,11 +32,11 @@ def make_constant(trace: Trace, reuse: Reuse, crossing: Crossing) -> Fix | None:
     ]
     named = [m for m in stores if m.direct and operand.node and m.time > operand.node.time and tree.dotted(m.site.node)]
     rewrite: Rewrite | None = None
-    site = crossing.consumer.site if crossing.consumer else reuse.second.site
+    site = edge.consumer.site if edge.consumer else reuse.second.site
     if named and not any(operand.node in run.reached for run in outside):
         site = named[-1].site
         rewrite = builders.at_binding(site.source, site.node, "detach")
-    elif (use := _use_in_loop(operand.tensor, reuse, crossing)) is not None:
+    elif (use := _use_in_loop(operand.tensor, reuse, edge)) is not None:
         site, rewrite = use, builders.method(use.source, use.node, "detach")
     elif appended := [m.site for m in stores if m.direct and isinstance(m.site.node, ast.Call) and m.site.node.args]:
         site = appended[-1]
@@ -50,13 +52,13 @@ def make_constant(trace: Trace, reuse: Reuse, crossing: Crossing) -> Fix | None:
 
 def _in_same_loop(event: Event, loop: Loop) -> bool:
     """In this run of the loop, or in another run of the same statement."""
-    return any(running.site.node is loop.site.node for running, _ in event.passes)
+    return any(running.site.node is loop.site.node for running, _ in event.iterations)
 
 
-def _use_in_loop(tensor: Tensor, reuse: Reuse, crossing: Crossing) -> Site | None:
+def _use_in_loop(tensor: Tensor, reuse: Reuse, edge: BoundaryEdge) -> Site | None:
     """A read of the tensor by name, where nothing else passes through."""
     assert reuse.loop is not None
-    consumer = crossing.consumer
+    consumer = edge.consumer
     reads = [m.site for m in tensor.mentions if m.direct and not m.stored and m.time > reuse.loop.start]
     for site in reads if consumer else ():
         here = consumer.site.within(site.frame) if consumer else None
@@ -70,10 +72,10 @@ def _use_in_loop(tensor: Tensor, reuse: Reuse, crossing: Crossing) -> Site | Non
 
 
 def separate_losses(trace: Trace, reuse: Reuse, first: Backward) -> Fix | None:
-    """Of two losses with an optimizer each, the one whose optimizer owns nothing of the shared part stays out of it."""
-    runs = trace.derived(graph.passes)
+    """For two losses with an optimizer each: detaches the shared part for the one that does not train it."""
+    runs = trace.derived(graph.backward_walks)
     early, late = runs[first], runs[reuse.second]
-    shared = {op for op in early.reached if op in late.reached and op.name != "leaf" and not graph.is_view(op)}
+    shared = {op for op in early.reached if op in late.reached and op.name != Marker.LEAF and not graph.is_view(op)}
     shared = graph.downstream(shared, lambda op, _: op in early.reached and op in late.reached)
     below = graph.walk([operand for op in shared for operand in op.operands]).leaves
     stepped = set().union(*(c.leaves for c in graph.changes_between(trace, first.time, reuse.second)))

@@ -9,9 +9,9 @@ from functools import partial
 
 from codemods import faults
 from codemods.analysis.facts.program import Frame, Site
-from codemods.analysis.facts.trace import Op, Trace
+from codemods.analysis.facts.trace import Marker, Op, Trace
 from codemods.analysis.queries import graph, hoisting
-from codemods.analysis.queries.graph_reuse import Crossing, Reuse
+from codemods.analysis.queries.graph_reuse import BoundaryEdge, Reuse
 from codemods.analysis.queries.hoisting import Derived
 from codemods.findings import Effect, Fix, Guess, Rewrite
 from codemods.repairs import backward_flags, in_place, moving
@@ -26,14 +26,14 @@ _RETAIN = "keep the graph for the next pass"
 
 
 def recompute(
-    trace: Trace, reuse: Reuse, frame: Frame | None, crossings: list[Crossing], in_method: bool
+    trace: Trace, reuse: Reuse, frame: Frame | None, edges: list[BoundaryEdge], in_method: bool
 ) -> tuple[list[Fix | None], str]:
     """The fixes, and a sentence on what keeps the computation from moving."""
     site, retain = reuse.second.site, None
-    if reuse.proven and graph.knows_all_training(trace) and not any(clash.change for clash in reuse.clashes):
+    if reuse.proven and graph.knows_all_training(trace) and not any(old.change for old in reuse.stale_nodes):
         retain = backward_flags.retain(_RETAIN, reuse.effect, site.source, site.node)
     try:
-        move, exact = _move(trace, reuse, frame, crossings, in_method)
+        move, exact = _move(trace, reuse, frame, edges, in_method)
     except Unmovable as obstacle:
         return [retain], f"It cannot be moved: {obstacle}. "
     return [move, retain] if exact or retain is None else [retain], ""
@@ -74,14 +74,14 @@ def _as_property(trace: Trace, frame: Frame, ops: set[Op], before: int, last: as
 
 
 def _move(
-    trace: Trace, reuse: Reuse, frame: Frame | None, crossings: list[Crossing], in_method: bool
+    trace: Trace, reuse: Reuse, frame: Frame | None, edges: list[BoundaryEdge], in_method: bool
 ) -> tuple[Fix | None, bool]:
     """The move, and whether it is the better fix for a loop that could also just keep its graph."""
     assert reuse.loop is not None
-    effect, ops = reuse.effect, {op for crossing in crossings for op in crossing.below.reached}
+    effect, ops = reuse.effect, {op for edge in edges for op in edge.below.reached}
     guess = None if reuse.proven and (reuse.assumed or graph.knows_all_training(trace)) else Guess.FACT
     if frame is not None and in_method:
-        stored = hoisting.stored_on_self(crossings[0].operand.tensor)
+        stored = hoisting.stored_on_self(edges[0].operand.tensor)
         assert stored is not None
         rewrites = _as_property(trace, frame, ops, stored.time + 1, stored.site.statement)
         return fix(_ON_USE, effect, frame.source, *rewrites, reading="replay"), True
@@ -90,7 +90,7 @@ def _move(
     destination = moving.destination_of(frame.source, anchor, found[-1]) if frame and anchor and found else None
     if frame is None or anchor is None or destination is None:
         raise Unmovable("the loop is in another function")
-    if any(op.name != "leaf" and not graph.is_view(op) and op.site.within(frame) is None for op in ops):
+    if any(op.name != Marker.LEAF and not graph.is_view(op) and op.site.within(frame) is None for op in ops):
         raise Unmovable("a part of it is computed in another function")
     statements = moving.whole_statements(frame.source, found, destination)
     computation = hoisting.examine(trace, frame, statements, reuse.loop.start, ops)
@@ -98,8 +98,8 @@ def _move(
         raise Unmovable(computation.obstacle)
     later = [
         site.node
-        for event, run in trace.derived(graph.passes).items()
-        if any(op.name != "leaf" for op in ops & run.reached.keys()) and (site := event.site.within(frame))
+        for event, run in trace.derived(graph.backward_walks).items()
+        if any(op.name != Marker.LEAF for op in ops & run.reached.keys()) and (site := event.site.within(frame))
     ]
     after = any(tree.start_of(node) > tree.end_of(destination) for node in later)
     rewrites = moving.into_loop(
@@ -113,14 +113,14 @@ def _move(
     )
     by_rows = reuse.second.returns_gradients or all(
         c.consumer is None or (graph.is_view(c.consumer) and c.consumer in {r.node for r in reuse.second.roots})
-        for c in crossings
+        for c in edges
     )
     move = fix(_MOVE, effect, frame.source, *rewrites, guess=guess, reading="replay")
     return move, computation.repeatable and not after and not by_rows
 
 
 def _anchor(backward: Site, frame: Frame | None) -> ast.stmt | None:
-    """The statement that leads to backward, within the frame's own text: a closure's counts."""
+    """The statement of the frame, or of a closure that it defines, that leads to the backward pass."""
     for site in backward.stack():
         if frame is not None and (site.frame is frame or (site.frame.parent is frame and _is_closure(site.frame))):
             return site.statement

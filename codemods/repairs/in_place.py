@@ -19,14 +19,14 @@ CLONE_EXPANSION = "clone after expanding"
 
 
 def written(write: Write) -> str:
-    """For a message."""
+    """The written variable, as a message gives it."""
     expression = None if write.expression is None else tree.base_of(write.expression)
     return tree.quoted(write.op.site.source, expression)
 
 
 def name_of(write: Write) -> str | None:
     """The variable or attribute through which the write is made, if it holds a tensor itself."""
-    if write.expression is None or write.op.hidden:
+    if write.expression is None or write.op.inside_container:
         return None
     base = tree.base_of(write.expression)
     holds_tensor = any(m.site.node is base and m.direct for one in write.target.lineage() for m in one.mentions)
@@ -40,7 +40,7 @@ def held_tensor(write: Write) -> Tensor:
 
 
 def _keeps_dtype(trace: Trace, write: Write) -> bool:
-    """In place, half plus float is half. Out of place it is float."""
+    """Whether the out-of-place form gives the same dtype. In place half plus float is half, and otherwise float."""
     if write.op.row is None or write.op.row.dtype not in ("promote", "divide"):
         return True
     dtype = write.target.dtype
@@ -61,7 +61,7 @@ def _only_from(op: Op, tensor: Tensor, depth: int = 5) -> bool:
 
 
 def _is_recorded(write: Write) -> bool:
-    """Under `no_grad` a write leaves its target's graph alone, but a new tensor would have none."""
+    """Whether autograd records the write. Under `no_grad` its target keeps a graph that a copy would not have."""
     return write.op.recording and not write.untracked and write.op.graph is not False
 
 
@@ -104,9 +104,9 @@ def own_view(trace: Trace, write: Write, view: Tensor) -> Rewrite | None:
     return None
 
 
-def target_of(spot: NodeAt) -> ast.expr | None:
+def target_of(at: NodeAt) -> ast.expr | None:
     """What an observed write writes to."""
-    match spot.node:
+    match at.node:
         case ast.AugAssign(target) | ast.Subscript(target) | ast.Call(ast.Attribute(target)):
             return tree.base_of(target)
         case ast.Assign([ast.Subscript() as target]):
@@ -114,11 +114,11 @@ def target_of(spot: NodeAt) -> ast.expr | None:
     return None
 
 
-def bindings_before(spot: NodeAt, name: str | None, depth: int = 3) -> list[ast.AST]:
+def bindings_before(at: NodeAt, name: str | None, depth: int = 3) -> list[ast.AST]:
     """Where the name was last bound, then where the name that it was taken from was, and so on."""
-    scope = Scope.of(spot.source, tree.enclosing_scope(spot.source, spot.node))
+    scope = Scope.of(at.source, tree.enclosing_scope(at.source, at.node))
     found: list[ast.AST] = []
-    limit = tree.start_of(spot.statement)
+    limit = tree.start_of(at.statement)
     while name is not None and len(found) < depth:
         earlier = [
             (statement, target)
@@ -137,18 +137,18 @@ def bindings_before(spot: NodeAt, name: str | None, depth: int = 3) -> list[ast.
     return found
 
 
-def clones_to_try(spot: NodeAt, effect: Effect, reading: str | None = None) -> list[Fix | None]:
+def clones_to_try(at: NodeAt, effect: Effect, reading: str | None = None) -> list[Fix | None]:
     """A clone of the written variable, then of each that it is a view of. The run tells which is right."""
     return [
         fix(
             f"clone `{tree.dotted(binding)}` before writing to it",
             effect,
-            spot.source,
-            builders.at_binding(spot.source, binding, "clone"),
+            at.source,
+            builders.at_binding(at.source, binding, "clone"),
             guess=Guess.FACT,
             reading=reading,
         )
-        for binding in bindings_before(spot, tree.dotted(target_of(spot)))
+        for binding in bindings_before(at, tree.dotted(target_of(at)))
     ]
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from codemods import faults
 from codemods.analysis.facts.program import Site
-from codemods.analysis.facts.trace import Op, Trace, Write
+from codemods.analysis.facts.trace import Marker, Op, Trace, Write
 from codemods.analysis.facts.values import Tensor
 from codemods.analysis.queries import aliases, graph
 from codemods.analysis.table.schema import Memory
@@ -24,12 +24,12 @@ FLAG_LAST = "ask for the gradient last"
 
 
 def no_grad_fix(place: NodeAt | Op, guess: Guess | None) -> Fix | None:
-    spot = place.site if isinstance(place, Op) else place
-    if not isinstance(spot.statement, ast.Expr | ast.Assign | ast.AugAssign):
+    at = place.site if isinstance(place, Op) else place
+    if not isinstance(at.statement, ast.Expr | ast.Assign | ast.AugAssign):
         return None
-    rewrites = builders.without_recording(spot.source, spot.statement)
+    rewrites = builders.without_recording(at.source, at.statement)
     return fix(
-        "update it under `torch.no_grad()`", Effect.REPAIRS, spot.source, *rewrites, guess=guess, reading="no-grad"
+        "update it under `torch.no_grad()`", Effect.REPAIRS, at.source, *rewrites, guess=guess, reading="no-grad"
     )
 
 
@@ -44,7 +44,7 @@ def leaf_fixes(trace: Trace, write: Write) -> list[Fix | None]:
     used = _is_used_later(write, held)
     if held is not leaf and not descends and _is_differentiated(trace, write, held) and not _base_is_used(write, held):
         clone = in_place.own_view(trace, write, _first_view(held, leaf))
-        computes = has_graph or bool(write.op.passes) or site.frame.function is not None
+        computes = has_graph or bool(write.op.iterations) or site.frame.function is not None
         guess = unsure if computes else Guess.INTENT
     elif not learned and ((has_graph and not descends) or (used and _is_parameter_name(write, leaf) and not descends)):
         clone, computes, guess = _own_leaf(trace, write, leaf), True, unsure
@@ -60,8 +60,8 @@ def leaf_fixes(trace: Trace, write: Write) -> list[Fix | None]:
 
 
 def _projects_after_step(trace: Trace, write: Write) -> bool:
-    """A function of the leaf alone, such as its normalisation, that ends a training step."""
-    events = [event for event in (*trace.backwards, *trace.steps) if event.passes and write.op.is_in_pass_of(event)]
+    """Whether the write ends a training step with a function of the leaf alone, such as its normalisation."""
+    events = [event for event in (*trace.backwards, *trace.steps) if event.iterations and write.op.is_in_pass_of(event)]
     ends_step = bool(events) and all(event.time < write.time for event in events)
     return ends_step and graph.walk(write.sources).leaves <= {write.target.root}
 
@@ -71,7 +71,7 @@ def _is_differentiated(trace: Trace, write: Write, view: Tensor) -> bool:
     views = aliases.views_of(view)
     edges = (
         edge
-        for event, run in trace.derived(graph.possible_passes).items()
+        for event, run in trace.derived(graph.possible_walks).items()
         if event.time > write.time
         for edge in run.edges
     )
@@ -80,7 +80,7 @@ def _is_differentiated(trace: Trace, write: Write, view: Tensor) -> bool:
 
 def _is_arithmetic(op: Op | None, depth: int = 6) -> bool:
     """Sums and multiples of leaves, as in a moving average or weight decay."""
-    if op is None or op.name == "leaf" or op.graph is False:
+    if op is None or op.name == Marker.LEAF or op.graph is False:
         return True
     simple = graph.is_view(op) or (op.traits.linear and op.traits.shape != "reduce")
     return simple and depth > 0 and all(_is_arithmetic(o.node, depth - 1) for o in op.operands)
@@ -103,7 +103,7 @@ def _later_in_frame(write: Write, tensors: set[Tensor]) -> list[ast.AST]:
 
 
 def _is_used_later(write: Write, held: Tensor) -> bool:
-    """Read for its values, and not only written again."""
+    """Whether its values are read after the write, other than to be written again."""
     source, writes = write.op.site.source, {w.op.site.statement for one in aliases.views_of(held) for w in one.writes}
     for node in _later_in_frame(write, {held}):
         parent = tree.parent_of(source, node)
@@ -113,7 +113,7 @@ def _is_used_later(write: Write, held: Tensor) -> bool:
 
 
 def _base_is_used(write: Write, held: Tensor) -> bool:
-    """Later in the same pass, where a clone would hide the write from it."""
+    """Whether the base is read later in the same pass, where a clone would hide the write from it."""
     site = write.op.site
     later = aliases.reads_after({held.root}, write.time)
     again = {m.site.node for m in held.root.mentions if m.time < write.time}
@@ -130,10 +130,10 @@ def _is_parameter_name(write: Write, leaf: Tensor) -> bool:
 
 
 def _own_leaf(trace: Trace, write: Write, leaf: Tensor) -> Rewrite | None:
-    """The function works on a clone from where it gets the leaf, unless it also needs the leaf by that name."""
+    """Clones the leaf where the function gets it, unless the function also needs the leaf itself."""
     site = write.op.site
     binding = aliases.binding_of(leaf, site.frame)
-    if binding is None or any(op.name == "read grad" and op.site.frame is site.frame for op in leaf.users):
+    if binding is None or any(op.name == Marker.READ_GRAD and op.site.frame is site.frame for op in leaf.users):
         return None
     if any(
         o.tensor is leaf and event.site.frame is site.frame for event in trace.backwards for o in event.inputs or ()
@@ -145,12 +145,12 @@ def _own_leaf(trace: Trace, write: Write, leaf: Tensor) -> Rewrite | None:
 
 
 def observed_leaf_fixes(fault: faults.WriteToLeaf) -> list[Fix | None]:
-    spot = fault.write
+    at = fault.write
     learned = fault.trained or fault.parameter or fault.owned
     if (fault.source_has_graph and not learned) or (fault.in_forward and fault.view_reaches_loss):
-        return [*in_place.clones_to_try(spot, Effect.REPAIRS, "clone")[::-1], no_grad_fix(spot, Guess.INTENT)]
+        return [*in_place.clones_to_try(at, Effect.REPAIRS, "clone")[::-1], no_grad_fix(at, Guess.INTENT)]
     updates = learned and not fault.source_has_graph
-    return [no_grad_fix(spot, Guess.FACT if updates else Guess.INTENT)]
+    return [no_grad_fix(at, Guess.FACT if updates else Guess.INTENT)]
 
 
 def flag_last(chain: list[Op], effect: Effect) -> Fix | None:

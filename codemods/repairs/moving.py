@@ -17,7 +17,7 @@ _MOVABLE = (ast.Assign, ast.AnnAssign, ast.AugAssign, ast.For, ast.If, ast.With,
 
 
 class Unmovable(Exception):
-    """The message says why."""
+    """The computation cannot be moved. The message says why."""
 
 
 def destination_of(source: Source, anchor: ast.stmt, after: ast.stmt) -> Destination | None:

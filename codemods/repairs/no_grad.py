@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import ast
 
-from codemods.analysis.facts.trace import Op, Operand, Trace
+from codemods.analysis.facts.trace import Marker, Op, Operand, Trace
 from codemods.findings import Rewrite
 from codemods.rewrites import builders
 from codemods.syntax import tree
 
 
 def spreads(op: Op, operand: Operand) -> bool:
-    """`.data`, a new `Variable` and `x.volatile = False` each ended the flag's reach."""
-    ended = any(user.name == "set volatile" and user.time < op.time for user in operand.tensor.users)
+    """Whether old torch passed `volatile` along this edge. `.data`, `Variable` and `.volatile = False` did not."""
+    ended = any(user.name == Marker.SET_VOLATILE and user.time < op.time for user in operand.tensor.users)
     return not ended and op.name not in ("data", "Variable", "item", "numpy")
 
 
@@ -29,7 +29,7 @@ def starts_graph(op: Op, tainted: set[Op]) -> bool:
 
 def _has_other_graph(op: Op, tainted: set[Op]) -> bool:
     return any(
-        o.node is not None and o.node not in tainted and o.graph is not False and o.node.name != "leaf"
+        o.node is not None and o.node not in tainted and o.graph is not False and o.node.name != Marker.LEAF
         for o in op.operands
     )
 
@@ -51,7 +51,7 @@ def obstacle_to(trace: Trace, op: Op, starts: list[Op], tainted: set[Op], needed
             at is not None
             and at.statement in statements
             and other in needed
-            and other.name != "leaf"
+            and other.name != Marker.LEAF
             and (
                 (other not in tainted and other.graph is not False)
                 or (_has_other_graph(other, tainted) and other.layer is None and other.site.frame is frame)

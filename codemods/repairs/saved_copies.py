@@ -26,7 +26,7 @@ def _own_copy(entry: Spoiled) -> Rewrite | None:
     if operand is not None:
         return builders.method(site.source, operand.expression, "clone") if operand.expression else None
     tensor = entry.saved.tensor
-    if op.hidden or not isinstance(site.node, ast.expr):
+    if op.inside_container or not isinstance(site.node, ast.expr):
         return None
     if op.in_place and aliases.seen_elsewhere(aliases.sharing(tensor), op.time + 1, site.frame, site.statement, None):
         return None
@@ -48,7 +48,7 @@ def _switch_off(trace: Trace, write: Write) -> tuple[Source, Rewrite] | None:
         at = other.op.site
         if made_at is not None and made_at.node is site.node:
             shared = aliases.sharing(other.target)
-            if isinstance(at.statement, ast.Expr) and at.statement.value is at.node and not other.op.hidden:
+            if isinstance(at.statement, ast.Expr) and at.statement.value is at.node and not other.op.inside_container:
                 return None
             if aliases.seen_elsewhere(shared, other.time, at.frame, at.statement, None):
                 return None
@@ -78,7 +78,7 @@ def keep_saved(trace: Trace, write: Write, found: list[Spoiled], proven: bool) -
     savers = [entry.op.site.within(site.frame) for entry in found]
     earlier = all(saver is None or saver.statement is not site.statement for saver in savers)
     nearby = sources == {site.source} and len(copies) == 1 and all(rewrite for _, rewrite in copies)
-    in_loop = any(write.op.passes != entry.op.passes for entry in found)
+    in_loop = any(write.op.iterations != entry.op.iterations for entry in found)
     by_result = all(entry.saved.operand is None and entry.op.site.frame is site.frame for entry in found)
     at_write = private and earlier and not (nearby and (in_loop or by_result))
     if at_write and name and (rewrite := in_place.clone_first(write, name)):

@@ -23,7 +23,7 @@ def stacked(op: Op) -> tuple[Rewrite | None, ...]:
         return f"__{len(parts) - 1}"
 
     def spell(node: ast.expr, value: Value, top: bool) -> str | None:
-        if isinstance(value, Tensor) and value.certain:
+        if isinstance(value, Tensor) and value.is_tensor:
             return part(node) + (".clone()" if top else "" if value.rank == 0 else ".reshape(())")
         if dtypes.is_number(value):
             return f"{part(model)}.new_tensor({part(node)})" if model else f"{torch}.tensor(float({part(node)}))"
@@ -33,7 +33,7 @@ def stacked(op: Op) -> tuple[Rewrite | None, ...]:
         if isinstance(node, ast.List | ast.Tuple) and len(node.elts) == len(items) and value.items.exact:
             inner = [spell(element, item, False) for element, item in zip(node.elts, items, strict=True)]
             return None if None in inner else f"{torch}.stack([{', '.join(filter(None, inner))}])"
-        if all(isinstance(item, Tensor) and item.certain for item in items):
+        if all(isinstance(item, Tensor) and item.is_tensor for item in items):
             scalars = all(tensor.rank == 0 for _, tensor in tensors_in(value))
             return f"{torch}.stack({part(node)})" + ("" if scalars else ".reshape(-1)")
         return None

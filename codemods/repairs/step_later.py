@@ -56,7 +56,7 @@ def _is_made_once(made: Site) -> bool:
 
 
 def _own_parameters(update: Update, site: Site) -> str | None:
-    """As the program wrote them for the optimizer, if that still reads the same at the backward pass."""
+    """Code for an optimizer's parameters: as the program gave them, if that is still valid at the backward pass."""
     optimizer = update.optimizer
     made, given = optimizer.site, optimizer.expression
     if made is not None and given is not None and _is_made_once(made) and all(leaf.graph for leaf in optimizer.leaves):
@@ -81,11 +81,11 @@ def _own_parameters(update: Update, site: Site) -> str | None:
 
 def postpone(trace: Trace, reuse: Reuse, step: Update) -> Fix | None:
     later, stepped = reuse.second, set(step.optimizer.leaves)
-    run = trace.derived(graph.passes)[later]
+    run = trace.derived(graph.backward_walks)[later]
     frame = step.site.common_frame(later.site)
     at, target = (step.site.within(frame), later.site.within(frame)) if frame else (None, None)
-    fed = any(step.time > e.time > reuse.clashes[0].op.time for e in trace.backwards)
-    following = [s for s in trace.steps if s.time > later.time and s.passes == later.passes]
+    fed = any(step.time > e.time > reuse.stale_nodes[0].op.time for e in trace.backwards)
+    following = [s for s in trace.steps if s.time > later.time and s.iterations == later.iterations]
     own = next((s for s in following if s.optimizer is not step.optimizer and run.leaves & {*s.optimizer.leaves}), None)
     if at is None or target is None or at.source is not later.site.source:
         return None
@@ -103,7 +103,7 @@ def postpone(trace: Trace, reuse: Reuse, step: Update) -> Fix | None:
         rewrites.append(backward_flags.set_flag(at.source, later.site.node, "inputs", parameters))
         guess = Guess.INTENT if _may_cooperate(trace, reuse, step, own) else None
         needed = graph.restricted(run, own.optimizer.leaves).reached
-        if not any(clash.op in needed for clash in reuse.clashes):
+        if not any(old.op in needed for old in reuse.stale_nodes):
             return fix("send this loss only to its own parameters", Effect.REPAIRS, at.source, *rewrites, guess=guess)
     between = [op for op in trace.ops if step.time < op.time < later.time]
     cleared = [c for c in trace.clearings if step.time < c.time < later.time and stepped & {*c.optimizer.leaves}]
@@ -121,9 +121,11 @@ def postpone(trace: Trace, reuse: Reuse, step: Update) -> Fix | None:
 
 
 def _may_cooperate(trace: Trace, reuse: Reuse, step: Update, own: Update) -> bool:
-    """An adversary's gradients are cleared after the first loss has run through it."""
-    passes, heads = trace.derived(graph.passes), set(own.optimizer.leaves)
-    fed = [e.time for e, run in passes.items() if reuse.clashes[0].op.time < e.time < step.time and run.leaves & heads]
+    """Whether the later loss may be meant to train the stepped weights too. An adversary's would not be."""
+    passes, heads = trace.derived(graph.backward_walks), set(own.optimizer.leaves)
+    fed = [
+        e.time for e, run in passes.items() if reuse.stale_nodes[0].op.time < e.time < step.time and run.leaves & heads
+    ]
     if fed:
         return not any(fed[-1] < c.time < reuse.second.time and heads & {*c.optimizer.leaves} for c in trace.clearings)
     layers = (op for op in passes[reuse.second].reached if any(o.tensor.root in heads for o in op.operands))

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator
 
 from codemods import faults
-from codemods.analysis.facts.trace import Op, Trace
+from codemods.analysis.facts.trace import Marker, Op, Trace
 from codemods.analysis.facts.values import Kind, Tensor
 from codemods.analysis.modules import Modules
 from codemods.analysis.queries import aliases, detaches
@@ -35,7 +35,7 @@ def is_volatile(op: Op) -> bool:
 
 
 def has_no_graph(op: Op) -> bool:
-    """Known to be so, even if a constant that rules some code out were changed."""
+    """Whether the argument has no graph, and would have none if a constant that rules code out were changed."""
     expression, frame = wrapped(op), op.site.frame
     if expression is None or any(operand.graph is not False for operand in op.operands):
         return False
@@ -44,7 +44,7 @@ def has_no_graph(op: Op) -> bool:
 
 
 def is_temporary(op: Op) -> bool:
-    """Nothing else holds the wrapped tensor object, so setting flags on it affects no one."""
+    """Whether nothing else holds the wrapped tensor, so that setting flags on it affects no other code."""
     tensors = [operand.tensor for operand in op.operands]
     return bool(tensors) and not any(map(_may_be_held, tensors)) and tree.dotted(wrapped(op)) is None
 
@@ -52,18 +52,27 @@ def is_temporary(op: Op) -> bool:
 def _may_be_held(tensor: Tensor) -> bool:
     if tensor.mentions or tensor.outside:
         return True
-    same = tensor.twin or (tensor.parent if tensor.link is Memory.SAME else None)
+    same = tensor.may_alias or (tensor.parent if tensor.link is Memory.SAME else None)
     return same is not None and same.kind is not Kind.ARRAY and _may_be_held(same)
 
 
 def needs_own_object(op: Op) -> bool:
-    """`Variable(x)` is a new object: flags set on it, and a graph written into it, leave `x` alone."""
+    """Whether the program relies on `Variable(x)` being a new object, whose flags and graph are not those of `x`."""
     if is_temporary(op) or op.result is None:
         return False
     if any(operand.tensor.parameter for operand in op.operands):
         return True  # a module would register it
     tensors = [op.result, *(operand.tensor for operand in op.operands)]
-    flagged = ("requires_grad", "set data", "set volatile", "resize_", "resize_as_", "squeeze_", "unsqueeze_", "t_")
+    flagged = (
+        "requires_grad",
+        Marker.SET_DATA,
+        Marker.SET_VOLATILE,
+        "resize_",
+        "resize_as_",
+        "squeeze_",
+        "unsqueeze_",
+        "t_",
+    )
     if any(user.name in (*flagged, "transpose_") and user.time > op.time for t in tensors for user in t.users):
         return True
     return any(write.op.graph is not False for view in aliases.views_of(op.result) for write in view.writes)
@@ -100,8 +109,8 @@ def equivalent(op: Op) -> tuple[Rewrite | None, bool]:
     return builders.template(site.source, site.node, text, *parts), bool(cuts)
 
 
-def accident(trace: Trace, op: Op) -> detaches.Accident | None:
-    found = detaches.crash(trace, op) or detaches.starvation(trace, op)
+def accident(trace: Trace, op: Op) -> detaches.UnintendedDetach | None:
+    found = detaches.crash(trace, op) or detaches.blocks_all_gradient(trace, op)
     if found is None and any(operand.graph for operand in op.operands) and not detaches.cancels_its_source(op):
         return detaches.constant_term(trace, op)
     return found
@@ -111,7 +120,7 @@ def clone_of(op: Op) -> Op | None:
     """The `clone()` that is the only use of the result, in the same function."""
     step = op
     while step.result is not None:
-        users = [user for user in step.result.users if user.name != "leaf"]
+        users = [user for user in step.result.users if user.name != Marker.LEAF]
         if not users or any(user.site.node is not users[0].site.node for user in users):
             break
         step = users[0]

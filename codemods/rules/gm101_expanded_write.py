@@ -74,10 +74,10 @@ class ExpandedWrite(Rule):
     def _after_conversion(self, write: Write) -> Iterator[Claim]:
         """`.to()` copies only when something changes, so what is right on a GPU can be wrong on the CPU."""
         converted, op = write.target.owner, write.target.owner.origin
-        if converted.twin is None or op is None or op.name not in ("to", "cpu", "type_as", "type", "float"):
+        if converted.may_alias is None or op is None or op.name not in ("to", "cpu", "type_as", "type", "float"):
             return
-        expanded = aliases.linked_by(converted.twin, Memory.EXPANDED)
-        if expanded is None or expanded.origin is None or not expanded.certain or write.op.traits.fills:
+        expanded = aliases.linked_by(converted.may_alias, Memory.EXPANDED)
+        if expanded is None or expanded.origin is None or not expanded.is_tensor or write.op.traits.fills:
             return
         devices = (option for argument in op.arguments.values() for _, option in options(argument.value))
         proven = op.name == "cpu" or any(isinstance(device, Const) and device.value == "cpu" for device in devices)
@@ -112,4 +112,4 @@ def _expands_nothing(tensor: Tensor) -> bool:
 def _is_torch(expanded: Tensor, write: Write) -> bool:
     """Other libraries have an `expand` too, but theirs takes no sizes."""
     sizes = expanded.origin.arguments.get("size") if expanded.origin else None
-    return expanded.certain or write.target.certain or sizes is not None
+    return expanded.is_tensor or write.target.is_tensor or sizes is not None

@@ -45,8 +45,8 @@ class GradOutputWrite(Rule):
     def check(self, trace: Trace) -> Iterator[Claim]:
         for write in trace.writes:
             shared = write.target.owner
-            while shared.twin is not None and shared.origin is not None and shared.origin.traits.rarely_copies:
-                shared = shared.twin.owner
+            while shared.may_alias is not None and shared.origin is not None and shared.origin.traits.rarely_copies:
+                shared = shared.may_alias.owner
             if shared.role not in ("gradient", "saved"):
                 continue
             if shared.role == "saved" and not _shapes_result(write):

@@ -41,7 +41,7 @@ class OverlappingWrite(Rule):
     def check(self, trace: Trace) -> Iterator[Claim]:
         previous: Write | None = None
         for write in trace.writes:
-            for operand in write.sources if write.target.certain else ():
+            for operand in write.sources if write.target.is_tensor else ():
                 found = overlap.overlap_with_source(write, operand, previous)
                 if found is None or operand.expression is None:
                     continue

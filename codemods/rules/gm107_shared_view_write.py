@@ -36,7 +36,13 @@ class SharedViewWrite(Rule):
         for write in trace.writes:
             view, site = in_place.held_tensor(write), write.op.site
             binding = aliases.binding_of(view, site.frame)
-            if view.link is not Memory.VIEW or not view.certain or write.leaf or binding is None or view.origin is None:
+            if (
+                view.link is not Memory.VIEW
+                or not view.is_tensor
+                or write.leaf
+                or binding is None
+                or view.origin is None
+            ):
                 continue
             if view.origin.site.statement is not binding.site.statement or not aliases.base_is_private(write, view):
                 yield self.withdraw(site.span)

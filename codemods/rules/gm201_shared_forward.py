@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from codemods import faults
 from codemods.analysis.facts.program import Frame
-from codemods.analysis.facts.trace import Trace
+from codemods.analysis.facts.trace import Marker, Trace
 from codemods.analysis.queries import hoisting
-from codemods.analysis.queries.graph_reuse import Cause, Crossing, Reuse, reuses
+from codemods.analysis.queries.graph_reuse import BoundaryEdge, Cause, Reuse, reuses
 from codemods.analysis.queries.suspected_reuse import suspected_reuses
 from codemods.analysis.triggers import BACKWARD, DERIVED, flows, when
 from codemods.findings import Fix, Severity
@@ -52,28 +52,28 @@ class SharedForward(Rule):
         for reuse in trace.derived(reuses):
             if reuse.cause is not Cause.SHARED_FORWARD:
                 continue
-            crossings = [c for c in reuse.crossings if not any(op.name == "optimise" for op in c.operand.tensor.users)]
-            moved: dict[Frame | None, list[Crossing]] = {}
-            for crossing in crossings:
-                if hoisting.is_constant(trace, reuse, crossing):
-                    yield self._claim(trace, reuse, crossing, [detach.make_constant(trace, reuse, crossing)])
+            edges = [c for c in reuse.edges if not any(op.name == Marker.OPTIMISE for op in c.operand.tensor.users)]
+            moved: dict[Frame | None, list[BoundaryEdge]] = {}
+            for edge in edges:
+                if hoisting.is_constant(trace, reuse, edge):
+                    yield self._claim(trace, reuse, edge, [detach.make_constant(trace, reuse, edge)])
                 else:
-                    moved.setdefault(hoisting.home_of(reuse, crossing), []).append(crossing)
+                    moved.setdefault(hoisting.home_of(reuse, edge), []).append(edge)
             for frame, group in moved.items():
                 yield from self._recompute(trace, reuse, frame, group)
         for reuse in suspected_reuses(trace):
-            frame = hoisting.home_of(reuse, reuse.crossings[0])
-            yield from self._recompute(trace, reuse, frame, list(reuse.crossings))
+            frame = hoisting.home_of(reuse, reuse.edges[0])
+            yield from self._recompute(trace, reuse, frame, list(reuse.edges))
         yield from self._derived_in_constructor(trace)
 
     def _claim(
-        self, trace: Trace, reuse: Reuse, crossing: Crossing, fixes: list[Fix | None], obstacle: str = ""
+        self, trace: Trace, reuse: Reuse, edge: BoundaryEdge, fixes: list[Fix | None], obstacle: str = ""
     ) -> Claim:
         assert reuse.loop is not None
-        site = hoisting.place_of(crossing, reuse.loop.start)
+        site = hoisting.place_of(edge, reuse.loop.start)
         name = tree.quoted(site.source, site.node, "this value")
         harm = "the first backward pass frees its graph" if reuse.raises else "the loop trains on a stale copy of it"
-        if reuse.raises and not any(clash.freed for clash in reuse.clashes):
+        if reuse.raises and not any(old.freed for old in reuse.stale_nodes):
             harm = "each step changes the weights that its graph saved"
         return self.claim(
             Severity.HINT if not reuse.proven else Severity.ERROR if reuse.raises else Severity.WARNING,
@@ -85,10 +85,10 @@ class SharedForward(Rule):
             assuming=trace if reuse.assumed else None,
         )
 
-    def _recompute(self, trace: Trace, reuse: Reuse, frame: Frame | None, group: list[Crossing]) -> Iterator[Claim]:
+    def _recompute(self, trace: Trace, reuse: Reuse, frame: Frame | None, group: list[BoundaryEdge]) -> Iterator[Claim]:
         in_method = frame is not None and reuse.second.site.within(frame) is None
-        for crossings in ([one] for one in group) if in_method else [group]:
-            yield self._claim(trace, reuse, crossings[0], *hoist.recompute(trace, reuse, frame, crossings, in_method))
+        for edges in ([one] for one in group) if in_method else [group]:
+            yield self._claim(trace, reuse, edges[0], *hoist.recompute(trace, reuse, frame, edges, in_method))
 
     def _derived_in_constructor(self, trace: Trace) -> Iterator[Claim]:
         for derived in hoisting.derived_in_constructor(trace):

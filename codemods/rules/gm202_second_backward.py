@@ -37,13 +37,16 @@ class SecondBackward(Rule):
             if reuse.cause is not Cause.SECOND_BACKWARD or first is None:
                 continue
             site = first.site
-            guess = Guess.INTENT if any(clash.change for clash in reuse.clashes) else None
+            guess = Guess.INTENT if any(old.change for old in reuse.stale_nodes) else None
             retain = backward_flags.retain(_RETAIN, Effect.REPAIRS, site.source, site.node, guess)
             yield self.claim(
                 Severity.ERROR,
                 site.span,
                 _MESSAGE,
-                related=[(reuse.second.site, "the later pass"), (reuse.clashes[0].op.site, "both run through this")],
+                related=[
+                    (reuse.second.site, "the later pass"),
+                    (reuse.stale_nodes[0].op.site, "both run through this"),
+                ],
                 fixes=[detach.separate_losses(trace, reuse, first), retain],
                 advice="The weights have been stepped since, so compute the forward pass again.",
             )

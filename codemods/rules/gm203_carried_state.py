@@ -38,10 +38,10 @@ class CarriedState(Rule):
 
     def check(self, trace: Trace) -> Iterator[Claim]:
         for reuse in trace.derived(reuses):
-            for crossing in reuse.crossings if reuse.cause is Cause.CARRIED_STATE else ():
-                assert crossing.operand.node is not None
-                holder, fixes = cut_state.between_steps(trace, reuse, crossing)
-                site = holder.mention.site if holder else crossing.operand.node.site
+            for edge in reuse.edges if reuse.cause is Cause.CARRIED_STATE else ():
+                assert edge.operand.node is not None
+                holder, fixes = cut_state.between_steps(trace, reuse, edge)
+                site = holder.mention.site if holder else edge.operand.node.site
                 name = f"`{holder.expression}`" if holder else "this value"
                 yield self.claim(
                     Severity.ERROR if reuse.raises else Severity.WARNING,

@@ -40,14 +40,14 @@ class EarlyStep(Rule):
 
     def check(self, trace: Trace) -> Iterator[Claim]:
         for reuse in trace.derived(reuses):
-            change = reuse.clashes[0].change
+            change = reuse.stale_nodes[0].change
             if reuse.cause is Cause.EARLY_STEP and change is not None:
                 step = change.event
                 yield self.claim(
                     Severity.ERROR,
                     step.site.span,
                     _MESSAGE,
-                    related=[(reuse.second.site, "the later pass"), (reuse.clashes[0].op.site, _SAVED)],
+                    related=[(reuse.second.site, "the later pass"), (reuse.stale_nodes[0].op.site, _SAVED)],
                     fixes=[step_later.postpone(trace, reuse, step)] if isinstance(step, Update) else [],
                     advice=_ADVICE,
                 )

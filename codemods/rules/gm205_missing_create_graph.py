@@ -3,9 +3,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from codemods import faults
-from codemods.analysis.facts.trace import Backward, Trace
+from codemods.analysis.facts.trace import Backward, Marker, Trace
 from codemods.analysis.queries import detaches
-from codemods.analysis.queries.detaches import Accident
+from codemods.analysis.queries.detaches import UnintendedDetach
 from codemods.analysis.triggers import BACKWARD, when
 from codemods.findings import Effect, Guess, Severity
 from codemods.repairs import backward_flags
@@ -64,10 +64,10 @@ class MissingCreateGraph(Rule):
         )
 
 
-def _accidents(trace: Trace) -> Iterator[tuple[Backward, Accident]]:
+def _accidents(trace: Trace) -> Iterator[tuple[Backward, UnintendedDetach]]:
     for event in trace.backwards:
         op = event.op
-        if op is not None and op.severs and op.recording and not all(root.graph is False for root in event.roots):
+        if op is not None and op.detaches and op.recording and not all(root.graph is False for root in event.roots):
             accident = (
                 detaches.crash(trace, op)
                 or detaches.constant_term(trace, op)
@@ -75,7 +75,7 @@ def _accidents(trace: Trace) -> Iterator[tuple[Backward, Accident]]:
             )
             if accident is not None and detaches.could_learn(trace, event, accident):
                 yield event, accident
-    for read in trace.named("read grad"):
+    for read in trace.named(Marker.READ_GRAD):
         filled = [e for e in trace.backwards if e.time < read.time and not e.returns_gradients]
         if filled and read.graph is False and (accident := detaches.crash(trace, read)):
             yield filled[-1], accident

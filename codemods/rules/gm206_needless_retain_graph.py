@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 
 from codemods.analysis.facts.guards import possible
-from codemods.analysis.facts.trace import Backward, Trace
+from codemods.analysis.facts.trace import Backward, Marker, Trace
 from codemods.analysis.queries import detaches, graph
 from codemods.analysis.triggers import when
 from codemods.findings import Effect, Severity
@@ -76,11 +76,11 @@ def _names_a_pass(source: Source, node: ast.AST) -> bool:
 
 
 def _may_be_needed(trace: Trace, event: Backward) -> bool:
-    runs = trace.derived(graph.possible_passes)
-    own = {op for op in runs[event].reached if op.name != "leaf"}
+    runs = trace.derived(graph.possible_walks)
+    own = {op for op in runs[event].reached if op.name != Marker.LEAF}
     if runs[event].meets_unknown or any(op.graph is None for op in own):
         return True
-    loop = event.passes[-1][0] if event.passes else None
+    loop = event.iterations[-1][0] if event.iterations else None
     if loop is not None and any(graph.pass_of(op, loop) is None and not graph.is_view(op) for op in own):
         return True
     attached = graph.downstream(own, graph.perhaps_recorded)

@@ -3,7 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from codemods import faults
-from codemods.analysis.facts.trace import Backward, Operand, Trace
+from codemods.analysis.facts.trace import Backward, Marker, Operand, Trace
 from codemods.analysis.queries import graph
 from codemods.analysis.table.schema import Memory
 from codemods.analysis.triggers import BACKWARD, when
@@ -35,7 +35,7 @@ class UnusedInput(Rule):
             if not event.returns_gradients or event.allows_unused or not has_graph:
                 continue
             for operand in event.inputs or ():
-                if operand.node is not None and operand.tensor.certain and _is_unused(trace, event, operand):
+                if operand.node is not None and operand.tensor.is_tensor and _is_unused(trace, event, operand):
                     name = tree.quoted(event.site.source, operand.expression, "one of the inputs")
                     yield self.claim(
                         Severity.ERROR,
@@ -54,16 +54,16 @@ class UnusedInput(Rule):
 def _is_unused(trace: Trace, event: Backward, operand: Operand) -> bool:
     node = operand.node
     assert node is not None
-    if operand.graph is False or not node.understood or operand.tensor.twin is not None or operand.guard:
+    if operand.graph is False or not node.is_modelled or operand.tensor.may_alias is not None or operand.guard:
         return False
     if operand.tensor.holder is not None:  # it stands in for the parameters of an unknown module
         return False
     if (
-        node.name not in ("leaf", "contiguous")
+        node.name not in (Marker.LEAF, "contiguous")
         and node.row
         and all(r.node and r.node.time < node.time for r in event.roots)
     ):
         return not graph.is_view(node) or node.row.memory is not Memory.CONVERTED
-    run = trace.derived(graph.possible_passes)[event]
-    intended = trace.derived(graph.intended_passes)[event]
+    run = trace.derived(graph.possible_walks)[event]
+    intended = trace.derived(graph.intended_walks)[event]
     return trace.complete and not run.meets_unknown and node not in run.reached and node not in intended.reached

@@ -38,7 +38,7 @@ class UnprovenIndex(Rule):
                     not unproven
                     or any(tensor.dtype_tested for tensor in line)
                     or not op.result
-                    or not op.result.certain
+                    or not op.result.is_tensor
                 ):
                     continue
                 site = op.site

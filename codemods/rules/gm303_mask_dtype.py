@@ -54,7 +54,7 @@ class MaskDtype(Rule):
         flip = list(index_uses.carriers(operand.tensor))[-1].origin
         if flip is not None and flip.name == "bitwise_not":
             yield self._flipped(flip, op)
-        elif operand.tensor.certain and all(o.tensor.certain for o in op.operands_for("input")):
+        elif operand.tensor.is_tensor and all(o.tensor.is_tensor for o in op.operands_for("input")):
             site, raises = op.site, op.name.startswith("masked")
             name = tree.quoted(site.source, operand.expression, "the mask")
             effect, problem = (Effect.REPAIRS, f"is uint8, and `{op.name}` needs bool") if raises else _DEPRECATED
@@ -77,7 +77,7 @@ class MaskDtype(Rule):
         )
 
     def _subtraction(self, op: Op) -> Iterator[Claim]:
-        masks = [o for o in op.operands if o.tensor.dtype == "bool" and o.tensor.certain and o.expression is not None]
+        masks = [o for o in op.operands if o.tensor.dtype == "bool" and o.tensor.is_tensor and o.expression is not None]
         site, node = op.site, op.site.node
         if not masks or (op.in_place and masks[0].parameter == "input"):
             return

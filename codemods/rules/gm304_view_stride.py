@@ -50,7 +50,7 @@ class ViewStride(Rule):
             source, result = op.operands[0].tensor, op.result
             if source.strides is None or source.shape is None or result is None or result.shape is None:
                 continue
-            if not source.certain or shapes.can_view(source.shape, source.strides, result.shape) is not False:
+            if not source.is_tensor or shapes.can_view(source.shape, source.strides, result.shape) is not False:
                 continue
             known = not any(isinstance(size, Symbol) for size in source.shape)
             proven = known or _fails_for_any_size(op)
@@ -71,7 +71,7 @@ class ViewStride(Rule):
 
 
 def _fails_for_any_size(op: Op) -> bool:
-    """An unknown size may be 1, which frees its stride. A program that names every size does not count on that."""
+    """An axis of size 1 can always be merged, but a `view` that spells out several sizes does not count on one."""
     return op.name == "view" and op.result is not None and len(op.result.shape or ()) > 1
 
 

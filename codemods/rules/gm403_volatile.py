@@ -51,7 +51,7 @@ class Volatile(Rule):
         plain, _ = variables.equivalent(op)
         tainted = graph.downstream([op], no_grad.spreads)
         starts = [user for user in tainted if no_grad.starts_graph(user, tainted)]
-        runs = [run.reached for event, run in trace.derived(graph.possible_passes).items() if not event.assumed]
+        runs = [run.reached for event, run in trace.derived(graph.possible_walks).items() if not event.assumed]
         own = [reached for reached in runs if tainted & reached.keys()]
         needed = set().union(*runs)
         if own and all(user in tainted for reached in own for user in reached if user.graph):

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 
 from codemods import faults
-from codemods.analysis.facts.trace import Op, Trace
+from codemods.analysis.facts.trace import Marker, Op, Trace
 from codemods.analysis.facts.values import Tensor, whole_number
 from codemods.analysis.resolution import Resolved
 from codemods.analysis.table.removed import RENAMED
@@ -50,7 +50,7 @@ class RemovedSpelling(Rule):
                 )
 
     def check(self, trace: Trace) -> Iterator[Claim]:
-        for op in trace.named("data item"):
+        for op in trace.named(Marker.DATA_ITEM):
             if whole_number(op.arguments["index"].value) == 0 and isinstance(op.site.node.slice, ast.Constant):  # type: ignore[attr-defined]
                 yield from self._first_item(trace, op)
 
@@ -64,7 +64,7 @@ class RemovedSpelling(Rule):
                 Severity.ERROR, site.span, _SCALAR, fixes=[_item(site.source, site.node, None)], rank=_KNOWN_SCALAR
             )
         elif (
-            any(t.certain or (t.origin is not None and t.origin.operands) for t in tensors)
+            any(t.is_tensor or (t.origin is not None and t.origin.operands) for t in tensors)
             and "torch" in Scope.of(site.source, site.source.tree).packages
         ):
             yield self.claim(
@@ -85,7 +85,7 @@ class RemovedSpelling(Rule):
 def _is_scalar(trace: Trace, tensor: Tensor, depth: int = 4) -> bool:
     """A loss that `backward()` takes without a gradient has one element, and so has each term of its sum."""
     if tensor.rank == 0:
-        return tensor.certain or tensor.origin is not None
+        return tensor.is_tensor or tensor.origin is not None
     for event in trace.backwards:
         plain = not event.assumed and not event.arguments.keys() & {"gradient", "grad_tensors", "grad_outputs"}
         if plain and any(root.tensor is tensor for root in event.roots):

@@ -3,7 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from codemods import faults
-from codemods.analysis.facts.trace import Op, Trace
+from codemods.analysis.facts.trace import Marker, Op, Trace
 from codemods.analysis.facts.values import Tensor
 from codemods.analysis.table.schema import Memory
 from codemods.analysis.triggers import FLAGS, flows, when
@@ -16,10 +16,10 @@ from codemods.rules.base import Claim, Rule
 from codemods.syntax import words
 
 _MESSAGE = "this is computed from a leaf, and is not one itself"
-_USES = {
-    "optimise": "an optimizer refuses it",
-    "read grad": "its `.grad` stays empty",
-    "member": "it is not among the module's parameters, and never learns",
+_USES: dict[str, str] = {
+    Marker.OPTIMISE: "an optimizer refuses it",
+    Marker.READ_GRAD: "its `.grad` stays empty",
+    Marker.MEMBER: "it is not among the module's parameters, and never learns",
 }
 
 
@@ -48,15 +48,17 @@ class LostLeaf(Rule):
                     continue
                 leaf = chain[-1].result
                 assert leaf is not None
-                anonymous = len([user for user in leaf.users if user.name not in ("leaf", "requires_grad")]) == 1
+                anonymous = len([user for user in leaf.users if user.name not in (Marker.LEAF, "requires_grad")]) == 1
                 anonymous &= leaf.origin is None or leaf.origin.name != "weight"  # its layer holds it
                 anonymous &= all(m.time < chain[0].time for m in leaf.mentions) and not any(
                     m.container for m in leaf.mentions
                 )
-                if (not anonymous and use.name != "optimise") or (use.name == "member" and not leaf.parameter):
+                if (not anonymous and use.name != Marker.OPTIMISE) or (
+                    use.name == Marker.MEMBER and not leaf.parameter
+                ):
                     continue
                 certain = any(_copies(op) for op in chain[:-1])
-                raises = use.name == "optimise"
+                raises = use.name == Marker.OPTIMISE
                 effect = Effect.REPAIRS if raises else Effect.CORRECTS
                 if certain or any(op.name in ("to", "type", "type_as") for op in chain):
                     yield self.claim(
@@ -81,13 +83,13 @@ def _chain(tensor: Tensor) -> list[Op] | None:
     """The operations from the tensor back to its one leaf, if each has no other input with a graph."""
     chain: list[Op] = []
     op = tensor.current_node()
-    while op is not None and op.name != "leaf" and len(chain) < 8:
+    while op is not None and op.name != Marker.LEAF and len(chain) < 8:
         inputs = [operand for operand in op.operands if operand.graph]
         if len(inputs) != 1 or op.row is None or op.layer is not None or op.row.shape == "reduce":
             return None
         chain.append(op)
         op = inputs[0].node
-    return [*chain, op] if chain and op is not None and op.name == "leaf" else None
+    return [*chain, op] if chain and op is not None and op.name == Marker.LEAF else None
 
 
 def _copies(op: Op) -> bool:
@@ -95,4 +97,4 @@ def _copies(op: Op) -> bool:
     result = op.result
     if op.row is None or result is None or op.row.memory is not Memory.CONVERTED:
         return True
-    return op.name == "cuda" or (result.twin is None and result.parent is None)
+    return op.name == "cuda" or (result.may_alias is None and result.parent is None)

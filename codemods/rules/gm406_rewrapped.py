@@ -35,9 +35,13 @@ class Rewrapped(Rule):
 
     def check(self, trace: Trace) -> Iterator[Claim]:
         for op in trace.named("tensor"):
-            if not op.severs or not op.recording or not any(operand.graph for operand in op.operands):
+            if not op.detaches or not op.recording or not any(operand.graph for operand in op.operands):
                 continue
-            accident = detaches.crash(trace, op) or detaches.starvation(trace, op) or detaches.constant_term(trace, op)
+            accident = (
+                detaches.crash(trace, op)
+                or detaches.blocks_all_gradient(trace, op)
+                or detaches.constant_term(trace, op)
+            )
             if accident is None or (
                 not accident.raises and (detaches.reliance(trace, op) or detaches.cancels_its_source(op))
             ):

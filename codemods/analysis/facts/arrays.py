@@ -21,10 +21,10 @@ def array(dtype: str | None = None) -> Tensor:
     return result
 
 
-def beyond_binary(value: Value) -> bool:
+def has_values_above_one(value: Value) -> bool:
     if isinstance(value, Sequence):
-        return any(beyond_binary(item) for item in value.items.values if item is not value)
-    return value.beyond_binary if isinstance(value, Tensor) else 1 < (whole_number(value) or 0) < 255
+        return any(has_values_above_one(item) for item in value.items.values if item is not value)
+    return value.has_values_above_one if isinstance(value, Tensor) else 1 < (whole_number(value) or 0) < 255
 
 
 def attribute(source: Tensor, name: str) -> Value:
@@ -37,7 +37,7 @@ def call_method(source: Tensor, name: str, arguments: Arguments) -> Value:
     if name != "astype":
         return call_function(name, Arguments([*Arguments.of(source).positional], arguments.keywords))
     result = array(dtypes.named_by(arguments.value(0, "dtype")))
-    result.beyond_binary, result.shape = source.beyond_binary, source.shape
+    result.has_values_above_one, result.shape = source.has_values_above_one, source.shape
     return result
 
 
@@ -51,7 +51,7 @@ def call_function(name: str, arguments: Arguments) -> Value:
         result = array("float" if dtypes.is_float(dtype) and not isinstance(first, Tensor) else dtype)
     else:
         result = array("float64" if name in _FLOAT_RESULTS else "int64" if name in _INTEGER_RESULTS else None)
-    result.beyond_binary = name in _KEEP_DTYPE and beyond_binary(first)
+    result.has_values_above_one = name in _KEEP_DTYPE and has_values_above_one(first)
     rank = _rank(name, first)
     result.shape = None if rank is None else tuple(Symbol(_ANY_SIZE) for _ in range(rank))
     return result

@@ -139,7 +139,7 @@ def infer(row: Operation, arguments: dict[str, Argument], data: list[Value]) -> 
 def _converted(row: Operation, arguments: dict[str, Argument], first: str | None) -> str | None:
     given = [argument.value for name, argument in arguments.items() if name in ("dtype", "other", "#2")]
     for value in given:
-        if isinstance(value, Tensor) and (value.certain or row.name == "type_as"):
+        if isinstance(value, Tensor) and (value.is_tensor or row.name == "type_as"):
             return value.dtype
         if dtype := named_by(value):
             return dtype

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from codemods.analysis.facts.guards import ALWAYS, Guard, possible
-from codemods.analysis.facts.values import Cells, Const, Either, External, Items, Kind, Tensor, Value, options, unknown
+from codemods.analysis.facts.values import Cells, Const, External, Items, Kind, Tensor, Union, Value, options, unknown
 
 MOST_OPTIONS = 6
 MOST_ITEMS = 48
@@ -82,7 +82,7 @@ def join(alternatives: list[tuple[Guard, Value]]) -> Value:
         return distinct[0][1]
     if not distinct or len(distinct) > MOST_OPTIONS:
         return blend([value for _, value in distinct])
-    return Either(tuple(distinct))
+    return Union(tuple(distinct))
 
 
 def blend(values: list[Value]) -> Tensor:
@@ -117,11 +117,11 @@ def _join_items(alternatives: list[tuple[Guard, Items]]) -> Items:
 
 
 def _guarded(present: list[tuple[Guard, Value]]) -> Value:
-    """An element that only some arms have keeps their guard, even when it is a single value."""
+    """Joins an element that only some branches added. It keeps their guard, even if it is a single value."""
     joined = join(present)
     guard = present[0][0]
     for other, _ in present[1:]:
         guard &= other
     if guard == ALWAYS:
         return joined
-    return Either(tuple((guard | inner, value) for inner, value in options(joined)))
+    return Union(tuple((guard | inner, value) for inner, value in options(joined)))

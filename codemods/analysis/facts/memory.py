@@ -18,7 +18,7 @@ def alias(result: Tensor, source: Tensor, link: Memory) -> Tensor:
 
 
 def may_alias(result: Tensor, source: Tensor) -> None:
-    result.twin = source
+    result.may_alias = source
     source.owner.aliases.append(result)
 
 

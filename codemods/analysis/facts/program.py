@@ -41,7 +41,7 @@ class Site(NamedTuple):
 
     @property
     def span(self) -> Span:
-        """For a place in a stub, that of the call which led there."""
+        """Its range. For a place inside a stub, the range of the call that entered the stub."""
         site = next((site for site in self.stack() if not site.source.is_stub), self)
         return site.source.span_of(site.node)
 
@@ -52,7 +52,7 @@ class Site(NamedTuple):
             site = site.frame.caller
 
     def within(self, frame: Frame) -> Site | None:
-        """Where `frame` stood while this ran."""
+        """The site in `frame` that led to this one, if `frame` is on its stack."""
         return next((site for site in self.stack() if site.frame is frame), None)
 
     def common_frame(self, other: Site) -> Frame | None:

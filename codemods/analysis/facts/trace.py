@@ -6,12 +6,13 @@ import ast
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from enum import StrEnum, auto
 from typing import Any, NamedTuple, TypeVar
 
 from codemods.analysis.facts.arguments import Argument, flag
 from codemods.analysis.facts.guards import Guard
 from codemods.analysis.facts.program import Class, Frame, Function, Instance, Site
-from codemods.analysis.facts.values import Either, Sequence, Tensor, Value
+from codemods.analysis.facts.values import Sequence, Tensor, Union, Value
 from codemods.analysis.table.schema import Memory, Operation
 from codemods.source.text import Source
 
@@ -30,23 +31,23 @@ class Loop:
     beginnings: list[int] = field(default_factory=list)  # the time at which each pass began
 
 
-Passes = tuple[tuple[Loop, int], ...]
+Iterations = tuple[tuple[Loop, int], ...]
 
 
 class Moment(NamedTuple):
     time: int
     site: Site
     guard: Guard
-    passes: Passes
+    iterations: Iterations
 
 
 class Event:
     def __init__(self, moment: Moment) -> None:
-        self.time, self.site, self.guard, self.passes = moment
+        self.time, self.site, self.guard, self.iterations = moment
 
     def is_in_pass_of(self, other: Event) -> bool:
         """Whether it happens in the same pass of every loop that is around `other`."""
-        return self.passes[: len(other.passes)] == other.passes
+        return self.iterations[: len(other.iterations)] == other.iterations
 
 
 class Mention(NamedTuple):
@@ -61,7 +62,7 @@ class Mention(NamedTuple):
 
     @property
     def direct(self) -> bool:
-        return isinstance(self.held, Tensor | Either)
+        return isinstance(self.held, Tensor | Union)
 
 
 class Operand(NamedTuple):
@@ -81,6 +82,19 @@ class Saved(NamedTuple):
     certain: bool
 
 
+class Marker(StrEnum):
+    """The names of the events in `Trace.ops` that are no operation of torch's."""
+
+    LEAF = auto()  # a tensor starts to want a gradient
+    READ_GRAD = auto()
+    OPTIMISE = auto()  # an optimizer is given a tensor
+    MEMBER = auto()  # a module keeps a computed tensor as an attribute
+    POSITIONS = auto()  # the indices that `max`, `sort` and the like also return
+    DATA_ITEM = auto()  # `x.data[i]`
+    SET_DATA = auto()
+    SET_VOLATILE = auto()
+
+
 class Op(Event):
     """A tensor operation, which is also a node of the graph. One that has no `row` is not in the table."""
 
@@ -88,17 +102,17 @@ class Op(Event):
     result: Tensor | None = None
     graph: bool | None = False  # autograd recorded it
     recording = True
-    understood = True  # its result is known to depend on its operands
-    holds = False  # a backward pass frees something in it
+    is_modelled = True  # its result is known to depend on its operands
+    frees_buffers = False  # a backward pass frees something in it
     random = False
     stateful = False
-    severs = False  # it drops a graph that its author may have wanted
+    detaches = False  # it drops a graph that its author may have wanted
     calls_object = False  # an unknown object was called, as a model or a loss is
     constructs = False  # a library's call that took no tensor, so it may have made a module
     in_place = False
     layer: Instance | None = None
     custom: Class | None = None  # the autograd function that it applies
-    hidden = False  # it ran inside a container, and no expression stands for its result
+    inside_container = False  # it ran inside a container, and no expression stands for its result
     saved: tuple[Saved, ...] = ()
     previous: Op | None = None  # of a write that may not happen: what the tensor held before
 
@@ -114,7 +128,7 @@ class Op(Event):
 
     @property
     def label(self) -> str:
-        """For a message."""
+        """Its name as a message gives it."""
         return (self.layer.library_class if self.layer else None) or self.name
 
     def operands_for(self, parameter: str | None) -> list[Operand]:
@@ -202,7 +216,7 @@ class Trace:
 
     @property
     def key(self) -> tuple[str, int] | None:
-        """That of the function that it began in."""
+        """The `Scope.key` of the function that it began in."""
         return None if self.entry is None else (self.source.path, self.entry.node.lineno)
 
     def named(self, *names: str) -> list[Op]:

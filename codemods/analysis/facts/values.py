@@ -22,7 +22,7 @@ Shape = tuple[int, ...]
 
 
 class Symbol(int):
-    """An unknown size. Its number is a large stand-in, so that products and strides can be worked out."""
+    """An unknown size. It is a large prime, so that products and strides can still be computed and compared."""
 
 
 class Const(Value):
@@ -30,7 +30,7 @@ class Const(Value):
         self.value = value
 
 
-class Steady(Const):
+class LoopInvariant(Const):
     """A number that is the same in every pass of the sampled loops around it."""
 
 
@@ -62,12 +62,12 @@ class Tensor(Value):
     shape: Shape | None = None
     strides: tuple[int, ...] | None = None
     contiguous: bool | None = None
-    beyond_binary = False  # it holds whole numbers above 1, so it is no mask
+    has_values_above_one = False  # it holds whole numbers above 1, so it is no mask
 
     origin: Op | None = None
     parent: Tensor | None = None  # the tensor whose memory it shares
     link = Memory.FRESH
-    twin: Tensor | None = None  # the tensor whose memory it may share
+    may_alias: Tensor | None = None  # the tensor whose memory it may share
     region: tuple[Value, ...] | None = None  # the subscript that cut it from its parent
     repeated_axes: frozenset[int] | None = None  # of an expansion, where known
 
@@ -83,7 +83,7 @@ class Tensor(Value):
     returned = False  # by the function that the trace began in
     role: str | None = None  # "argument", "loaded", "gradient", "saved" or "size"
 
-    measures: Items | None = None  # it is the length of these
+    length_of: Items | None = None  # it is the length of these
     holder: Tensor | None = None  # the unknown object that it is an attribute of
     weights: Tensor | None = None  # for an unknown module: one stand-in for all its parameters
     dtype_tested = False
@@ -100,7 +100,8 @@ class Tensor(Value):
         self.aliases: list[Tensor] = []  # on `owner`: all that share, or may share, its memory
 
     @property
-    def certain(self) -> bool:
+    def is_tensor(self) -> bool:
+        """Whether it is known to be one."""
         return self.kind is Kind.TENSOR or self.owner.kind is Kind.TENSOR
 
     @property
@@ -127,7 +128,7 @@ class Tensor(Value):
 
 
 class Counter(Tensor):
-    """A loop's count in one sampled pass. One more is the next pass's, so that tests in the two can agree."""
+    """A loop's index in one sampled pass. Adding 1 gives the next pass's index, so tests of the two can agree."""
 
     def __init__(self, position: int, start: int | None) -> None:
         super().__init__(Kind.PLAIN, False)
@@ -161,7 +162,7 @@ def plain(dtype: str | None = None) -> Tensor:
     return value
 
 
-class Either(Value):
+class Union(Value):
     """One of several values, each with the branches that lead to it."""
 
     def __init__(self, options: tuple[tuple[Guard, Value], ...]) -> None:
@@ -169,7 +170,7 @@ class Either(Value):
 
 
 def options(value: Value) -> tuple[tuple[Guard, Value], ...]:
-    return value.options if isinstance(value, Either) else ((ALWAYS, value),)
+    return value.options if isinstance(value, Union) else ((ALWAYS, value),)
 
 
 class Items(Value):
@@ -220,7 +221,7 @@ def tensors_in(value: Value, guard: Guard = ALWAYS, depth: int = 4) -> list[tupl
     """Every possible tensor in a value, looking into alternatives, sequences and dicts."""
     if isinstance(value, Tensor):
         return [] if value.kind is Kind.PLAIN else [(guard, value)]
-    if isinstance(value, Either):
+    if isinstance(value, Union):
         return [found for more, option in value.options for found in tensors_in(option, guard | more, depth)]
     if not depth or not isinstance(value, (Sequence, Mapping)):
         return []

@@ -9,11 +9,11 @@ from codemods.analysis.facts.program import Class, Instance, Method, Module
 from codemods.analysis.facts.values import (
     NONE,
     Const,
-    Either,
     External,
     Mapping,
     Sequence,
     Tensor,
+    Union,
     Value,
     options,
     unknown,
@@ -36,9 +36,9 @@ def read(m: Machine, holder: Value, name: str, expression: ast.expr | None = Non
             return _of_instance(m, holder, name, expression)
         case Tensor():
             return m.libraries.tensor_attribute(m, holder, name, expression)
-        case Either():
+        case Union():
             present = tuple(option for option in holder.options if option[1] is not NONE)
-            return m.each(Either(present), lambda option: read(m, option, name, expression))
+            return m.each(Union(present), lambda option: read(m, option, name, expression))
         case Module():
             return names.module_member(m, holder, name)
         case Class():

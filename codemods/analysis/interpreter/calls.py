@@ -9,12 +9,12 @@ from codemods.analysis.facts.program import Bound, Class, Frame, Function, Insta
 from codemods.analysis.facts.values import (
     NONE,
     Const,
-    Either,
     External,
     Kind,
     Mapping,
     Sequence,
     Tensor,
+    Union,
     Value,
     options,
     plain,
@@ -65,7 +65,7 @@ def _arguments(m: Machine, node: ast.Call) -> Arguments:
 
 def call(m: Machine, callee: Value, arguments: Arguments) -> Value:
     match callee:
-        case Method(receiver=Tensor() | Either() | Const()):
+        case Method(receiver=Tensor() | Union() | Const()):
             return m.libraries.call_tensor_method(m, callee, arguments)
         case External():
             return m.libraries.call(m, callee.name, arguments)
@@ -90,7 +90,7 @@ def call(m: Machine, callee: Value, arguments: Arguments) -> Value:
             return objects.instantiate(m, callee, arguments)
         case Native():
             return callee.run(m, arguments)
-        case Either():
+        case Union():
             return m.each(callee, lambda option: None if option is NONE else call(m, option, arguments))
         case Tensor(kind=Kind.PLAIN):
             return plain()
@@ -173,7 +173,7 @@ def enter(m: Machine, function: Function, values: dict[str, Value], caller: Site
 
 
 def _generated(frame: Frame) -> Value:
-    """A generator was run ahead of its consumer, so the order of its graphs is not to be trusted."""
+    """What a generator yields. It was run ahead of its consumer, so one that builds graphs gives an unknown."""
     if definitions.may_switch_gradients(frame.scope) or not frame.yielded:
         return unknown()
     if any(tensor.graph and not tensor.leaf for value in frame.yielded for _, tensor in tensors_in(value)):

@@ -13,13 +13,13 @@ from codemods.analysis.facts.values import (
     NONE,
     Const,
     Counter,
-    Either,
     Items,
     Mapping,
     Sequence,
     Slice,
     Symbol,
     Tensor,
+    Union,
     Value,
     plain,
     unknown,
@@ -62,7 +62,7 @@ def any_of(m: Machine, values: tuple[Value, ...]) -> Value:
     result = apply.opaque(m, map(Argument, values), pure=all(isinstance(value, Tensor) for value in values))
     if not values:
         result.has_graph = None
-    elif all(isinstance(value, Tensor) and value.certain for value in values):
+    elif all(isinstance(value, Tensor) and value.is_tensor for value in values):
         first = values[0]
         assert isinstance(first, Tensor)
         result.kind = first.kind
@@ -73,7 +73,7 @@ def any_of(m: Machine, values: tuple[Value, ...]) -> Value:
 
 def unpack(m: Machine, given: Argument, count: int) -> list[Value]:
     value = members_of(given.value)
-    if isinstance(value, Either):
+    if isinstance(value, Union):
         row = m.each(value, lambda one: Sequence("tuple", tuple(unpack(m, Argument(one, given.expression), count))))
         return [read_item(m, row, None, Argument(Const(position))) for position in range(count)]
     if isinstance(value, Sequence) and len(value.items.values) == count:
@@ -85,7 +85,7 @@ def unpack(m: Machine, given: Argument, count: int) -> list[Value]:
         sizes = [subscripts.size_of(m, value.holder, Const(axis)) for axis in range(count)]
         value.holder.shape = tuple(s.value for s in sizes if isinstance(s, Const) and isinstance(s.value, int))
         return sizes
-    if isinstance(value, Tensor) and value.certain:
+    if isinstance(value, Tensor) and value.is_tensor:
         return [subscripts.piece(m, value, given.expression) for _ in range(count)]
     if isinstance(value, Tensor):
         return [read_item(m, value, None, Argument(Const(position))) for position in range(count)]
@@ -93,7 +93,7 @@ def unpack(m: Machine, given: Argument, count: int) -> list[Value]:
 
 
 def _like(m: Machine, samples: tuple[Value, ...], position: int) -> Value:
-    """Another output of the operation that gave a sample."""
+    """A new output of the operation that gave the sample at `position`, for a sequence of unknown length."""
     sample = samples[position]
     if not isinstance(sample, Tensor) or sample.origin is None or sample.origin.result is None:
         return any_of(m, samples)
@@ -107,8 +107,8 @@ def _like(m: Machine, samples: tuple[Value, ...], position: int) -> Value:
 def read_item(m: Machine, holder: Value, expression: ast.expr | None, index: Argument) -> Value:
     if isinstance(holder, Tensor):
         return subscripts.read(m, holder, expression, index)
-    if isinstance(holder, Either):
-        present = Either(tuple(option for option in holder.options if option[1] is not NONE))
+    if isinstance(holder, Union):
+        present = Union(tuple(option for option in holder.options if option[1] is not NONE))
         return m.each(present, lambda one: read_item(m, one, expression, index))
     if isinstance(holder, Instance) and (own := attributes.known_attribute(m, holder, "__getitem__")):
         return m.call(own, Arguments([index]))
@@ -151,7 +151,7 @@ def store_item(m: Machine, holder: Value, expression: ast.expr | None, index: Ar
     holder = members_of(holder)
     if isinstance(holder, Tensor):
         subscripts.store(m, holder, expression, index, source)
-    elif isinstance(holder, Either):
+    elif isinstance(holder, Union):
         m.each(holder, lambda one: store_item(m, one, expression, index, source))
     elif isinstance(holder, Mapping):
         key = _key(index.value)
@@ -183,13 +183,13 @@ def _store_in_sequence(m: Machine, sequence: Sequence, index: Value, source: Arg
 
 def extend(m: Machine, sequence: Sequence, more: Items) -> None:
     values = (*sequence.items.values, *more.values)
-    grows_in_loop = any(loop.sampled and sequence.born < loop.start for loop, _ in m.passes)
+    grows_in_loop = any(loop.sampled and sequence.born < loop.start for loop, _ in m.iterations)
     exact = sequence.items.exact and more.exact and not grows_in_loop and len(values) <= MOST_ITEMS
     if len(values) > MOST_ITEMS and not sequence.every:
         m.trace.complete = False
         values = values[-MOST_ITEMS:]
     m.heap.store(sequence.cells, "items", Items(values, exact))
-    sequence.filled_in.add(m.passes)
+    sequence.filled_in.add(m.iterations)
     m.effect()
 
 
@@ -205,7 +205,7 @@ def note_emptying(m: Machine, sequence: Sequence) -> None:
 
 
 def forget(m: Machine, sequence: Sequence) -> None:
-    """Some elements were removed, so none is known to be there."""
+    """Makes every element unknown, after a change that removed or reordered some."""
     values = tuple(any_of(m, (value,)) for value in sequence.items.values)
     m.heap.store(sequence.cells, "items", Items(values, False))
 

@@ -39,7 +39,7 @@ def decorate(m: Machine, defined: Function | Class) -> Value:
 
 
 def _run(m: Machine, decorator: ast.expr, callee: Value, value: Value) -> Value:
-    """A decorator whose result is not known is taken to leave what the definition does as it is."""
+    """Calls a decorator. If its result is not known, the definition is taken to behave as it is written."""
     state = m.budget, m.deepest_call, m.trace.complete
     m.budget, m.deepest_call = _DECORATOR_LIMITS[0], m.frame.depth + _DECORATOR_LIMITS[1]
     made = m.evaluate(decorator) if isinstance(decorator, ast.Call) else callee

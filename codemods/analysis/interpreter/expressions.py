@@ -11,14 +11,15 @@ from codemods.analysis.facts.arguments import Argument, Arguments
 from codemods.analysis.facts.guards import ALWAYS, implies, possible
 from codemods.analysis.facts.heap import MOST_ITEMS
 from codemods.analysis.facts.program import Function
+from codemods.analysis.facts.trace import Marker
 from codemods.analysis.facts.values import (
     NONE,
     Const,
-    Either,
     Mapping,
     Sequence,
     Slice,
     Tensor,
+    Union,
     Value,
     constant,
     options,
@@ -30,7 +31,7 @@ from codemods.analysis.machine import Machine, Split
 from codemods.analysis.tensors import apply
 from codemods.syntax import tree
 
-_HOLDS_TENSORS = (Tensor, Either, Sequence, Mapping)
+_HOLDS_TENSORS = (Tensor, Union, Sequence, Mapping)
 
 
 def evaluate(m: Machine, node: ast.expr) -> Value:
@@ -55,7 +56,7 @@ def _attribute(m: Machine, node: ast.Attribute) -> Value:
     holder = evaluate(m, node.value)
     m.node = node
     value = attributes.read(m, holder, node.attr, node.value)
-    if isinstance(value, _HOLDS_TENSORS) and not (isinstance(holder, Tensor) and holder.certain):
+    if isinstance(value, _HOLDS_TENSORS) and not (isinstance(holder, Tensor) and holder.is_tensor):
         m.mention(value, node)
     return value
 
@@ -64,7 +65,7 @@ def _subscript(m: Machine, node: ast.Subscript) -> Value:
     holder, index = evaluate(m, node.value), argument(m, node.slice)
     m.node = node
     if isinstance(node.value, ast.Attribute) and node.value.attr == "data":
-        apply.record(m, "data item", apply.operands_of(m, "input", Argument(holder)), {"index": index})
+        apply.record(m, Marker.DATA_ITEM, apply.operands_of(m, "input", Argument(holder)), {"index": index})
     return containers.read_item(m, holder, node.value, index)
 
 
@@ -117,7 +118,7 @@ def _comprehension(m: Machine, node: ast.ListComp | ast.SetComp | ast.GeneratorE
         else:
             value = evaluate(m, node.elt)
         extra = m.guard & ~entry
-        results.append(Either(tuple((extra | guard, one) for guard, one in options(value))) if extra else value)
+        results.append(Union(tuple((extra | guard, one) for guard, one in options(value))) if extra else value)
 
     def clause(position: int) -> None:
         nonlocal exact, every

@@ -12,12 +12,12 @@ from codemods.analysis.facts.trace import Loop
 from codemods.analysis.facts.values import (
     Const,
     Counter,
-    Either,
     Kind,
+    LoopInvariant,
     Mapping,
     Sequence,
-    Steady,
     Tensor,
+    Union,
     Value,
     options,
     plain,
@@ -30,7 +30,7 @@ from codemods.syntax.words import Words
 
 MOST_UNROLLED = 6
 MOST_VISITED = 64  # of a module's parameters
-MOST_PASSES = 4
+MOST_ITERATIONS = 4
 DEEPEST_SAMPLING = 4
 
 
@@ -62,7 +62,7 @@ def elements(m: Machine, given: Argument) -> Elements:
             most = MOST_VISITED if value.every else MOST_UNROLLED
             if len(values) > most:
                 if value.every:
-                    values = (*values[: most - 1], Either(tuple((ALWAYS, item) for item in values[most - 1 :])))
+                    values = (*values[: most - 1], Union(tuple((ALWAYS, item) for item in values[most - 1 :])))
                 m.trace.complete &= value.every or not any(tensors_in(value))
             exact = value.items.exact and len(values) <= most
             if len(values) > most and all(isinstance(item, Const) for item in values):
@@ -70,7 +70,7 @@ def elements(m: Machine, given: Argument) -> Elements:
             count = len(values) if len(values) <= most else 2
             return Elements(lambda at: m.narrow(values[at]), count, exact, False, value.items.exact and bool(values))
         case Counting(numbers=range() as numbers) if not numbers[_most_counted(m) :]:
-            return Elements(lambda at: Steady(numbers[at]), len(numbers), True, False, bool(numbers))
+            return Elements(lambda at: LoopInvariant(numbers[at]), len(numbers), True, False, bool(numbers))
         case Counting():
             first = Counter(0, value.start)
             return Elements(first.later, certain=value.numbers is not None)
@@ -86,15 +86,15 @@ def elements(m: Machine, given: Argument) -> Elements:
             return Elements(lambda _: subscripts.member(value, ("element", object())))
         case Model() if get := value.elements(m):
             return Elements(get)
-        case Either() if len({id(option) for _, option in options(value)}) > 1:
+        case Union() if len({id(option) for _, option in options(value)}) > 1:
             return Elements(lambda _: apply.opaque(m, [given]))
     return Elements(lambda _: unknown())
 
 
 def _most_counted(m: Machine) -> int:
-    """A few layers or scales are worth running one by one. A training loop is sampled whatever its length."""
+    """The longest `range` that is unrolled. A training loop is sampled whatever its length."""
     trains = not m.trace.entry and not Words([m.statement]).features.isdisjoint({"backward", "step"})
-    return 2 if trains or sum(not loop.sampled for loop, _ in m.passes) > 1 or m.trace.entry else 4
+    return 2 if trains or sum(not loop.sampled for loop, _ in m.iterations) > 1 or m.trace.entry else 4
 
 
 def _zipped(parts: list[Elements]) -> Elements:
@@ -122,7 +122,7 @@ def repeat(
 ) -> None:
     m.time += 1
     loop = Loop(m.site, m.time, certain, sampled)
-    outer = m.breaks, m.continues, m.passes, m.sampling
+    outer = m.breaks, m.continues, m.iterations, m.sampling
     breaks = m.breaks = Exits(m.heap.mark())
     m.sampling += sampled
     position, facts = 0, None
@@ -130,17 +130,17 @@ def repeat(
         if position and (m.budget <= 0 or (endless and m.sampling > DEEPEST_SAMPLING)):
             m.trace.complete = False
             break
-        m.passes = (*outer[2], (loop, position))
+        m.iterations = (*outer[2], (loop, position))
         m.time += 1
         loop.beginnings.append(m.time)
         continues = m.continues = Exits(m.heap.mark())
         one_pass(position)
         m.meet(continues)
         position += 1
-        if endless and count < MOST_PASSES:
+        if endless and count < MOST_ITERATIONS:
             before, facts = facts, _facts(m, breaks.mark)
             count += position == count and before is not None and before != facts
-    m.breaks, m.continues, m.passes, m.sampling = outer
+    m.breaks, m.continues, m.iterations, m.sampling = outer
     m.meet(breaks)
 
 

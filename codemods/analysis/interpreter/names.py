@@ -105,24 +105,24 @@ def alternatives(m: Machine, values: list[Value]) -> Value:
 
 
 @contextmanager
-def out_of_turn(m: Machine, frame: Frame, statement: ast.stmt) -> Iterator[None]:
+def evaluate_at_definition(m: Machine, frame: Frame, statement: ast.stmt) -> Iterator[None]:
     """Evaluates something as if it had run earlier, outside every branch and loop."""
-    state = m.frame, m.statement, m.node, m.guard, m.passes, m.recording, m.sampling, m.unsure_weights, m.heap
-    m.frame, m.statement, m.node, m.guard, m.passes = frame, statement, statement, ALWAYS, ()
+    state = m.frame, m.statement, m.node, m.guard, m.iterations, m.recording, m.sampling, m.unsure_weights, m.heap
+    m.frame, m.statement, m.node, m.guard, m.iterations = frame, statement, statement, ALWAYS, ()
     m.recording, m.sampling, m.heap = True, 0, type(m.heap)()
     m.unsure_weights |= frame.parent is None
     alive, lazily, m.lazily = m.alive, m.lazily, True
     try:
         yield
     finally:
-        m.frame, m.statement, m.node, m.guard, m.passes, m.recording, m.sampling, m.unsure_weights, m.heap = state
+        m.frame, m.statement, m.node, m.guard, m.iterations, m.recording, m.sampling, m.unsure_weights, m.heap = state
         m.alive, m.lazily = alive, lazily
 
 
 def _bound_value(m: Machine, frame: Frame, statement: ast.stmt, name: str) -> Value:
     if isinstance(statement, ast.Import | ast.ImportFrom):
         return imported(m, frame, statement, alias_for(statement, name))
-    with out_of_turn(m, frame, statement):
+    with evaluate_at_definition(m, frame, statement):
         match statement:
             case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
                 return definitions.define(m, statement)
@@ -132,7 +132,7 @@ def _bound_value(m: Machine, frame: Frame, statement: ast.stmt, name: str) -> Va
                 if isinstance(value, ast.List | ast.Dict | ast.Set | ast.ListComp | ast.DictComp):
                     return unknown()
                 found = settled(m.evaluate(value))
-                return _blurred(found) if frame.parent is None else found
+                return _widened(found) if frame.parent is None else found
     return unknown()
 
 
@@ -142,12 +142,12 @@ def settled(value: Value) -> Value:
     return unknown() if mutable else value
 
 
-def _blurred(value: Value) -> Value:
+def _widened(value: Value) -> Value:
     found = [option for _, option in options(value) if isinstance(option, Tensor)]
     if not any(tensor.kind in (Kind.TENSOR, Kind.UNKNOWN) for tensor in found):
         return value
     result = unknown()
-    result.kind = Kind.TENSOR if value is found[0] and found[0].certain else Kind.UNKNOWN
+    result.kind = Kind.TENSOR if value is found[0] and found[0].is_tensor else Kind.UNKNOWN
     return result
 
 

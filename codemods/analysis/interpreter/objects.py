@@ -24,7 +24,7 @@ def ancestry(m: Machine, cls: Class) -> list[Value]:
     """The class and its bases, each before its own bases."""
     if cls.ancestry is None:
         cls.ancestry = [cls]
-        with names.out_of_turn(m, cls.frame, cls.node):
+        with names.evaluate_at_definition(m, cls.frame, cls.node):
             bases = [m.evaluate(base) for base in cls.node.bases]
         for base in bases:
             line = list(ancestry(m, base)) if isinstance(base, Class) else [base]
@@ -50,10 +50,10 @@ def class_member(m: Machine, cls: Class, name: str, after: Class | None = None) 
             holder.members[name] = unknown()
             match statements:
                 case [*_, ast.FunctionDef() as definition]:
-                    with names.out_of_turn(m, holder.frame, definition):
+                    with names.evaluate_at_definition(m, holder.frame, definition):
                         holder.members[name] = definitions.define(m, definition, holder)
                 case [ast.Assign([ast.Name()], ast.Name() | ast.Attribute() as value)]:
-                    with names.out_of_turn(m, holder.frame, statements[0]):
+                    with names.evaluate_at_definition(m, holder.frame, statements[0]):
                         holder.members[name] = m.evaluate(value)
         if name in holder.members:
             return holder.members[name]
@@ -77,7 +77,7 @@ def bind_member(m: Machine, name: str, found: Value, receiver: Instance | Class)
 
 
 def instantiate(m: Machine, cls: Class, arguments: Arguments | None) -> Instance:
-    """Without `arguments`, an instance that could have been made with any."""
+    """Makes an object of the class. Without `arguments`, it stands for one made with any."""
     model, name = library_base(m, cls) or (Instance, None)
     instance = model(cls, m.site, name)
     foreign = [base for base in ancestry(m, cls) if not isinstance(base, Class)]
@@ -128,7 +128,7 @@ def _defer(m: Machine, instance: Instance, cls: Class, first: Value | None, argu
             return instance.cells[name]
         values = []
         for holder, method, statement in found:
-            with names.out_of_turn(m, frame_for(holder, method), statement):
+            with names.evaluate_at_definition(m, frame_for(holder, method), statement):
                 m.unsure_weights = unsure
                 values.append(_assigned_value(m, statement))
         instance.cells[name] = values[0] if len(values) == 1 else _one_of(m, values)
@@ -138,7 +138,9 @@ def _defer(m: Machine, instance: Instance, cls: Class, first: Value | None, argu
 
 
 def _one_of(m: Machine, values: list[Value]) -> Value:
-    return unknown() if any(isinstance(v, Tensor) and not v.certain for v in values) else names.alternatives(m, values)
+    return (
+        unknown() if any(isinstance(v, Tensor) and not v.is_tensor for v in values) else names.alternatives(m, values)
+    )
 
 
 def _assigned_value(m: Machine, statement: ast.stmt) -> Value:

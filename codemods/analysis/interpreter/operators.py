@@ -18,15 +18,15 @@ from codemods.analysis.facts.values import (
     TRUE,
     Const,
     Counter,
-    Either,
     External,
     Kind,
+    LoopInvariant,
     Mapping,
     Phase,
     Sequence,
-    Steady,
     Symbol,
     Tensor,
+    Union,
     Value,
     options,
     plain,
@@ -92,7 +92,7 @@ def binary(m: Machine, name: str, left: Argument, right: Argument) -> Value:
     if not dtypes.is_number(first) or not dtypes.is_number(second):
         kinds = {one.kind for value in (first, second) for _, one in options(value) if isinstance(one, Tensor)}
         return arrays.array("float" if name == "div" else None) if Kind.ARRAY in kinds else unknown()
-    steady = all(isinstance(value, Steady) or isinstance(node, ast.Constant) for value, node in (left, right))
+    steady = all(isinstance(value, LoopInvariant) or isinstance(node, ast.Constant) for value, node in (left, right))
     return _of_numbers(m, name, first, second, steady)
 
 
@@ -119,7 +119,7 @@ def _of_numbers(m: Machine, name: str, first: Value, second: Value, steady: bool
                 if exact and _ARITHMETIC[name](a, b) > 5_000:
                     return Const(Symbol(_ARITHMETIC[name](a, b)))
             elif steady and not isinstance(m.node, ast.AugAssign):
-                return Steady(_ARITHMETIC[name](a, b))
+                return LoopInvariant(_ARITHMETIC[name](a, b))
             elif not m.sampling:  # in a sampled loop a number stands for those of every pass
                 return Const(_ARITHMETIC[name](a, b))
     if isinstance(first, Counter) and name == "add" and whole_number(second) == 1:
@@ -137,7 +137,7 @@ def _phase(counter: Counter, period: Value) -> Value:
 
 
 def _remembered(first: Value, second: Value, name: str, make: Callable[[], Value]) -> Value:
-    """The same sum or test of the same unknown values is the same, so that two `if`s on it agree."""
+    """Gives the same unknown for the same arithmetic on the same unknowns, so that two `if`s on it agree."""
     holder = first if isinstance(first, Tensor) else second if isinstance(second, Tensor) else None
     if holder is None:
         return make()
@@ -149,7 +149,7 @@ def _remembered(first: Value, second: Value, name: str, make: Callable[[], Value
 
 def _unknown_truth(m: Machine, key: object = None) -> Value:
     yes, no = m.condition(key)
-    return m.narrow(Either(((yes, TRUE), (no, FALSE))))
+    return m.narrow(Union(((yes, TRUE), (no, FALSE))))
 
 
 def negated(m: Machine, value: Value) -> Value:
@@ -159,14 +159,14 @@ def negated(m: Machine, value: Value) -> Value:
 
 def as_value(split: Split) -> Value:
     yes, no = split
-    return FALSE if yes is None else TRUE if no is None else Either(((yes, TRUE), (no, FALSE)))
+    return FALSE if yes is None else TRUE if no is None else Union(((yes, TRUE), (no, FALSE)))
 
 
 def compare(m: Machine, relation: ast.cmpop, left: Argument, right: Argument, *, as_test: bool) -> Value:
     """`as_test` says that only the truth of the result is wanted."""
     first, second = left.value, right.value
     name = NAMES.get(type(relation))
-    certain = any(isinstance(one, Tensor) and one.certain for v in (first, second) for _, one in options(v))
+    certain = any(isinstance(one, Tensor) and one.is_tensor for v in (first, second) for _, one in options(v))
     textual = any(isinstance(v, External) or (isinstance(v, Const) and not isinstance(v.value, int | float))
                   for v in (first, second))  # fmt: skip
     if name and not textual and (certain or (not as_test and (_may_be_tensor(first) or _may_be_tensor(second)))):
@@ -204,7 +204,9 @@ def _decide(name: str, first: Value, second: Value) -> bool | None:
         return any(same(first, key) for key in keys or ()) if known else None
     if NONE in (first, second) and name in ("is", "eq"):
         other = second if first is NONE else first
-        undecided = isinstance(other, External) or (isinstance(other, Tensor) and (other.outside or not other.certain))
+        undecided = isinstance(other, External) or (
+            isinstance(other, Tensor) and (other.outside or not other.is_tensor)
+        )
         return None if undecided else other is NONE
     if isinstance(first, Const) and isinstance(second, Const):
         if isinstance(first.value, Symbol) or isinstance(second.value, Symbol):
@@ -216,21 +218,21 @@ def _decide(name: str, first: Value, second: Value) -> bool | None:
     if isinstance(first, External) and isinstance(second, External) and name in ("is", "eq"):
         kinds = dtypes.of_type_name(first.name), dtypes.of_type_name(second.name)
         return kinds[0] == kinds[1] if all(kinds) else None
-    if isinstance(first, Tensor) and first.measures is not None and whole_number(second) == 0:
-        return _has_items(first.measures.values, first.measures.exact, name)
+    if isinstance(first, Tensor) and first.length_of is not None and whole_number(second) == 0:
+        return _has_items(first.length_of.values, first.length_of.exact, name)
     if isinstance(first, Counter):
         return _of_counter(name, first.position, first.start, whole_number(second))
     return None
 
 
 def _has_items(values: tuple[Value, ...], exact: bool, name: str) -> bool | None:
-    if (not values and not exact) or any(isinstance(value, Either) for value in values[:1]):
+    if (not values and not exact) or any(isinstance(value, Union) for value in values[:1]):
         return None
     return {"eq": not values, "gt": bool(values), "lt": False}.get(name)
 
 
 def _of_counter(name: str, position: int, start: object, limit: int | None) -> bool | None:
-    """The first sampled pass is the loop's first, and each other stands for any later one."""
+    """Compares a loop's index with a number. Sampled pass 0 is the first, and any other stands for all later ones."""
     if limit is None or not isinstance(start, int):
         return False if name == "eq" and position != 1 else None  # it equals one value once at most
     if position == 0:
@@ -269,8 +271,8 @@ def _truth_of_one(m: Machine, value: Value) -> Split:
     elif isinstance(value, Sequence):
         known = _has_items(value.items.values, value.items.exact, "gt")
         return m.condition(value.items) if known is None else (ALWAYS, None) if known else (None, ALWAYS)
-    elif isinstance(value, Tensor) and value.measures is not None:
-        known = _has_items(value.measures.values, value.measures.exact, "gt")
+    elif isinstance(value, Tensor) and value.length_of is not None:
+        known = _has_items(value.length_of.values, value.length_of.exact, "gt")
     elif isinstance(value, Tensor | External | Mapping) or (isinstance(value, Instance) and value.members):
         known = None
     return m.condition(_identity(value)) if known is None else (ALWAYS, None) if known else (None, ALWAYS)

@@ -25,7 +25,7 @@ def match_parameters(m: Machine, function: Function, arguments: Arguments) -> di
         elif isinstance(default, ast.Constant):
             values[name] = constant(default.value)
         else:
-            with names.out_of_turn(m, function.frame, m.statement):
+            with names.evaluate_at_definition(m, function.frame, m.statement):
                 values[name] = names.settled(m.evaluate(default))
     if declared.vararg:
         extra = tuple(value for value, _ in arguments.positional[len(ordered) :])

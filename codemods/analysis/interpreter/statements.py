@@ -13,10 +13,10 @@ from codemods.analysis.facts.values import (
     Const,
     External,
     Kind,
+    LoopInvariant,
     Mapping,
     Sequence,
     Slice,
-    Steady,
     Tensor,
     Value,
     options,
@@ -94,7 +94,7 @@ def _assign_each(m: Machine, targets: list[ast.expr], given: Argument) -> None:
 def _assignment(m: Machine, node: ast.Assign | ast.AnnAssign) -> None:
     if node.value is not None:
         given = expressions.argument(m, node.value)
-        if isinstance(given.value, Steady):  # once it is stored, a loop can add to it
+        if isinstance(given.value, LoopInvariant):  # once it is stored, a loop can add to it
             given = Argument(Const(given.value.value), node.value)
         for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
             assign(m, target, given)
@@ -119,7 +119,7 @@ def _augmented(m: Machine, node: ast.AugAssign) -> None:
         if isinstance(one, Tensor) and one.kind is Kind.ARRAY:
             return one
         if isinstance(one, Tensor) and one.kind is not Kind.PLAIN and name != "matmul":
-            if one.certain or one.parent is not None or one.graph or one.role in ("gradient", "saved"):
+            if one.is_tensor or one.parent is not None or one.graph or one.role in ("gradient", "saved"):
                 return apply.run(m, name, Arguments([Argument(one, target), right]), in_place=True, proves=False)
             one.owner.escaped = True  # it may be a number, or a tensor that is written
         return operators.binary(m, name, Argument(one, target), right)

@@ -49,5 +49,5 @@ def call(m: Machine, dotted: str, arguments: Arguments) -> Value:
             return result
     result = unknown_calls.unfollowed(m, arguments)
     assert result.origin is not None
-    result.origin.constructs = not any(operand.tensor.certain for operand in result.origin.operands)
+    result.origin.constructs = not any(operand.tensor.is_tensor for operand in result.origin.operands)
     return result

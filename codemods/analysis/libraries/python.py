@@ -13,13 +13,13 @@ from codemods.analysis.facts.values import (
     NONE,
     TRUE,
     Const,
-    Either,
     External,
     Kind,
+    LoopInvariant,
     Mapping,
     Sequence,
-    Steady,
     Tensor,
+    Union,
     Value,
     plain,
     unknown,
@@ -80,10 +80,10 @@ def _print(m: Machine, _: Arguments) -> Value:
 def _len(m: Machine, arguments: Arguments) -> Value:
     value = members_of(arguments.value(0))
     if isinstance(value, Sequence) and value.items.exact:
-        return Steady(len(value.items.values))
+        return LoopInvariant(len(value.items.values))
     if isinstance(value, Sequence):
         length = plain("int64")
-        length.measures = value.items
+        length.length_of = value.items
         return length
     return subscripts.size_of(m, value, Const(0)) if isinstance(value, Tensor) else plain("int64")
 
@@ -121,7 +121,7 @@ def _collect(kind: str, ordered: bool = True) -> Callable[[Machine, Arguments], 
         given = arguments.get(0, "iterable")
         if given is None:
             return Sequence(kind, (), ordered)
-        if isinstance(given.value, Tensor) and not given.value.certain:
+        if isinstance(given.value, Tensor) and not given.value.is_tensor:
             return subscripts.member(given.value, ("copy", m.time))
         items = containers.contents(m, given.value, given.expression)
         result = Sequence(kind, items.values, items.exact and ordered)
@@ -248,7 +248,9 @@ def _is_a(m: Machine, value: Value, kind: Value) -> bool | None:
         return None
     name = kind.name.removeprefix("builtins.")
     if isinstance(value, Tensor):
-        return is_tensor_type if value.certain else False if is_tensor_type and value.kind is not Kind.UNKNOWN else None
+        return (
+            is_tensor_type if value.is_tensor else False if is_tensor_type and value.kind is not Kind.UNKNOWN else None
+        )
     if isinstance(value, Const):
         return any(base.__name__ == name for base in type(value.value).__mro__)
     if isinstance(value, Sequence | Mapping):
@@ -263,7 +265,7 @@ def _is_of_torch_class(tensor: Tensor, name: str) -> bool | None:
     if name == "torch.nn.Parameter" and tensor.parameter:
         return True
     row = tensor.origin.row if tensor.origin else None
-    return False if tensor.certain and row is not None and row.memory is not Memory.CONVERTED else None
+    return False if tensor.is_tensor and row is not None and row.memory is not Memory.CONVERTED else None
 
 
 @models("getattr")
@@ -287,7 +289,7 @@ def _hasattr(m: Machine, arguments: Arguments) -> Value:
         is_method = isinstance(holder, Model) and name.value in holder.methods
         if found is None and holder.cls is not None and not holder.open and not is_method:
             return FALSE
-        if found is not None and not isinstance(found, Either) and getattr(found, "certain", True):
+        if found is not None and not isinstance(found, Union) and getattr(found, "is_tensor", True):
             return TRUE
     return plain("bool")
 

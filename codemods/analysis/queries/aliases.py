@@ -25,7 +25,7 @@ def sharing(tensor: Tensor) -> set[Tensor]:
         one = pending.pop()
         if one not in found:
             found.add(one)
-            pending += [one.owner, *one.aliases, *([one.twin] if one.twin else [])]
+            pending += [one.owner, *one.aliases, *([one.may_alias] if one.may_alias else [])]
     return found
 
 
@@ -72,7 +72,7 @@ def seen_elsewhere(tensors: set[Tensor], time: int, frame: Frame, statement: ast
 
 
 def _may_be_read_unseen(frame: Frame, statement: ast.stmt, name: str) -> bool:
-    """In an arm that a constant ruled out, or in a nested function."""
+    """Whether code that did not run reads the name: a branch that a constant ruled out, or a nested function."""
     nested = [s for s in frame.scope.statements if isinstance(s, (*tree.FUNCTIONS, ast.ClassDef))]
     if frame.parent is None:
         nested = [s for s in nested if name not in {getattr(n, "arg", None) for n in ast.walk(s)}]

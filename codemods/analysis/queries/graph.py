@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from codemods.analysis.facts.guards import ALWAYS, Guard, implies, possible
-from codemods.analysis.facts.trace import Backward, Event, Loop, Op, Operand, Trace
+from codemods.analysis.facts.trace import Backward, Event, Loop, Marker, Op, Operand, Trace
 from codemods.analysis.facts.values import Tensor
 from codemods.analysis.table.schema import Memory
 
@@ -19,7 +19,7 @@ _RUN_BY_TORCH = ("forward", "training_step", "__init__")  # with gradients on, w
 
 def recorded(op: Op | None, operand: Operand) -> bool:
     """An edge that the graph is known to have."""
-    return operand.graph is True and (op is None or (op.graph is True and op.understood))
+    return operand.graph is True and (op is None or (op.graph is True and op.is_modelled))
 
 
 def perhaps_recorded(op: Op | None, operand: Operand) -> bool:
@@ -28,13 +28,13 @@ def perhaps_recorded(op: Op | None, operand: Operand) -> bool:
 
 def differentiable(op: Op | None, operand: Operand) -> bool:
     """An edge that the graph would have, were no graph dropped by accident."""
-    if op is None or op.severs:
+    if op is None or op.detaches:
         return op is None or op.recording
-    if op.name == "leaf":
-        return operand.node is not None and operand.node.severs
+    if op.name == Marker.LEAF:
+        return operand.node is not None and operand.node.detaches
     if op.row is not None:
         return op.recording and op.row.differentiable and operand.parameter not in (op.row.index, op.row.mask)
-    return op.recording and op.understood and op.name not in ("positions", "Parameter")
+    return op.recording and op.is_modelled and op.name not in (Marker.POSITIONS, "Parameter")
 
 
 @dataclass
@@ -45,7 +45,7 @@ class Walk:
 
     @property
     def leaves(self) -> set[Tensor]:
-        return {op.result for op in self.reached if op.name == "leaf" and op.result is not None}
+        return {op.result for op in self.reached if op.name == Marker.LEAF and op.result is not None}
 
     def reaches(self, op: Op, guard: Guard = ALWAYS) -> bool:
         return any(possible(route | guard) for route in self.reached.get(op, ()))
@@ -86,7 +86,7 @@ def walk(
         if len(routes) == _MOST_ROUTES or any(implies(route, known) for known in routes):
             continue
         routes.append(route)
-        found.meets_unknown |= not op.understood and op.graph is not False
+        found.meets_unknown |= not op.is_modelled and op.graph is not False
         if stops is None or not stops(op):
             for operand in op.operands:
                 take(op, operand, route, len(routes) == 1)
@@ -99,13 +99,13 @@ def restricted(found: Walk, inputs: Iterable[Tensor]) -> Walk:
     needed: dict[Op, list[Guard]] = {}
     for op in sorted(found.reached, key=lambda op: op.time):
         if any(o.node in needed or o.node in wanted for o in op.operands if o.graph) or (
-            op in wanted and op.name == "leaf"
+            op in wanted and op.name == Marker.LEAF
         ):
             needed[op] = found.reached[op]
     return Walk(needed, [edge for edge in found.edges if edge[0] is None or edge[0] in needed], found.meets_unknown)
 
 
-def passes(trace: Trace) -> dict[Backward, Walk]:
+def backward_walks(trace: Trace) -> dict[Backward, Walk]:
     """What each backward pass is known to run through."""
     found: dict[Backward, Walk] = {}
     visits = 0
@@ -116,11 +116,11 @@ def passes(trace: Trace) -> dict[Backward, Walk]:
     return found
 
 
-def possible_passes(trace: Trace) -> dict[Backward, Walk]:
+def possible_walks(trace: Trace) -> dict[Backward, Walk]:
     return {event: walk(event.roots, event.guard, perhaps_recorded) for event in trace.backwards}
 
 
-def intended_passes(trace: Trace) -> dict[Backward, Walk]:
+def intended_walks(trace: Trace) -> dict[Backward, Walk]:
     return {event: walk(event.roots, event.guard, differentiable) for event in trace.backwards}
 
 
@@ -138,27 +138,27 @@ def downstream(start: Iterable[Op], follows: Callable[[Op, Operand], bool]) -> s
 
 
 def compared_values(ops: Iterable[Op]) -> dict[Op, list[Guard]]:
-    """All that goes into those of the operations that take a distance, a difference, a ratio or a product."""
+    """The operations that feed those of `ops` that take a distance, a difference, a ratio or a product."""
     return walk([operand for op in ops if op.traits.compares or op.traits.scales for operand in op.operands]).reached
 
 
 def is_view(op: Op) -> bool:
-    """Its result shows its input's present values, and so cannot go stale."""
+    """Whether its result shares the memory of its input, and so cannot go stale."""
     return not op.in_place and op.result is not None and op.result.parent is not None
 
 
 def is_reshaping(op: Op) -> bool:
-    """It passes its input's values on unchanged."""
+    """Whether it passes its input's values on unchanged."""
     return op.row is not None and not op.in_place and (op.row.memory is not Memory.FRESH or op.name == "clone")
 
 
 def pass_of(event: Event, loop: Loop) -> int | None:
-    return next((position for running, position in event.passes if running is loop), None)
+    return next((position for running, position in event.iterations if running is loop), None)
 
 
 def repeating_loop(first: Event, second: Event) -> Loop | None:
     """The outermost loop of which the two events lie in different passes."""
-    for (loop, position), (other, other_position) in zip(first.passes, second.passes, strict=False):
+    for (loop, position), (other, other_position) in zip(first.iterations, second.iterations, strict=False):
         if loop is not other:
             return None
         if position != other_position:
@@ -187,7 +187,7 @@ def changes(trace: Trace) -> list[Change]:
 
 
 def _is_gradient(op: Op, depth: int = 8) -> bool:
-    if op.name in ("read grad", "grad"):
+    if op.name in (Marker.READ_GRAD, "grad"):
         return True
     return depth > 0 and any(o.node is not None and _is_gradient(o.node, depth - 1) for o in op.operands[:3])
 
@@ -214,7 +214,7 @@ def knows_all_training(trace: Trace) -> bool:
 
 def gradient_is_read(trace: Trace, tensor: Tensor) -> bool:
     asked = (operand.tensor for event in trace.backwards for operand in event.inputs or ())
-    return any(op.name == "read grad" for op in tensor.users) or tensor in asked
+    return any(op.name == Marker.READ_GRAD for op in tensor.users) or tensor in asked
 
 
 def records_gradients(trace: Trace) -> bool:

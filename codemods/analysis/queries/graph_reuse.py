@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from codemods.analysis.facts.guards import Guard, possible
-from codemods.analysis.facts.trace import Backward, Loop, Op, Operand, Trace, Update
+from codemods.analysis.facts.trace import Backward, Loop, Marker, Op, Operand, Trace, Update
 from codemods.analysis.queries import graph
 from codemods.analysis.queries.graph import Change, Walk
 from codemods.findings import Effect
@@ -20,7 +20,9 @@ class Cause(Enum):
 
 
 @dataclass(frozen=True)
-class Clash:
+class StaleNode:
+    """An operation that a backward pass reaches after its buffers were freed or its weights were stepped."""
+
     op: Op
     first: Backward | None  # an earlier pass through it
     change: Change | None  # a step since it ran
@@ -33,7 +35,7 @@ class Clash:
 
 
 @dataclass
-class Crossing:
+class BoundaryEdge:
     """An edge from the new part of a graph into the old."""
 
     consumer: Op | None
@@ -45,16 +47,16 @@ class Crossing:
 class Reuse:
     cause: Cause
     second: Backward
-    clashes: list[Clash]
+    stale_nodes: list[StaleNode]
     loop: Loop | None = None
-    crossings: tuple[Crossing, ...] = ()
+    edges: tuple[BoundaryEdge, ...] = ()
     fresh: Walk | None = None  # the new part
     assumed: bool = False  # the old part is not known to have a graph
     proven: bool = True  # it has one, or the loss could have none
 
     @property
     def raises(self) -> bool:
-        return any(clash.raises for clash in self.clashes)
+        return any(old.raises for old in self.stale_nodes)
 
     @property
     def effect(self) -> Effect:
@@ -63,30 +65,30 @@ class Reuse:
 
     @property
     def first(self) -> Backward | None:
-        return next((clash.first for clash in self.clashes if clash.first), None)
+        return next((old.first for old in self.stale_nodes if old.first), None)
 
 
 def reuses(trace: Trace) -> list[Reuse]:
     found: list[Reuse] = []
     earlier: dict[Op, list[tuple[Backward, list[Guard]]]] = {}
-    for event, run in trace.derived(graph.passes).items():
+    for event, run in trace.derived(graph.backward_walks).items():
         if event.assumed:
             continue
-        clashes = [clash for op in run.reached if (clash := _clash(trace, op, run, event, earlier.get(op, [])))]
-        if clashes and len(found) < 64:
-            found += _explain(trace, event, sorted(clashes, key=lambda clash: (not clash.raises, -clash.op.time)))
+        stale_nodes = [old for op in run.reached if (old := _stale_node(trace, op, run, event, earlier.get(op, [])))]
+        if stale_nodes and len(found) < 64:
+            found += _explain(trace, event, sorted(stale_nodes, key=lambda old: (not old.raises, -old.op.time)))
         for op, routes in run.reached.items():
             earlier[op] = [*earlier.get(op, [])[-3:], (event, routes)]
     return found
 
 
-def _clash(
+def _stale_node(
     trace: Trace, op: Op, run: Walk, event: Backward, earlier: list[tuple[Backward, list[Guard]]]
-) -> Clash | None:
-    if op.name == "leaf" or graph.is_view(op):
+) -> StaleNode | None:
+    if op.name == Marker.LEAF or graph.is_view(op):
         return None
     before = [first for first, routes in reversed(earlier) if any(run.reaches(op, route) for route in routes)]
-    freer = next((first for first in before if first.retains is False), None) if op.holds else None
+    freer = next((first for first in before if first.retains is False), None) if op.frees_buffers else None
     weights = {o.tensor.root for o in op.operands if o.tensor.root.leaf and o.graph}
     saved = {kept.tensor.root for kept in op.saved if kept.certain}
     steps = [
@@ -101,14 +103,14 @@ def _clash(
     if freer is None and spoiler is None and not stale:
         return None
     first = freer or (before[0] if before else None)
-    return Clash(op, first, spoiler or (steps[0] if steps else None), freer is not None, spoiler is not None)
+    return StaleNode(op, first, spoiler or (steps[0] if steps else None), freer is not None, spoiler is not None)
 
 
-def _explain(trace: Trace, second: Backward, clashes: list[Clash]) -> list[Reuse]:
-    loops = {clash.op: _loop_of(clash, second) for clash in clashes}
-    direct = [clash for clash in clashes if loops[clash.op] is None and clash.raises]
+def _explain(trace: Trace, second: Backward, stale_nodes: list[StaleNode]) -> list[Reuse]:
+    loops = {old.op: _loop_of(old, second) for old in stale_nodes}
+    direct = [old for old in stale_nodes if loops[old.op] is None and old.raises]
     if direct:
-        early = [clash for clash in direct if clash.spoiled]
+        early = [old for old in direct if old.spoiled]
         return [Reuse(Cause.EARLY_STEP if early else Cause.SECOND_BACKWARD, second, early or direct)]
     loop = next((loop for loop in loops.values() if loop is not None), None)
     if loop is None:
@@ -119,7 +121,7 @@ def _explain(trace: Trace, second: Backward, clashes: list[Clash]) -> list[Reuse
         return graph.pass_of(op, loop) != now
 
     fresh = graph.walk(second.roots, second.guard, stops=is_old)
-    groups: dict[Cause, list[Crossing]] = {}
+    groups: dict[Cause, list[BoundaryEdge]] = {}
     below: dict[Op, Walk] = {}
     for consumer, operand in fresh.edges:
         node = operand.node
@@ -128,22 +130,22 @@ def _explain(trace: Trace, second: Backward, clashes: list[Clash]) -> list[Reuse
                 below[node] = graph.walk([operand], fresh.reached[node][0])
             if loops.keys() & below[node].reached.keys():
                 cause = Cause.SHARED_FORWARD if graph.pass_of(node, loop) is None else Cause.CARRIED_STATE
-                groups.setdefault(cause, []).append(Crossing(consumer, operand, below[node]))
+                groups.setdefault(cause, []).append(BoundaryEdge(consumer, operand, below[node]))
     found = []
-    for cause, crossings in groups.items():
-        own = [clash for clash in clashes if any(clash.op in crossing.below.reached for crossing in crossings)]
-        found.append(Reuse(cause, second, own, loop, tuple(crossings), fresh))
+    for cause, edges in groups.items():
+        own = [old for old in stale_nodes if any(old.op in edge.below.reached for edge in edges)]
+        found.append(Reuse(cause, second, own, loop, tuple(edges), fresh))
     return found
 
 
-def _loop_of(clash: Clash, second: Backward) -> Loop | None:
-    """The loop whose repetition causes the clash, if one does."""
-    if clash.first is None:
-        return graph.repeating_loop(clash.op, second)
-    loop = graph.repeating_loop(clash.first, second)
+def _loop_of(old: StaleNode, second: Backward) -> Loop | None:
+    """The loop whose repetition makes the node stale, if one does."""
+    if old.first is None:
+        return graph.repeating_loop(old.op, second)
+    loop = graph.repeating_loop(old.first, second)
     if loop is None:
-        return graph.repeating_loop(clash.op, second) if graph.repeating_loop(clash.op, clash.first) is None else None
+        return graph.repeating_loop(old.op, second) if graph.repeating_loop(old.op, old.first) is None else None
     roots = [root.node for root in second.roots if root.node is not None]
     ready_made = all(graph.pass_of(root, loop) is None for root in roots)
-    several_losses = ready_made and set(roots) != {root.node for root in clash.first.roots}
-    return None if several_losses or not possible(clash.first.guard | second.guard) else loop
+    several_losses = ready_made and set(roots) != {root.node for root in old.first.roots}
+    return None if several_losses or not possible(old.first.guard | second.guard) else loop

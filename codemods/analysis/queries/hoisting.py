@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from codemods.analysis.facts.program import Frame, Site
-from codemods.analysis.facts.trace import Mention, Op, Operand, Trace
+from codemods.analysis.facts.trace import Marker, Mention, Op, Operand, Trace
 from codemods.analysis.facts.values import Tensor
 from codemods.analysis.queries import graph
-from codemods.analysis.queries.graph_reuse import Crossing, Reuse
+from codemods.analysis.queries.graph_reuse import BoundaryEdge, Reuse
 from codemods.syntax import tree
 
-_MAKES_LEAF = ("leaf", "weight", "Parameter")
+_MAKES_LEAF = (Marker.LEAF, "weight", "Parameter")
 
 
 @dataclass
@@ -28,8 +28,8 @@ class Computation:
 
 
 def statements_of(frame: Frame, ops: set[Op], before: int) -> list[ast.stmt]:
-    """Those that compute the values, and those that pass them on under another name."""
-    moving = {op for op in ops if op.name != "leaf" and not graph.is_view(op)}
+    """The frame's statements that compute these values, or that bind them to another name."""
+    moving = {op for op in ops if op.name != Marker.LEAF and not graph.is_view(op)}
     moving = graph.downstream(moving, lambda op, _: op in ops)
     sites = [op.site for op in moving]
     results = {op.result for op in moving if op.result is not None}
@@ -70,7 +70,7 @@ def examine(trace: Trace, frame: Frame, statements: list[ast.stmt], before: int,
 
 
 def _draws_data(op: Op) -> bool:
-    """Noise that a module draws belongs to its forward pass. Any other draw is data."""
+    """Whether it draws random data. Noise that a module draws is a part of its forward pass instead."""
     in_module = getattr(op.site.frame.receiver, "library_class", None) is not None
     return op.random and op.graph is False and not op.name.endswith("_like") and not in_module
 
@@ -92,14 +92,14 @@ def _data_sources(op: Op, known: dict[Op, frozenset[object]]) -> frozenset[objec
         waiting = [
             o.node for o in last.operands if o.node is not None and o.node not in known and o.node.time < last.time
         ]
-        if waiting and last.understood and last.name != "leaf":
+        if waiting and last.is_modelled and last.name != Marker.LEAF:
             pending += waiting
             continue
         inputs = [o for o in last.operands if o.parameter not in ("index", "indices")]
         parts = (known.get(o.node, frozenset()) if o.node else frozenset({o.tensor}) for o in inputs)
-        own = not inputs or not last.understood
+        own = not inputs or not last.is_modelled
         known[pending.pop()] = (
-            frozenset() if last.name == "leaf" else frozenset({last}) if own else frozenset().union(*parts)
+            frozenset() if last.name == Marker.LEAF else frozenset({last}) if own else frozenset().union(*parts)
         )
     return known[op]
 
@@ -108,21 +108,21 @@ def _weights(op: Op) -> frozenset[Tensor]:
     return frozenset(o.tensor.root for o in op.operands if o.graph and o.tensor.root.leaf)
 
 
-def is_fixed_target(reuse: Reuse, crossing: Crossing) -> bool:
-    """The loop computes the same thing afresh, or learns by another route and only compares itself with this."""
+def is_fixed_target(reuse: Reuse, edge: BoundaryEdge) -> bool:
+    """Whether the old value is a snapshot that the loop compares its fresh results with, as PPO does."""
     assert reuse.fresh is not None and reuse.loop is not None
     loop = reuse.loop
     fresh = [op for op in reuse.fresh.reached if graph.pass_of(op, loop) is not None]
     direct = frozenset().union(*map(_weights, fresh))
-    if not crossing.below.leaves or not crossing.below.leaves <= direct:
+    if not edge.below.leaves or not edge.below.leaves <= direct:
         return False
-    steps = _uses_alone(crossing, reuse.fresh)
+    steps = _uses_alone(edge, reuse.fresh)
     if any(user and user.traits.compares and o.parameter == "target" for user, o in steps):
         return True
-    old = [op for op in crossing.below.reached if op.name != "leaf"]
+    old = [op for op in edge.below.reached if op.name != Marker.LEAF]
     if all(graph.is_reshaping(op) or op.name in ("cat", "stack", "slice") for op in old):  # a snapshot of the weights
         return any(user is not None and user.traits.compares for user, _ in steps)
-    built_on = graph.downstream([crossing.consumer] if crossing.consumer else [], graph.recorded)
+    built_on = graph.downstream([edge.consumer] if edge.consumer else [], graph.recorded)
     twins = {(op.name, _weights(op)): op for op in fresh if _weights(op) and op not in built_on}
     pairs = [(op, twins.get((op.name, _weights(op)))) for op in old if _weights(op) and not graph.is_view(op)]
     compared = graph.compared_values(user for user, _ in steps if user)
@@ -136,9 +136,9 @@ def is_fixed_target(reuse: Reuse, crossing: Crossing) -> bool:
     return all(twin is not None and repeats(op, twin) for op, twin in pairs)
 
 
-def _uses_alone(crossing: Crossing, fresh: graph.Walk) -> list[tuple[Op | None, Operand]]:
+def _uses_alone(edge: BoundaryEdge, fresh: graph.Walk) -> list[tuple[Op | None, Operand]]:
     """The uses of the old value, and of whatever is computed from it with no other graph mixed in."""
-    steps = [(crossing.consumer, crossing.operand)]
+    steps = [(edge.consumer, edge.operand)]
     for op, _ in steps:
         if op is not None and sum(bool(operand.graph) for operand in op.operands) == 1:
             users = (user for user in dict.fromkeys(op.consumers) if user in fresh.reached)
@@ -150,10 +150,10 @@ def stores_before(tensor: Tensor, before: int) -> list[Mention]:
     return [m for m in tensor.mentions if m.stored and m.time < before and not isinstance(m.site.node, ast.arg)]
 
 
-def place_of(crossing: Crossing, before: int) -> Site:
-    node = crossing.operand.node
+def place_of(edge: BoundaryEdge, before: int) -> Site:
+    node = edge.operand.node
     assert node is not None
-    stores = [m for m in stores_before(crossing.operand.tensor, before) if m.time > node.time]
+    stores = [m for m in stores_before(edge.operand.tensor, before) if m.time > node.time]
     return stores[-1].site if stores else node.site
 
 
@@ -166,22 +166,22 @@ def stored_on_self(tensor: Tensor) -> Mention | None:
     return next((mention for mention in stores if mention.container is mention.site.frame.receiver), None)
 
 
-def home_of(reuse: Reuse, crossing: Crossing) -> Frame | None:
+def home_of(reuse: Reuse, edge: BoundaryEdge) -> Frame | None:
     """The frame whose statements have to run again."""
-    node = crossing.operand.node
+    node = edge.operand.node
     assert node is not None
-    stored = stored_on_self(crossing.operand.tensor)
+    stored = stored_on_self(edge.operand.tensor)
     if stored is not None and node.site.within(stored.site.frame):
         return stored.site.frame
     return node.site.common_frame(reuse.second.site)
 
 
-def is_constant(trace: Trace, reuse: Reuse, crossing: Crossing) -> bool:
-    leaves = crossing.below.leaves
+def is_constant(trace: Trace, reuse: Reuse, edge: BoundaryEdge) -> bool:
+    leaves = edge.below.leaves
     others_learn = bool(trace.derived(graph.changes)) and graph.knows_all_training(trace)
     if others_learn and not leaves & trace.derived(graph.trained):
-        return not any(op.result and graph.gradient_is_read(trace, op.result) for op in crossing.below.reached)
-    return any(clash.change for clash in reuse.clashes) and is_fixed_target(reuse, crossing)
+        return not any(op.result and graph.gradient_is_read(trace, op.result) for op in edge.below.reached)
+    return any(old.change for old in reuse.stale_nodes) and is_fixed_target(reuse, edge)
 
 
 class Derived(NamedTuple):
@@ -195,7 +195,7 @@ def derived_in_constructor(trace: Trace) -> Iterator[Derived]:
     """Attributes computed from a parameter. With no loop in view, `forward` is taken to run once for each step."""
     if trace.entry is None or getattr(trace.entry.node, "name", "") != "forward":
         return
-    for event, run in trace.derived(graph.passes).items():
+    for event, run in trace.derived(graph.backward_walks).items():
         for op, operand in run.edges if event.assumed else ():
             stored = stored_on_self(operand.tensor)
             if stored is None or not is_constructor(stored.site.frame):

@@ -20,7 +20,7 @@ def index_uses(trace: Trace) -> list[tuple[Op, Operand]]:
 
 
 def carriers(tensor: Tensor) -> Iterator[Tensor]:
-    """The tensor, then each that it merely rearranges."""
+    """The tensor, then each earlier one of which it is only a selection or a reshaping."""
     while True:
         yield tensor
         op = tensor.origin
@@ -32,19 +32,19 @@ def carriers(tensor: Tensor) -> Iterator[Tensor]:
 
 
 def is_misread(trace: Trace, op: Op, operand: Operand) -> bool:
-    """uint8 in a subscript is a mask, which class numbers are not meant to be."""
+    """Whether class numbers of dtype uint8 are used in a subscript, where torch reads them as a mask."""
     tensor = operand.tensor
     if op.name not in _SUBSCRIPTS or tensor.dtype != "uint8":
         return False
     source = list(carriers(tensor))[-1]
     numbered = (o for use, o in trace.derived(index_uses) if use.name not in _SUBSCRIPTS)
-    return tensor.beyond_binary or any(source in carriers(other.tensor) for other in numbered)
+    return tensor.has_values_above_one or any(source in carriers(other.tensor) for other in numbered)
 
 
 def is_refused(op: Op, operand: Operand) -> bool:
     row, tensor = op.row, operand.tensor
     assert row is not None
-    if tensor.dtype is None or not tensor.certain or not all(o.tensor.certain for o in op.operands_for("input")):
+    if tensor.dtype is None or not tensor.is_tensor or not all(o.tensor.is_tensor for o in op.operands_for("input")):
         return False
     if (operand.guard or op.guard) and any(one.dtype_tested for one in carriers(tensor)):
         return False  # the program asked for the dtype, so this branch may be the one for integers
@@ -121,7 +121,7 @@ def quotient_multiplied_back(tensor: Tensor) -> Op | None:
 
 
 def is_meant_whole(trace: Trace, quotient: Op) -> bool:
-    """It is only ever an index, another index is computed from it, or the same division's remainder is taken."""
+    """Whether it is only ever an index, another index is computed from it, or its remainder is taken too."""
     after = graph.downstream([quotient], lambda op, _: op.traits.additive or op.name == "mul" or graph.is_reshaping(op))
     users = (user for operand in quotient.operands_for("input") for user in operand.tensor.users)
     return (
@@ -138,7 +138,7 @@ def is_binary(tensor: Tensor) -> bool:
     values = (write.op.arguments.get("src") for view in aliases.views_of(source) for write in view.writes)
     if (
         op is None
-        or source.beyond_binary
+        or source.has_values_above_one
         or any(given is None or whole_number(given.value) not in (0, 1) for given in values)
     ):
         return False

@@ -66,7 +66,7 @@ def _positions(part: Value, length: int) -> range | None:
 
 
 def overlap(target: Tensor, source: Tensor) -> Overlap | None:
-    """None unless the two are known to share some elements at different positions."""
+    """How a write to `target` overlaps `source`. None unless they share elements at different positions."""
     if source.parent is target and source.origin is not None and source.origin.name in ("t", "transpose"):
         return Overlap.HARMFUL
     (base, written), (other_base, read) = _cut(target), _cut(source)
@@ -136,7 +136,7 @@ def read_after_overwrite(first: Write, second: Write) -> Mention | None:
     if first.target.owner is not second.target.owner or {first.op.name, second.op.name} != {"setitem"}:
         return None
     read = [_views_read(write, first.target.owner) for write in (first, second)]
-    is_exchange = first.target.certain and any(identical(view, second.target) for view in read[0])
+    is_exchange = first.target.is_tensor and any(identical(view, second.target) for view in read[0])
     for view in read[1] if is_exchange and not identical(first.target, second.target) else ():
         binding = aliases.binding_of(view, second.op.site.frame)
         if binding is None or binding.time > first.op.time or view.writes or not identical(view, first.target):

@@ -27,12 +27,12 @@ def spoiled_by_write(trace: Trace) -> dict[Write, list[Spoiled]]:
         if not (write.leaf and write.op.recording) and not aliases.linked_by(write.target, Memory.EXPANDED):
             by_owner.setdefault(write.target.owner, []).append(write)
     retried: set[Op] = set()
-    for event, sure in trace.derived(graph.passes).items():
-        run = trace.derived(graph.possible_passes)[event] if event.assumed else sure
+    for event, sure in trace.derived(graph.backward_walks).items():
+        run = trace.derived(graph.possible_walks)[event] if event.assumed else sure
         for op in run.reached:
             for saved in op.saved if op not in retried else ():
                 certain = saved.certain and op in sure.reached
-                if not certain and not (event.assumed and saved.operand is None and saved.tensor.certain):
+                if not certain and not (event.assumed and saved.operand is None and saved.tensor.is_tensor):
                     continue
                 for write in by_owner.get(saved.tensor.owner, ()):
                     if (
@@ -50,7 +50,7 @@ def spoiled_by_write(trace: Trace) -> dict[Write, list[Spoiled]]:
 def _spoils(write: Write, op: Op, saved: Saved, event: Backward) -> bool:
     if write.op is op and saved.operand is None:
         return False
-    if op.passes != event.passes and graph.comes_from_gradient(write.sources):
+    if op.iterations != event.iterations and graph.comes_from_gradient(write.sources):
         return False  # a step by hand, after a forward pass outside the loop or in its last pass, is GM201's or GM203's
     hidden = any(one.link is Memory.UNTRACKED for one in saved.tensor.lineage())
     if not write.untracked and not hidden:

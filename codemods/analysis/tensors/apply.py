@@ -9,7 +9,7 @@ from codemods.analysis.facts import arrays, dtypes, memory, shapes
 from codemods.analysis.facts.arguments import Argument, Arguments, flag
 from codemods.analysis.facts.guards import ALWAYS, Guard, implies, possible
 from codemods.analysis.facts.heap import join
-from codemods.analysis.facts.trace import Op, Operand, Saved, Write
+from codemods.analysis.facts.trace import Marker, Op, Operand, Saved, Write
 from codemods.analysis.facts.values import (
     Const,
     Kind,
@@ -107,18 +107,18 @@ def recorded_graph(m: Machine, operands: Iterable[Operand]) -> bool | None:
     return None if graph and m.recording is None else graph
 
 
-def derive(m: Machine, name: str, arguments: Iterable[Argument], *, holds: bool) -> Tensor:
+def derive(m: Machine, name: str, arguments: Iterable[Argument], *, frees_buffers: bool) -> Tensor:
     """The result of a differentiable operation that has no row."""
     op = note(m, name, *arguments)
     op.graph = recorded_graph(m, op.operands)
-    op.holds = holds and op.graph is True
+    op.frees_buffers = frees_buffers and op.graph is True
     return result_of(op)
 
 
 def opaque(m: Machine, arguments: Iterable[Argument], *, pure: bool = False) -> Tensor:
     """The result of code that is not followed. `pure` code keeps no argument and holds no parameter."""
     op = note(m, "call", *arguments)
-    op.understood = False
+    op.is_modelled = False
     op.graph = False if pure and recorded_graph(m, op.operands) is False else None
     op.stateful = not pure
     result = result_of(op, Kind.UNKNOWN)
@@ -139,7 +139,7 @@ def make_leaf(m: Machine, tensor: Tensor, wanted: bool | None) -> Tensor:
     if wanted is False or tensor.leaf or tensor.graph is False or tensor.origin is None:
         tensor.root = tensor
         if not tensor.leaf and wanted is not False:
-            tensor.node = record(m, "leaf", _operands(m, "input", tensor, None))
+            tensor.node = record(m, Marker.LEAF, _operands(m, "input", tensor, None))
             tensor.node.result = tensor
             tensor.leaf = tensor.origin is not None or tensor.graph is False
         tensor.has_graph = wanted
@@ -170,7 +170,7 @@ def _variant(name: str, arguments: Arguments) -> Operation | None:
     if name in ("max", "min", "median") and second is not None:
         if isinstance(second.value, Const) or "dim" in arguments.keywords:
             return OPERATIONS[f"{name}.dim"]
-        certain = any(tensor.certain for _, tensor in tensors_in(second.value))
+        certain = any(tensor.is_tensor for _, tensor in tensors_in(second.value))
         return OPERATIONS.get(f"{name}imum") if certain else None
     if (name == "where" and len(arguments.all()) < 3) or (name == "type" and len(arguments.all()) < 2):
         return None
@@ -182,7 +182,7 @@ def _variant(name: str, arguments: Arguments) -> Operation | None:
 
 
 def run(m: Machine, name: str, arguments: Arguments, *, in_place: bool = False, proves: bool = True) -> Value:
-    """`proves` says that the call would fail on anything but a tensor."""
+    """Runs the row of that name. `proves` says that the call would fail on anything but a tensor."""
     row = _variant(name, arguments)
     if row is None and name == "type" and isinstance(asked := arguments.value(0), Tensor):
         asked.dtype_tested = True
@@ -246,7 +246,7 @@ def _without_gradient(row: Operation, operand: Operand) -> tuple[str | None, ...
 
 def _compute(m: Machine, row: Operation, bound: dict[str, Argument], proves: bool) -> Value:
     op, data = _start(m, row, bound)
-    certain = proves or any(operand.tensor.certain for operand in op.operands)
+    certain = proves or any(operand.tensor.is_tensor for operand in op.operands)
     result = result_of(op, Kind.TENSOR if certain else Kind.UNKNOWN)
     result.dtype = dtypes.infer(row, bound, data)
     result.shape = shapes.infer(row, bound, data, m.symbol)
@@ -258,7 +258,7 @@ def _compute(m: Machine, row: Operation, bound: dict[str, Argument], proves: boo
         result.contiguous = (
             None if result.strides is None or not result.shape else shapes.is_dense(result.shape, result.strides)
         )
-    result.beyond_binary = _counts(row, bound)
+    result.has_values_above_one = _counts(row, bound)
     if row.name.startswith("dropout") and op.operands:
         memory.may_alias(result, op.operands[0].tensor)
     _save(op, row, result)
@@ -270,7 +270,7 @@ def _compute(m: Machine, row: Operation, bound: dict[str, Argument], proves: boo
         return result
     if not certain and "dim" not in bound:
         return unknown()
-    positions = result_of(record(m, "positions", op.operands), result.kind)
+    positions = result_of(record(m, Marker.POSITIONS, op.operands), result.kind)
     positions.dtype, positions.shape, positions.contiguous = "int64", result.shape, True
     pair = Sequence("tuple", (result, positions))
     pair.names = ("values", "indices")
@@ -278,7 +278,7 @@ def _compute(m: Machine, row: Operation, bound: dict[str, Argument], proves: boo
 
 
 def _counts(row: Operation, bound: dict[str, Argument]) -> bool:
-    """Whether the result is meant to hold numbers above 1. A factor of 255 only makes a picture of a mask."""
+    """Whether the result is meant to hold numbers above 1. A mask times 255 is an image, and is not."""
     limit = whole_number(bound["high"].value) if "high" in bound else None
     factors = [whole_number(value) or 0 for value, _ in bound.values()] if row.name == "mul" else []
     return (
@@ -296,7 +296,7 @@ def _save(op: Op, row: Operation, result: Tensor) -> None:
         if needed is False:
             continue
         certain = needed is True and op.graph is True
-        op.holds |= certain and (what in ("own", "result") or what in op.arguments)
+        op.frees_buffers |= certain and (what in ("own", "result") or what in op.arguments)
         if what == "result":
             saved.append(Saved(result, None, certain and _keeps_result(row, result)))
         elif not (op.in_place and what == "input"):  # in place, autograd copies the input that it needs
@@ -337,8 +337,8 @@ def write(m: Machine, row: Operation, bound: dict[str, Argument], target: Tensor
         root.has_graph = any_graph((graph_before, op.graph))
     one_entry = row.name == "setitem" and not all(isinstance(part, Slice) for part in target.region or ())
     one_entry = one_entry and dtypes.is_number(bound["src"].value)
-    counts = one_entry and (target.owner.beyond_binary or arrays.beyond_binary(bound["src"].value))
-    target.owner.beyond_binary = target.beyond_binary = counts
+    counts = one_entry and (target.owner.has_values_above_one or arrays.has_values_above_one(bound["src"].value))
+    target.owner.has_values_above_one = target.has_values_above_one = counts
     return target
 
 
@@ -351,13 +351,13 @@ def _share(m: Machine, row: Operation, bound: dict[str, Argument], source: Tenso
 
     def output() -> Tensor:
         result = result_of(op, source.kind)
-        result.dtype, result.shape, result.beyond_binary = dtype, shape, source.beyond_binary
+        result.dtype, result.shape, result.has_values_above_one = dtype, shape, source.has_values_above_one
         memory.lay_out(result, source, row, bound)
         return result
 
     if row.outputs == "one":
         return output()
-    if not source.certain and "dim" not in bound:
+    if not source.is_tensor and "dim" not in bound:
         return unknown()
     number = whole_number(bound["chunks"].value) if "chunks" in bound else None
     sizes = bound["split_size"].value if "split_size" in bound else None

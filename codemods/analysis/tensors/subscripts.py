@@ -38,7 +38,7 @@ def _gives_view(part: Value) -> bool | None:
     for _, option in options(part):
         if isinstance(option, Tensor) and option.kind is not Kind.PLAIN:
             if option.kind is Kind.UNKNOWN or (option.rank is None and option.dtype not in ("bool", "uint8")):
-                answers.add(False if option.certain else None)
+                answers.add(False if option.is_tensor else None)
             else:
                 answers.add(option.rank == 0 and option.dtype == "int64")
         else:
@@ -78,44 +78,46 @@ def read(m: Machine, target: Tensor, expression: ast.expr | None, index: Argumen
         return size_of(m, target.holder, index.value) if not isinstance(index.value, Slice) else plain()
     if target.kind is Kind.ARRAY:
         result = Tensor(Kind.ARRAY, False)
-        result.dtype, result.beyond_binary = target.dtype, target.beyond_binary
+        result.dtype, result.has_values_above_one = target.dtype, target.has_values_above_one
         return result
     like_array = len(parts) > 1 or isinstance(parts[0], Slice) or any(map(_is_tensor, parts))
-    derived = target.origin is not None and target.origin.understood
-    if target.kind is Kind.PLAIN or not (target.certain or like_array or derived):
+    derived = target.origin is not None and target.origin.is_modelled
+    if target.kind is Kind.PLAIN or not (target.is_tensor or like_array or derived):
         return member(target, key_of(index.value))
     answers = {_gives_view(part) for part in parts}
     if answers <= {True}:
         return _view(m, target, expression, parts)
     bound = {"input": Argument(target, expression), "index": index}
     if False not in answers:  # the index may be a number, for which nothing is saved
-        result = apply.derive(m, "getitem", [bound["input"]], holds=False)
+        result = apply.derive(m, "getitem", [bound["input"]], frees_buffers=False)
         result.kind, result.dtype = target.kind, target.dtype
         memory.may_alias(result, target)
         return result
     copy = apply.apply(m, OPERATIONS["getitem"], bound, in_place=False, proves=False)
     if isinstance(copy, Tensor):
-        copy.kind, copy.beyond_binary, copy.contiguous = target.kind, target.beyond_binary, None
+        copy.kind, copy.has_values_above_one, copy.contiguous = target.kind, target.has_values_above_one, None
         if any(isinstance(part, Tensor) and part.rank is None and part.dtype != "bool" for part in parts):
             memory.may_alias(copy, target)
     return copy
 
 
 def _is_tensor(value: Value) -> bool:
-    return isinstance(value, Tensor) and value.certain
+    return isinstance(value, Tensor) and value.is_tensor
 
 
 def store(m: Machine, target: Tensor, expression: ast.expr | None, index: Argument, source: Argument) -> None:
     parts = _parts(index.value)
     if target.kind in (Kind.PLAIN, Kind.ARRAY):
-        target.beyond_binary = False
+        target.has_values_above_one = False
         return
     by_name = len(parts) == 1 and isinstance(parts[0], Const) and isinstance(parts[0].value, str)
-    if not target.certain and (by_name or all(isinstance(one, Instance | Mapping) for _, one in options(source.value))):
+    if not target.is_tensor and (
+        by_name or all(isinstance(one, Instance | Mapping) for _, one in options(source.value))
+    ):
         target.members[key_of(parts[0])] = unknown()
         apply.opaque(m, [source])
         return
-    if not target.certain:
+    if not target.is_tensor:
         target.members.pop(key_of(index.value), None)
         for operand in apply.operands_of(m, "src", source):
             operand.tensor.owner.escaped = True
@@ -142,7 +144,7 @@ def _view(
     op.row = OPERATIONS["slice"]
     op.graph = apply.recorded_graph(m, op.operands)
     result = memory.alias(apply.result_of(op, target.kind), target, Memory.VIEW)
-    result.dtype, result.region, result.beyond_binary = target.dtype, parts, target.beyond_binary
+    result.dtype, result.region, result.has_values_above_one = target.dtype, parts, target.has_values_above_one
     _measure(m, result, target, parts)
     return result
 

@@ -343,7 +343,7 @@ def test_saves(name):
     for call in calls_of(name):
         for wanting in differentiable_choices(call):
             _, op, claimed = predict(call, wanting)
-            claimed |= {"own"} if op.holds else set()
+            claimed |= {"own"} if op.frees_buffers else set()
             observed = observe_saves(call, wanting)
             if claimed - observed:
                 wrong[call.label, *sorted(wanting)] = claimed - observed

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from codemods.analysis.facts import arrays, dtypes, memory, shapes
 from codemods.analysis.facts.arguments import Argument, Arguments, flag
-from codemods.analysis.facts.trace import Backward
+from codemods.analysis.facts.trace import Backward, Marker
 from codemods.analysis.facts.values import NONE, Kind, Sequence, Tensor, Value, options, tensors_in, unknown
 from codemods.analysis.libraries.registry import FUNCTIONS, models, register
 from codemods.analysis.libraries.torch import weights
@@ -29,7 +29,7 @@ def _backward(m: Machine, roots: Argument | None, bound: dict[str, Argument], is
 def backward_method(m: Machine, receiver: Argument, arguments: Arguments) -> Value:
     first, root = arguments.get(0), receiver.value
     assert isinstance(root, Tensor)
-    computed = root.certain or (root.origin is not None and root.origin.understood)
+    computed = root.is_tensor or (root.origin is not None and root.origin.is_modelled)
     if first and not computed and any(t.graph for _, t in tensors_in(first.value)):
         receiver, arguments = first, Arguments([], arguments.keywords, arguments.open)  # a trainer's `backward(loss)`
     _backward(m, receiver, arguments.bind(BACKWARD_METHOD), arguments.open)
@@ -50,9 +50,9 @@ def _grad_function(m: Machine, arguments: Arguments) -> Value:
     event.returns_gradients = True
     weights = apply.operands_of(m, "grad_outputs", bound["grad_outputs"]) if "grad_outputs" in bound else []
     op = apply.record(m, "grad", [*event.roots, *weights], bound)
-    op.severs = event.creates_graph is False
+    op.detaches = event.creates_graph is False
     op.graph = event.creates_graph and apply.any_graph(root.graph for root in event.roots)
-    op.holds = op.graph is True
+    op.frees_buffers = op.graph is True
     event.op = op
 
     def gradient(of: Value) -> Tensor:
@@ -63,15 +63,15 @@ def _grad_function(m: Machine, arguments: Arguments) -> Value:
     inputs = bound["inputs"].value if "inputs" in bound else unknown()
     if isinstance(inputs, Sequence) and inputs.items.values:
         return Sequence("tuple", tuple(map(gradient, inputs.items.values)), inputs.items.exact)
-    if isinstance(inputs, Tensor) and inputs.certain:
+    if isinstance(inputs, Tensor) and inputs.is_tensor:
         return Sequence("tuple", (gradient(inputs),))
     return Sequence("tuple", (gradient(inputs), gradient(inputs)), False)
 
 
 def read_gradient(m: Machine, tensor: Tensor) -> Value:
-    op = apply.note(m, "read grad", Argument(tensor))
+    op = apply.note(m, Marker.READ_GRAD, Argument(tensor))
     op.graph = None if any(event.creates_graph is not False for event in m.trace.backwards[-8:]) else False
-    op.understood = False
+    op.is_modelled = False
     result = apply.result_of(op, tensor.kind)
     result.dtype, result.shape, result.outside = tensor.dtype, tensor.shape, True
     return result
@@ -79,7 +79,7 @@ def read_gradient(m: Machine, tensor: Tensor) -> Value:
 
 def set_flag(m: Machine, tensor: Tensor, wanted: bool | None) -> Value:
     apply.note(m, "requires_grad", Argument(tensor))
-    if not tensor.certain or tensor.origin is None:
+    if not tensor.is_tensor or tensor.origin is None:
         weights.doubt_weights(m, tensor, wanted)
         if tensor.weights is not None:
             return tensor
@@ -90,13 +90,13 @@ def _rewrap(m: Machine, name: str, bound: dict[str, Argument]) -> Tensor:
     """A new tensor on the same memory, without the old graph."""
     given = bound.get("data")
     op = apply.record(m, name, apply.operands_of(m, "input", given) if given else [], bound)
-    op.severs = name == "Variable"
+    op.detaches = name == "Variable"
     result = apply.result_of(op)
     if given is not None:
         result.dtype, result.shape = dtypes.of(given.value), shapes.of(given.value)
         if isinstance(given.value, Tensor):
             memory.alias(result, given.value, Memory.DETACHED)
-            result.contiguous, result.beyond_binary = given.value.contiguous, given.value.beyond_binary
+            result.contiguous, result.has_values_above_one = given.value.contiguous, given.value.has_values_above_one
         else:
             for operand in op.operands:
                 memory.may_alias(result, operand.tensor)
@@ -124,7 +124,7 @@ def _parameter(m: Machine, arguments: Arguments) -> Value:
 
 @register(FUNCTIONS, *(f"torch.{name}" for name in CONSTRUCTORS), "torch.*", "torch.cuda.*")
 def _construct(m: Machine, dotted: str, arguments: Arguments) -> Value | None:
-    """Also the typed constructors, such as `torch.FloatTensor`."""
+    """Models `torch.tensor` and its kin, and the typed constructors such as `torch.FloatTensor`."""
     name = dotted.rpartition(".")[2]
     if name not in CONSTRUCTORS and not (name.endswith("Tensor") and dtypes.of_type_name(name)):
         return None
@@ -138,16 +138,16 @@ def _construct(m: Machine, dotted: str, arguments: Arguments) -> Value | None:
     if from_tensor and not sized and (typed or name.endswith(("as_tensor", "asarray"))):
         op.graph = apply.recorded_graph(m, op.operands)
     else:
-        op.severs = bool(op.operands) and not name.endswith("from_numpy")
+        op.detaches = bool(op.operands) and not name.endswith("from_numpy")
     result = apply.result_of(op)
     if typed or "dtype" in bound:
         result.dtype = dtypes.of_type_name(name) if typed else dtypes.named_by(bound["dtype"].value)
     else:
         result.dtype = dtypes.of(given.value)
     if dtypes.is_integer(result.dtype):
-        result.has_graph = op.graph = op.severs = False
+        result.has_graph = op.graph = op.detaches = False
     result.shape = None if sized else shapes.of_literal(given.value, m.symbol)
-    result.beyond_binary = not sized and arrays.beyond_binary(given.value)
+    result.has_values_above_one = not sized and arrays.has_values_above_one(given.value)
     result.contiguous = True if isinstance(given.value, Sequence) or sized else None
     if name != "tensor":
         for source in sources:

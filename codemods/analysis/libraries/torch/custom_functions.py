@@ -52,15 +52,15 @@ def _apply(m: Machine, cls: Class, arguments: Arguments) -> Value:
     op = apply.note(m, "apply", *arguments.all())
     op.graph = apply.recorded_graph(m, op.operands)
     kept = [tensor for _, tensor in tensors_in(context.cells.get("saved_tensors", NONE))]
-    op.holds, op.custom = bool(kept) and op.graph is True, cls
+    op.frees_buffers, op.custom = bool(kept) and op.graph is True, cls
     by_tensor: dict[Tensor, Operand] = {operand.tensor: operand for operand in op.operands}
-    saved = [Saved(tensor, by_tensor[tensor], op.holds) for tensor in kept if tensor in by_tensor]
+    saved = [Saved(tensor, by_tensor[tensor], op.frees_buffers) for tensor in kept if tensor in by_tensor]
 
     def output(value: Value) -> Value:
         result = apply.result_of(op, Kind.TENSOR if isinstance(value, Tensor) else Kind.UNKNOWN)
         result.dtype, result.shape = dtypes.of(value), shapes.of(value)
         if value in kept:
-            saved.append(Saved(result, None, op.holds))
+            saved.append(Saved(result, None, op.frees_buffers))
         for _, inner in tensors_in(value):
             memory.may_alias(result, inner)
         return result
@@ -81,7 +81,7 @@ def run_hook(m: Machine, hook: Value) -> Value:
 
 
 def is_custom_backward(m: Machine, function: Function, first: str) -> bool:
-    """By its class. Pasted without one, by the signature that torch documents."""
+    """Whether it is the `backward` of an autograd function, or has that signature and was pasted without a class."""
     assert not isinstance(function.node, ast.Lambda)
     if function.node.name != "backward":
         return False

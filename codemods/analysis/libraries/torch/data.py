@@ -58,10 +58,10 @@ def _collate(m: Machine, sample: Value, *, whole: bool) -> Value:
         return Sequence("list", tuple(_collate(m, item, whole=whole) for item in sample.items.values))
     if isinstance(sample, Mapping) and not sample.open:
         return Mapping({key: _collate(m, item, whole=whole) for key, item in sample.cells.items()})
-    if not isinstance(sample, Tensor) or not (whole or sample.certain or sample.dtype):
+    if not isinstance(sample, Tensor) or not (whole or sample.is_tensor or sample.dtype):
         return _loaded()
-    result = apply.derive(m, "batch", [Argument(sample)], holds=False)
-    result.role, result.contiguous, result.beyond_binary = "loaded", True, sample.beyond_binary
+    result = apply.derive(m, "batch", [Argument(sample)], frees_buffers=False)
+    result.role, result.contiguous, result.has_values_above_one = "loaded", True, sample.has_values_above_one
     result.dtype = "float" if sample.kind is Kind.PLAIN and dtypes.is_float(sample.dtype) else sample.dtype
     if result.graph is None and not whole:
         result.has_graph = False

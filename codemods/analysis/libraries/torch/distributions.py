@@ -23,7 +23,7 @@ class Distribution(Model):
             result = apply.result_of(op)
             result.dtype = "int64" if self.library_class == "Categorical" else None
             return result
-        result = apply.derive(m, method.name, [*self.parameters, *arguments.all()], holds=True)
+        result = apply.derive(m, method.name, [*self.parameters, *arguments.all()], frees_buffers=True)
         assert result.origin is not None
         result.origin.random, result.dtype = method.name == "rsample", "float"
         if result.graph is False and any(isinstance(value, Instance) for value, _ in self.parameters):
@@ -39,7 +39,7 @@ def _create(m: Machine, dotted: str, arguments: Arguments) -> Value | None:
     for value in given:
         m.mention(value, m.node, stored=True)
     if name in _NORMALISING:
-        given = [apply.derive(m, "distribution", arguments.all(), holds=True)]
+        given = [apply.derive(m, "distribution", arguments.all(), frees_buffers=True)]
     distribution = Distribution(None, m.site, name)
     distribution.parameters = list(map(Argument, given))
     return distribution

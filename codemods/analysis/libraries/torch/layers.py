@@ -38,7 +38,7 @@ def _run_sequence(m: Machine, members: Items, given: Argument) -> Value:
     first_op = len(m.trace.ops)
     for member in members.values:
         for op in m.trace.ops[first_op:]:
-            op.hidden |= op.site.frame is m.frame
+            op.inside_container |= op.site.frame is m.frame
         first_op = len(m.trace.ops)
         value = m.each(member, lambda one, given=given: m.call(one, Arguments([given])))  # type: ignore[misc]
         given = Argument(value, given.expression if value is given.value else None)

@@ -7,6 +7,7 @@ import ast
 from codemods.analysis.facts import arrays, dtypes, shapes
 from codemods.analysis.facts.arguments import Argument, Arguments, flag
 from codemods.analysis.facts.program import Method
+from codemods.analysis.facts.trace import Marker
 from codemods.analysis.facts.values import (
     FALSE,
     NONE,
@@ -37,7 +38,7 @@ def attribute(m: Machine, tensor: Tensor, name: str, expression: ast.expr | None
     if tensor.kind is Kind.ARRAY:
         return arrays.attribute(tensor, name)
     receiver = Arguments([Argument(tensor, expression)])
-    computed = tensor.certain or (tensor.origin is not None and tensor.origin.understood)
+    computed = tensor.is_tensor or (tensor.origin is not None and tensor.origin.is_modelled)
     if tensor.kind is not Kind.PLAIN:
         match name:
             case "data":
@@ -50,11 +51,11 @@ def attribute(m: Machine, tensor: Tensor, name: str, expression: ast.expr | None
                 return _size(tensor)
             case "grad":
                 return autograd.read_gradient(m, tensor)
-            case "requires_grad" if tensor.graph is not None and tensor.certain:
+            case "requires_grad" if tensor.graph is not None and tensor.is_tensor:
                 return TRUE if tensor.graph else FALSE
             case "dtype":
                 tensor.dtype_tested = True
-                if tensor.certain and tensor.dtype not in (None, "float"):
+                if tensor.is_tensor and tensor.dtype not in (None, "float"):
                     return External(f"torch.{tensor.dtype}")
             case "device":
                 return External("torch.device()")
@@ -77,9 +78,9 @@ def set_attribute(m: Machine, tensor: Tensor, name: str, value: Value) -> None:
     if name == "requires_grad":
         autograd.set_flag(m, tensor, flag(Argument(value)))
     elif name == "grad":
-        optim.clear(m, [tensor], complete=tensor.certain)
+        optim.clear(m, [tensor], complete=tensor.is_tensor)
     elif name in ("data", "volatile"):
-        apply.note(m, f"set {name}", Argument(tensor))
+        apply.note(m, Marker.SET_DATA if name == "data" else Marker.SET_VOLATILE, Argument(tensor))
         if name == "data":
             _forget_layout(tensor)
             tensor.dtype = tensor.dtype if tensor.dtype == dtypes.of(value) else None
@@ -98,7 +99,7 @@ def call(m: Machine, method: Method, arguments: Arguments) -> Value:
     name = method.name
     base = name.removesuffix("_")
     if found and all(isinstance(t, Tensor) and t.kind in (Kind.TENSOR, Kind.UNKNOWN) for t in found):
-        certain = all(isinstance(t, Tensor) and t.certain for t in found)
+        certain = all(isinstance(t, Tensor) and t.is_tensor for t in found)
         row = None if name in _RESHAPING or name == "detach_" else OPERATIONS.get(base)
         if (
             row
@@ -132,7 +133,7 @@ def _fits(name: str, receivers: list[Value], arguments: Arguments) -> bool:
     if name in ("gather", "select"):
         return is_axis and len(arguments.all()) == 2
     if name in ("add", "sub", "put", "sort", "split", "take", "new", "dot", "where", "solve", "dist", "unfold"):
-        return any(isinstance(one, Tensor) and one.origin and one.origin.understood for one in receivers)
+        return any(isinstance(one, Tensor) and one.origin and one.origin.is_modelled for one in receivers)
     return OPERATIONS[name].parameters[0] == "input" and name != "data"
 
 
@@ -152,7 +153,7 @@ def _call_one(m: Machine, tensor: Value, name: str, expression: ast.expr | None,
             return Const(shapes.count(tensor.shape))
         case "is_floating_point" if tensor.dtype is not None:
             return TRUE if dtypes.is_float(tensor.dtype) else FALSE
-        case "register_hook" if tensor.certain:
+        case "register_hook" if tensor.is_tensor:
             return custom_functions.run_hook(m, arguments.value(0, "hook"))
         case "is_contiguous":
             tensor.contiguous = tensor.strides = None
@@ -180,12 +181,12 @@ def _call_one(m: Machine, tensor: Value, name: str, expression: ast.expr | None,
             if name in _RESHAPING:
                 _forget_layout(tensor)
             return tensor
-        case _ if tensor.certain and name.endswith("_") and not name.startswith("_"):
+        case _ if tensor.is_tensor and name.endswith("_") and not name.startswith("_"):
             apply.opaque(m, [receiver, *arguments.all()], pure=True)
             if tensor.graph is False and apply.opaque(m, arguments.all(), pure=True).graph is None:
                 tensor.root.has_graph = None
             return tensor
-    if tensor.certain:
+    if tensor.is_tensor:
         return apply.opaque(m, [receiver, *arguments.all()], pure=True)
     found = unknown_modules.call_unknown_method(m, tensor, name, expression, arguments)
     return found or unknown_calls.unfollowed(m, arguments, tensor)

@@ -9,17 +9,18 @@ from codemods.analysis.facts import dtypes, shapes
 from codemods.analysis.facts.arguments import Argument, Arguments, flag
 from codemods.analysis.facts.guards import EVALUATING, TRAINING
 from codemods.analysis.facts.program import Class, Instance, Method, Site
+from codemods.analysis.facts.trace import Marker
 from codemods.analysis.facts.values import (
     FALSE,
     NONE,
     TRUE,
     Cells,
     Const,
-    Either,
     Items,
     Mapping,
     Sequence,
     Tensor,
+    Union,
     Value,
     options,
     plain,
@@ -82,14 +83,14 @@ class TorchModule(Model):
 
     def attribute(self, m: Machine, name: str, expression: ast.expr | None) -> Value | None:
         if name == "training":
-            return m.narrow(Either(((TRAINING, TRUE), (EVALUATING, FALSE))))
+            return m.narrow(Union(((TRAINING, TRUE), (EVALUATING, FALSE))))
         if name == "module" and not self.open:  # wrappers for parallel training are looked through
             return self
         return super().attribute(m, name, expression)
 
     def stored(self, m: Machine, value: Value) -> None:
         if isinstance(value, Tensor) and value.graph and not value.leaf:
-            apply.note(m, "member", Argument(value))
+            apply.note(m, Marker.MEMBER, Argument(value))
 
     def is_a(self, dotted: str) -> bool | None:
         if dotted in (f"torch.nn.{self.library_class}", "torch.nn.Module"):
@@ -100,7 +101,7 @@ class TorchModule(Model):
         forward = attributes.known_attribute(m, self, "forward")
         for hook in self._hooks("register_forward_pre_hook"):
             replaced = m.call(hook, Arguments.of(self, arguments.as_tuple()))
-            if isinstance(replaced, Sequence) or (isinstance(replaced, Tensor) and replaced.certain):
+            if isinstance(replaced, Sequence) or (isinstance(replaced, Tensor) and replaced.is_tensor):
                 inputs = replaced.items.values if isinstance(replaced, Sequence) else (replaced,)
                 arguments = Arguments(list(map(Argument, inputs)), arguments.keywords)
         result = layers.run_forward(m, self, arguments) if forward is None else m.call(forward, arguments)

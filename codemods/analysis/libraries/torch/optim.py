@@ -6,7 +6,7 @@ import ast
 
 from codemods.analysis.facts.arguments import Argument, Arguments
 from codemods.analysis.facts.program import Method
-from codemods.analysis.facts.trace import Optimizer, Update
+from codemods.analysis.facts.trace import Marker, Optimizer, Update
 from codemods.analysis.facts.values import NONE, Const, Mapping, Sequence, Tensor, Value, options, unknown
 from codemods.analysis.interpreter import loops
 from codemods.analysis.libraries.registry import CLASSES, FUNCTIONS, models, register
@@ -101,8 +101,8 @@ def _own(m: Machine, optimizer: Optimizer, value: Value, depth: int = 0) -> None
                 _own(m, optimizer, item, depth + 1)
         elif isinstance(option, Mapping) and "params" in option.cells and depth < 4:
             _own(m, optimizer, option.cells["params"], depth + 1)
-        elif isinstance(option, Tensor) and option.certain:
-            apply.note(m, "optimise", Argument(option))
+        elif isinstance(option, Tensor) and option.is_tensor:
+            apply.note(m, Marker.OPTIMISE, Argument(option))
             optimizer.leaves.append(option)
         elif not isinstance(option, Const):
             optimizer.complete = False

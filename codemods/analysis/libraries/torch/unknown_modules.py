@@ -21,7 +21,7 @@ def call_unknown(m: Machine, callee: Tensor, arguments: Arguments) -> Value:
         if m.recording is False:
             result.origin.graph = result.has_graph = False
         return result
-    result = apply.derive(m, "module", [*arguments.all(), Argument(callee.weights)], holds=True)
+    result = apply.derive(m, "module", [*arguments.all(), Argument(callee.weights)], frees_buffers=True)
     result.kind, result.outside = Kind.UNKNOWN, True
     return result
 

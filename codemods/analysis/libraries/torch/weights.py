@@ -17,7 +17,7 @@ def new_weight(m: Machine, wanted: bool | None = True) -> Tensor:
 
 def may_be_module(value: Tensor) -> bool:
     made_by_call = value.origin is not None and value.origin.name == "call" and value.origin.constructs
-    return not value.certain and (value.weights is not None or made_by_call)
+    return not value.is_tensor and (value.weights is not None or made_by_call)
 
 
 def stand_in(m: Machine, module: Tensor) -> Tensor:
@@ -26,12 +26,12 @@ def stand_in(m: Machine, module: Tensor) -> Tensor:
         module.weights.holder = module
         if module.weights.origin is not None and module.weights.node is not None:
             module.weights.origin.guard = module.weights.node.guard = 0
-            module.weights.origin.passes = module.weights.node.passes = ()
+            module.weights.origin.iterations = module.weights.node.iterations = ()
     return module.weights
 
 
 def doubt_weights(m: Machine, tensor: Tensor, wanted: bool | None) -> None:
-    """Freezing a part of an unknown module leaves open whether the whole still trains."""
+    """Sets `requires_grad` on an unknown module. If it is a part of another, whether that trains is unknown."""
     if may_be_module(tensor):
         apply.make_leaf(m, stand_in(m, tensor), wanted)
     holder = tensor.holder
