@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterable
+from os.path import commonprefix
 
 import libcst as cst
 import libcst.matchers as m
@@ -101,15 +102,10 @@ def unmasked(source: Source, at: Range, text: str) -> str:
     return text.replace("ASYNC", "async") if has_async else text
 
 
-def _shared_length(first: str, second: str) -> int:
-    differences = (at for at, (one, other) in enumerate(zip(first, second, strict=False)) if one != other)
-    return next(differences, min(len(first), len(second)))
-
-
 def smallest_edit(source: Source, at: Range, new: str) -> list[Edit]:
     old = masked(source, at)
-    head = _shared_length(old, new)
-    tail = _shared_length(old[head:][::-1], new[head:][::-1])
+    head = len(commonprefix([old, new]))
+    tail = len(commonprefix([old[head:][::-1], new[head:][::-1]]))
     return [Edit(at[0] + head, at[1] - tail, unmasked(source, at, new[head : len(new) - tail]))]
 
 

@@ -10,6 +10,7 @@ from codemods.rewrites.fragments import RewriteError, indentation
 from codemods.rewrites.kinds import Carried, Enclose, Insert, Move, Range, Remove, SwapHeaders
 from codemods.source.blocks import blocks_of
 from codemods.source.edits import apply_edits
+from codemods.source.lines import split_lines
 from codemods.source.text import Source
 from codemods.syntax import tree
 
@@ -59,11 +60,10 @@ def _shifted(source: Source, at: Range, text: str, old: str, new: str) -> str:
         if isinstance(node, ast.Constant | ast.JoinedStr) and node.end_lineno != node.lineno:
             lines = range(node.lineno + 1, (node.end_lineno or 0) + 1)
             inside |= {line for line in lines if at[0] <= source.line_start(line) < at[1]}
-    pieces = _split(text)
     kept = {source.line_text(line) for line in inside if _is_in_string(source, line)}
     return "".join(
         new + line[len(old) :] if line.strip() and line.startswith(old) and line.rstrip("\r\n") not in kept else line
-        for line in pieces
+        for line in split_lines(text)
     )
 
 
@@ -73,10 +73,6 @@ def _is_in_string(source: Source, line: int) -> bool:
     literal = next((node for node in path if isinstance(node, ast.Constant | ast.JoinedStr)), None)
     text = "" if literal is None else tree.text_of(source, literal)
     return '"""' in text or "'''" in text or "\\\n" in text or "\\\r" in text
-
-
-def _split(text: str) -> list[str]:
-    return [line.decode() for line in text.encode(errors="surrogatepass").splitlines(keepends=True)]
 
 
 def _place(source: Source, beside: Range, text: str, *, after: bool) -> Edit:

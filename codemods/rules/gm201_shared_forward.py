@@ -7,8 +7,7 @@ from codemods import faults
 from codemods.analysis.facts.program import Frame
 from codemods.analysis.facts.trace import Marker, Trace
 from codemods.analysis.queries import hoisting
-from codemods.analysis.queries.graph_reuse import BoundaryEdge, Cause, Reuse, reuses
-from codemods.analysis.queries.suspected_reuse import suspected_reuses
+from codemods.analysis.queries.graph_reuse import BoundaryEdge, Cause, Reuse, reuses, suspected_reuses
 from codemods.analysis.triggers import BACKWARD, DERIVED, flows, when
 from codemods.findings import Fix, Severity
 from codemods.repairs import detach, hoist

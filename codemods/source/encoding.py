@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import codecs
-import re
+import tokenize
 from dataclasses import dataclass
 
-# tokenize.detect_encoding refuses a first line that is not UTF-8, though the interpreter accepts it beside a cookie.
-_COOKIE = re.compile(rb"(?:[ \t\f]*(?:#[^\r\n]*)?(?:\r\n|\n|\r))??[ \t\f]*#[^\r\n]*?coding[:=][ \t]*([-\w.]+)")
-_EDITOR_SUFFIX = re.compile(r"^(utf-8|latin-1|iso-8859-1|iso-latin-1)-.*")  # Emacs writes utf-8-unix
 _WIDE_BOMS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 
 
@@ -31,21 +28,18 @@ def decode(data: bytes) -> tuple[str, Encoding]:
         raise UnreadableError("it is saved as UTF-16 or UTF-32, which Python cannot run; save it as UTF-8")
     if b"\0" in data:
         raise UnreadableError("it contains null bytes, so it is not Python source")
-    if data.startswith(codecs.BOM_UTF8):
-        encoding, cookie = Encoding(bom=codecs.BOM_UTF8), None
-    elif cookie := _COOKIE.match(data):
-        name = _EDITOR_SUFFIX.sub(r"\1", cookie[1].decode().lower().replace("_", "-"))
-        encoding = Encoding(name.removeprefix("iso-") if name == "iso-latin-1" else name)
-    else:
-        encoding = Encoding()
-    body = data[len(encoding.bom) :]
+    body = data.removeprefix(codecs.BOM_UTF8)
+    # tokenize refuses a coding line that also has text in its encoding, which Python runs, so it is shown only ASCII.
+    head = (line.decode("ascii", "replace").encode() for line in data.splitlines(keepends=True)[:2])
+    name = "utf-8"
     try:
-        return body.decode(encoding.name), encoding
-    except LookupError:
-        raise UnreadableError(f"its coding line names an unknown encoding, {encoding.name}") from None
+        name = tokenize.detect_encoding(head.__next__)[0] if body == data else name
+        return body.decode(name), Encoding(name, data.removesuffix(body))
+    except (SyntaxError, LookupError) as error:
+        raise UnreadableError(f"its coding line cannot be followed: {error}") from None
     except UnicodeDecodeError as error:
         line = len(body[: error.start + 1].splitlines())
-        advice = "" if cookie else "; save it as UTF-8, or name its encoding in a `# coding:` line"
-        raise UnreadableError(f"byte 0x{body[error.start]:02x} on line {line} is not {encoding.name}{advice}") from None
+        advice = "; save it as UTF-8, or name its encoding in a `# coding:` line" if name == "utf-8" else ""
+        raise UnreadableError(f"byte 0x{body[error.start]:02x} on line {line} is not {name}{advice}") from None
     except UnicodeError as error:
-        raise UnreadableError(f"it cannot be decoded as {encoding.name}: {error}") from None
+        raise UnreadableError(f"it cannot be decoded as {name}: {error}") from None

@@ -28,6 +28,16 @@ def test_a_file_reads_as_python_reads_it_and_is_saved_as_it_was(name, cookie, li
     assert encoding.encode(decoded) == saved
 
 
+def test_a_bom_overrules_a_coding_line():
+    assert decode(codecs.BOM_UTF8 + "# coding: latin-1\n'é'".encode())[0].endswith("'é'")
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r"])
+def test_the_line_above_a_coding_line_may_be_in_its_encoding(line_end):
+    text = "# é\n# coding: iso-latin-1-unix\nx = 'ß'\n".replace("\n", line_end)
+    assert decode(text.encode("latin-1"))[0] == text
+
+
 def test_a_bom_is_hidden_and_kept():
     text, encoding = decode(codecs.BOM_UTF8 + b"x = 1")
     assert (text, encoding.encode("y")) == ("x = 1", codecs.BOM_UTF8 + b"y")
@@ -42,8 +52,8 @@ def test_only_a_real_cookie_changes_the_encoding(head):
     ("data", "cause"),
     [
         (b"x = 1\ny = '\xe9'\n", "byte 0xe9 on line 2 is not utf-8; save it"),
-        (b"# coding: klingon\n", "unknown encoding, klingon"),
-        (b"# coding: hex\n", "unknown encoding, hex"),
+        (b"# coding: klingon\n", "unknown encoding: klingon"),
+        (b"# coding: hex\n", "'hex' is not a text encoding"),
         ("x = 1".encode("utf-16"), "UTF-16"),
         (b"\x7fELF\0\0", "null bytes"),
     ],
