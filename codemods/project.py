@@ -13,8 +13,9 @@ from codemods.source.encoding import UnreadableError
 from codemods.source.text import Source
 
 _LIBRARIES = frozenset({"torch", "numpy", "mindspore", *sys.stdlib_module_names})
-_IMPORT = re.compile(r"import\b([ \t]*\([^()]*\)|(?:[\w \t.,*]|\\\r?\n)*)")
-_BEFORE_IMPORT = re.compile(r"(?:^|[\r;:])[ \t]*(?:from[ \t]*(\.*)[ \t]*([\w.]*)[ \t]+)?\Z")
+_GAP = r"(?:[ \t\f]|\\\r?\n)"
+_IMPORT = re.compile(rf"import\b({_GAP}*\((?:#[^\r\n]*|[^()#])*\)|(?:[\w.,*]|{_GAP})*)")
+_BEFORE_IMPORT = re.compile(rf"(?:^|[\r\n;:])[ \t]*(?:from((?:[\w.]|{_GAP})+))?\Z")
 _DOTTED_NAME = re.compile(r"[\w.]+")
 MOST_IMPORTERS = 16
 
@@ -199,12 +200,11 @@ class Project:
 
 
 def _import_statements(text: str) -> Iterator[tuple[int, str, str]]:
-    """Each import's level, module and names, from the text: parsing every file would cost more than it serves."""
+    """Each import's level, module and names. It only picks the files worth parsing, so it may give too many."""
     for names in _IMPORT.finditer(text):
-        window = max(names.start() - 300, 0)
-        line_start = max(text.rfind("\n", window, names.start()) + 1, window)
-        if head := _BEFORE_IMPORT.search(text[line_start : names.start()]):
-            yield len(head[1] or ""), head[2] or "", names[1]
+        if head := _BEFORE_IMPORT.search(text[max(names.start() - 300, 0) : names.start()]):
+            module = "".join((head[1] or "").replace("\\", " ").split())
+            yield len(module) - len(module.lstrip(".")), module.lstrip("."), re.sub(r"\s*\.\s*", ".", names[1])
 
 
 def _is_init(path: str) -> bool:

@@ -90,3 +90,17 @@ def test_a_dropped_tree_is_freed_without_the_collector():
         assert project.cache.lingering_characters == 0
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "from pkg \\\n    import grids",
+        "from pkg import (  # (all)\n    grids,\n)",
+        "import  pkg . grids",
+        "from pkg . grids import a",
+    ],
+)
+def test_an_importer_is_found_however_its_import_is_laid_out(statement):
+    project = Project.of_texts({"/p/main.py": f"x = 1\n{statement}\n", "/p/pkg/__init__.py": "", "/p/pkg/grids.py": ""})
+    assert project.importers("/p/pkg/grids.py") == ["/p/main.py"]
