@@ -1,5 +1,7 @@
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import libcst
 import pytest
@@ -61,3 +63,13 @@ def test_libcst_runs_the_command_and_keeps_the_encoding(tmp_path):
     command = ["codemod", "-x", "codemods.command.GradmendCommand", "--no-format", "--select", "GM101", "a.py"]
     subprocess.run([sys.executable, "-m", "libcst.tool", *command], cwd=tmp_path, check=True, capture_output=True)
     assert (tmp_path / "a.py").read_text("latin-1") == head + EXPANDED_FIXED
+
+
+def test_a_users_own_codemods_folder_still_imports_and_replaces_nothing(tmp_path):
+    (tmp_path / "codemods").mkdir()
+    (tmp_path / "codemods" / "mine.py").write_text("NAME = 'mine'\n")
+    (tmp_path / "codemods" / "findings.py").write_text("raise SystemExit('theirs')\n")
+    code = f"from codemods import api, mine; print(mine.NAME, api.check({EXPANDED!r})[0].code)"
+    installed = os.environ | {"PYTHONPATH": str(Path(codemods.__file__).parents[1])}
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=installed, capture_output=True, text=True)
+    assert done.stdout == "mine GM101\n"
