@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterable
-from os.path import commonprefix
 
 import libcst as cst
 import libcst.matchers as m
 
 from codemods.findings import Edit
 from codemods.rewrites.kinds import Range
-from codemods.source.edits import apply_edits
+from codemods.source.edits import apply_edits, shared_start
 from codemods.source.text import Source
 from codemods.syntax import tree
 
@@ -104,8 +103,8 @@ def unmasked(source: Source, at: Range, text: str) -> str:
 
 def smallest_edit(source: Source, at: Range, new: str) -> list[Edit]:
     old = masked(source, at)
-    head = len(commonprefix([old, new]))
-    tail = len(commonprefix([old[head:][::-1], new[head:][::-1]]))
+    head = shared_start(old, new)
+    tail = shared_start(old[head:][::-1], new[head:][::-1])
     return [Edit(at[0] + head, at[1] - tail, unmasked(source, at, new[head : len(new) - tail]))]
 
 

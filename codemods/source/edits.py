@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from itertools import accumulate
-from os.path import commonprefix
 
 from codemods.findings import Edit
 from codemods.source.lines import split_lines
@@ -72,10 +71,16 @@ def edits_between(old: str, new: str) -> list[Edit]:
 
 
 def _narrowed(start: int, old: str, new: str) -> Edit:
-    head = len(commonprefix([old, new]))
+    head = shared_start(old, new)
     if old[:head].endswith("\r"):
         head -= 1
-    tail = len(commonprefix([old[head:][::-1], new[head:][::-1]]))
+    tail = shared_start(old[head:][::-1], new[head:][::-1])
     if tail and old[-tail] == "\n" and "\r" in (old[-tail - 1 : -tail], new[-tail - 1 : -tail]):
         tail -= 1
     return Edit(start + head, start + len(old) - tail, new[head : len(new) - tail])
+
+
+def shared_start(first: str, second: str) -> int:
+    """The length of the prefix that they have in common."""
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((index for index, (one, other) in pairs if one != other), min(len(first), len(second)))
