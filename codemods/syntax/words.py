@@ -23,7 +23,9 @@ _PARTS = {
     kind: tuple(name for name in kind._fields if name not in _SKIPPED)
     for kind in vars(ast).values()
     if isinstance(kind, type) and issubclass(kind, ast.AST) and kind is not ast.Constant
-} | dict.fromkeys((ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef), ("decorator_list",))
+}
+_PARTS |= dict.fromkeys((ast.FunctionDef, ast.AsyncFunctionDef), ("decorator_list", "args"))
+_PARTS |= {ast.ClassDef: ("decorator_list", "bases"), ast.arguments: ("defaults", "kw_defaults")}
 
 
 class Words:

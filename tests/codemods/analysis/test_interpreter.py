@@ -33,6 +33,28 @@ PROGRAMS = [
             return super().forward(t)[:, 0]
     x = Child()(w)
     """,
+    "from torch import no_grad as off\n@off()\ndef f(t):\n    return t * 2\nx = f(w)",
+    "@torch.set_grad_enabled(True)\ndef f(t):\n    return t * 2\nwith torch.no_grad():\n    x = f(w)",
+    "def frozen(f):\n    return torch.no_grad()(f)\n@frozen\ndef f(t):\n    return t * 2\nx = f(w)",
+    "def timed(f):\n    # not no_grad\n    return lambda *a: f(*a)\n@timed\ndef f(t):\n    return t * 2\nx = f(w)",
+    "ALL = {}\ndef listed(f):\n    ALL['f'] = f\n    return f\n@listed\ndef f(t):\n    return t.t()\nx = ALL['f'](w)",
+    """
+    import functools
+    def summed(axis):
+        def decorate(method):
+            @functools.wraps(method)
+            def wrapper(self, *arguments):
+                with torch.no_grad():
+                    return method(self, *arguments).sum(axis)
+            return wrapper
+        return decorate
+    class Net:
+        @property
+        @summed(0)
+        def total(self):
+            return w * 2
+    x = Net().total
+    """,
 ]
 
 
@@ -66,4 +88,53 @@ def test_a_caller_in_view_replaces_what_was_assumed():
 
 def test_recursion_and_import_cycles_end():
     main = "from other import *\ndef f(x):\n    x += f(x)\n    return g(x)\nf(1).backward()\n"
-    assert not api.check(main, modules={"other.py": "from main import *\ndef g(x):\n    return f(x)\n"})
+    main += "wide = torch.ones(1).expand(3)\nwide += 1\n"
+    found = api.check(main, modules={"other.py": "from main import *\ndef g(x):\n    return f(x)\n"})
+    assert [finding.code for finding in found] == ["GM101"]
+
+
+@pytest.mark.parametrize(("inside", "codes"), [("torch.no_grad()", []), ("torch.enable_grad()", ["GM104"])])
+def test_a_function_with_no_caller_runs_inside_its_decorator(inside, codes):
+    text = f"""
+        import torch
+        def wrap(f):
+            def wrapper(*arguments):
+                with {inside}:
+                    return f(*arguments)
+            return wrapper
+        @wrap
+        def gate(x):
+            y = torch.sigmoid(x)
+            y[0] = 0
+            return y
+    """
+    assert [found.code for found in api.check(textwrap.dedent(text))] == codes
+
+
+def test_a_caller_in_another_file_counts_though_no_trigger_fires_on_it():
+    helper = "import torch\ndef gate(x):\n    y = torch.sigmoid(x)\n    y[0] = 0\n    return y\n"
+    caller = "from main import gate\ndef show(x):\n    print(gate(x))\n"
+    assert not api.check(helper, modules={"show.py": caller})
+
+
+def test_a_wrapper_is_not_mistaken_for_the_cache_around_it():
+    text = """
+        import functools, torch
+        def logged(f):
+            @functools.wraps(f)
+            def wrapper(self):
+                return f(self)
+            return wrapper
+        class Net:
+            def __init__(self):
+                self.w = torch.ones(3, requires_grad=True)
+            @functools.cached_property
+            @logged
+            def scale(self):
+                return self.w.exp()
+        net = Net()
+        for _ in range(9):
+            net.scale.sum().backward()
+    """
+    text = textwrap.dedent(text)
+    assert api.fix(text).text == text.replace("functools.cached_property", "property")

@@ -480,14 +480,56 @@ def test_masks_are_not_numbers(name):
         assert raises(run, call.having(**{mask: call.arguments[mask].long()})), call.label
 
 
-@rows(lambda row: row.linear, with_layers=False)
-def test_linear_rows_carry_an_offset_through(name):
+def with_first(name):
+    """The result of the row's first sample, as a function of a change to its first argument."""
     call = calls_of(name)[0]
 
     def at(change):
         changed = tree_map_only(torch.Tensor, change, call.arguments[call.first])
         return run(call.having(**{call.first: changed}))[0][0].float()
 
+    return at
+
+
+def is_constant(values):
+    return bool((values == values.flatten()[0]).all())
+
+
+TRAITS = {
+    "additive": lambda at: torch.allclose(at(lambda x: x + 1), at(lambda x: x) + 1, atol=1e-5),
+    "scales": lambda at: torch.allclose(at(lambda x: x * 3), at(lambda x: x) * 3),
+    "magnitude": lambda at: any(torch.equal(at(lambda x, k=k: x * k), at(lambda x: x)) for k in (-1, 2)),
+    "selects": lambda at: torch.allclose(at(torch.exp), at(lambda x: x).exp()),
+    "replaces": lambda at: torch.equal(at(lambda x: x + 1), at(lambda x: x)),
+    "fills": lambda at: is_constant(at(lambda x: x)),
+}
+
+
+@pytest.mark.parametrize(
+    ("trait", "name"), [(t, n) for t in TRAITS for n, row in OPERATIONS.items() if getattr(row, t)]
+)
+def test_traits(trait, name):
+    assert TRAITS[trait](with_first(name))
+    assert not TRAITS[trait](with_first("cumprod"))
+
+
+@rows(lambda row: row.rarely_copies, with_layers=False)
+def test_rows_that_rarely_copy_share_a_contiguous_input(name):
+    assert {relation(call) for call in calls_of(name)} <= {Memory.SAME, Memory.VIEW}
+
+
+@pytest.mark.parametrize(
+    "name", [name for name, row in OPERATIONS.items() if not row.checks_overlap] + ["add", "scatter"]
+)
+def test_writes_to_an_expanded_tensor(name):
+    call = next(call for call in calls_of(name) if call.in_place)
+    target, *rest = call.positional.values()
+    assert raises(call.real, target[:1].clone().expand_as(target), *rest) == OPERATIONS[name].checks_overlap
+
+
+@rows(lambda row: row.linear, with_layers=False)
+def test_linear_rows_carry_an_offset_through(name):
+    at = with_first(name)
     offsets = at(lambda x: x + 1) - at(lambda x: x), at(lambda x: 1 - x) - at(lambda x: -x)
     torch.testing.assert_close(*offsets, atol=0.02, rtol=0)
 

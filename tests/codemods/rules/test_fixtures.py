@@ -7,10 +7,12 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+import torch
 
 from codemods import api
 from codemods.rules import all_rules
 from docs.generate_rules import reference
+from tests.codemods.rules import right_results
 from tests.codemods.rules.running import run, same
 
 ROOT = Path(__file__).parents[3]
@@ -64,11 +66,15 @@ def test_under_torch(path, tmp_path):
     assert not isinstance(after, Exception), after
     keeps = all(applied.fix.effect == "keeps" for applied in outcome.applied)
     assert same(before, after) == keeps
+    if not keeps:
+        torch.manual_seed(0)
+        assert same(after, dict(zip(after, getattr(right_results, path.stem)(), strict=True)))
 
 
 @every_rule
 def test_rule_has_fixtures_and_a_page(rule):
     assert any(path.parent.name == rule.code for path in FIXTURES)
+    assert bool(rule.triggers) == rule.overrides("check", "check_call", "check_class")
     sections = rule.page().split("### ")[1:]
     assert len(sections) >= 3
     assert all(section.partition("\n")[2].strip() for section in sections)

@@ -1,7 +1,11 @@
 """What a run saw reaches the rules as positions, and gives fixes that only a run may apply."""
 
+from typing import get_type_hints
+
 import pytest
 
+import verifier
+from codemods import faults
 from codemods.findings import Guess
 from codemods.fixing import propose
 from codemods.observations import Observation, Place
@@ -46,3 +50,17 @@ def test_first_candidate(kind, text, roles, details, fixed, columns):
     assert finding.observed
     assert finding.fixes[0].guess is Guess.FACT
     assert fixed in source.edited(propose(finding, finding.fixes[0], source).edits).text
+
+
+@pytest.mark.parametrize("kind", faults.KINDS)
+def test_a_record_has_a_rule_and_the_place_that_the_verifier_points_at(kind):
+    record = faults.KINDS[kind]
+    assert verifier.Observation(kind, {}).main_role in get_type_hints(record)
+    assert any(rule().observes(record()) for rule in all_rules().values())
+
+
+def test_an_observation_that_lacks_its_place_is_passed_over():
+    project = Project.of_texts({PATH: "y = t.view(-1)\n"})
+    assert faults.record_of(project, Observation("view-stride", {"use": (Place(PATH, 1),)})).use.span.start == 4
+    assert faults.record_of(project, Observation("view-stride", {"use": (Place(PATH, 9),)})) is None
+    assert faults.record_of(project, Observation("a-later-kind", {"use": (Place(PATH, 1),)})) is None
