@@ -15,7 +15,7 @@ from codemods.analysis.modules import Modules
 from codemods.analysis.resolution import Defined, Meaning, resolve
 from codemods.analysis.table.operations import OPERATIONS
 from codemods.analysis.table.schema import Memory
-from codemods.analysis.triggers import ARGUMENT, DERIVED, TENSORS, Flow, Triggers, fire
+from codemods.analysis.triggers import ARGUMENT, DERIVED, SWITCHES, TENSORS, Flow, Triggers, fire
 from codemods.source.text import Source
 from codemods.syntax import tree
 from codemods.syntax.scopes import Scope
@@ -78,6 +78,9 @@ class Reach:
                     opened.add(flow)
         plain |= self._wanted & {f"def {scope.name}", scope.key, DERIVED if held and not is_body else ""}
         fired = [scope] if is_body and self._fire(plain | held) else []
+        if is_body and plain & SWITCHES:  # an option concerns a caller only if it may apply to an argument
+            given = (arg for call, arg in words.operands if SWITCHES & words.features.union(reached.get(call, ())))
+            plain -= set() if any(_is_argument(scope, argument) for argument in given) else SWITCHES
         self._known[code, node] = (plain - _LOCAL).union(opened if is_body else passed, fired)
         return self._known[code, node]
 
@@ -90,7 +93,7 @@ class Reach:
             if not all(map(flow.sources.isdisjoint, parts)):
                 return True
             names = {chain.partition(".")[0] for chain in words.reads} & scope.bindings.keys()
-            values += {found for name in names for found in _assigned(scope, name, value)}.difference(values)
+            values += {found for name in names for found in _assigned(scope, name, value) if found}.difference(values)
         return False
 
     def _reached(self, code: Code, words: Words, runs_members: bool) -> dict[str, Found]:
@@ -106,7 +109,7 @@ class Reach:
             return self._member(code, code.owner, scope.name if name == "super" else rest.partition(".")[0])
         if name in scope.variables and scope.parent:
             return _AN_ARGUMENT if name in scope.untyped_parameters else _NOTHING
-        holder = scope if name in scope.bindings else scope.parent or scope
+        holder = scope.binder_of(name)
         if (key := (holder, chain, code.depth, code.runs_objects)) not in self._known:
             self._known[key] = _NOTHING.union(*(self._meaning(code, one) for one in self._resolve(holder, chain)))
         return self._known[key]
@@ -168,17 +171,16 @@ def _vocabulary(triggers: Triggers) -> tuple[Found, dict[str, list[Flow]]]:
     return wanted.union(*(flow.sources for flow in flows)), sinks
 
 
-def _assigned(scope: Scope, name: str, use: ast.AST) -> Iterator[ast.expr]:
-    """The values that a variable may have been given when `use` reads it."""
+def _assigned(scope: Scope, name: str, use: ast.AST) -> Iterator[ast.expr | None]:
+    """The values that a variable may have been given when `use` reads it, and None if it may have been given none."""
     for statement in reversed(scope.bindings.get(name, ())):
         value = getattr(statement, "value", None) or getattr(statement, "iter", None)
         is_earlier = value is not None and tree.end_of(value) <= tree.start_of(use)
-        if value and (
-            is_earlier or any(tree.contains(loop, use) and tree.contains(loop, value) for loop in scope.loops)
-        ):
+        if value and (is_earlier or any(tree.contains(s, use) and tree.contains(s, value) for s in scope.loops)):
             yield value
             if isinstance(statement, ast.Assign) and statement in getattr(scope.node, "body", ()):
                 return
+    yield None
 
 
 def _is_argument(scope: Scope, node: ast.expr, depth: int = 3) -> bool:
@@ -189,6 +191,6 @@ def _is_argument(scope: Scope, node: ast.expr, depth: int = 3) -> bool:
         case ast.Subscript(inner) | ast.Attribute(inner, "data" | "T" | "mT" | "weight" | "bias"):
             return _is_argument(scope, inner, depth)
         case ast.Name(name) if depth:
-            values = _assigned(scope, name, node) if name in scope.bindings else ()
-            return name in scope.untyped_parameters or any(_is_argument(scope, value, depth - 1) for value in values)
+            values = _assigned(scope, name, node)
+            return any(_is_argument(scope, v, depth - 1) if v else name in scope.untyped_parameters for v in values)
     return False

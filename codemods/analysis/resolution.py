@@ -30,9 +30,7 @@ Meaning = Defined | str  # a string is a library's dotted name
 def resolve(modules: Modules, scope: Scope, chain: str, seen: set[tuple[Scope, str]] | None = None) -> list[Meaning]:
     """`chain` is a name, perhaps with attributes. Those of the project's own classes and variables are left off."""
     name, dot, rest = chain.partition(".")
-    holder = scope
-    while holder.parent and not (holder.binds(name) and (holder is scope or not isinstance(holder.node, ast.ClassDef))):
-        holder = holder.parent
+    holder = scope.binder_of(name)
     found = list(_bound(modules, holder, name, dot + rest, set() if seen is None else seen))
     if hasattr(builtins, name) and not holder.binds(name):
         return [*(meaning for meaning in found if isinstance(meaning, Defined)), f"builtins.{chain}"]

@@ -96,7 +96,7 @@ def _run_function(modules: Modules, scope: Scope, *, repeated: bool = False) -> 
     function = m.trace.entry = Function(node, frame, owner)
     m.frame, m.statement, m.node = frame, node, node
     trains = "backward" in scope.words
-    m.budget += (200 if trains else 8) * ((node.end_lineno or 0) - node.lineno) + 4_000 * trains
+    m.budget += (300 if trains else 8) * sum(len(inner.statements) for inner in scope.descendants()) + 4_000 * trains
     values: dict[str, Value] = {
         parameter.arg: _any_argument(scope.source, parameter) for parameter in parameters_of(node)
     }

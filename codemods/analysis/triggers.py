@@ -66,9 +66,9 @@ WRITES = flows(TENSORS, into=WRITING)
 _SWITCHABLE = {
     name: row for table in (OPERATIONS, LAYERS) for name, row in table.items() if "inplace" in row.parameters
 }
-_SWITCHES = ["inplace=", *(f"{name}/{row.parameters.index('inplace') + 1}" for name, row in _SWITCHABLE.items())]
+SWITCHES = {"inplace=", *(f"{name}/{row.parameters.index('inplace') + 1}" for name, row in _SWITCHABLE.items())}
 
 
 def on_write(*needs: Iterable[Hashable]) -> Triggers:
     """Fires on a write of any spelling, together with these."""
-    return when(WRITES | {"out=", "max_norm="}, *needs) + when(_SWITCHES, _SWITCHABLE, *needs)
+    return when(WRITES | {"out=", "max_norm="}, *needs) + when(SWITCHES, _SWITCHABLE, *needs)

@@ -185,6 +185,13 @@ class Scope:
     def loops(self) -> list[ast.stmt]:
         return [statement for statement in self.statements if isinstance(statement, ast.For | ast.While)]
 
+    def binder_of(self, name: str) -> Scope:
+        """The scope whose variable the name is here. Code in a method does not see the names of its class."""
+        scope = self
+        while scope.parent and not (scope.binds(name) and (scope is self or not isinstance(scope.node, ast.ClassDef))):
+            scope = scope.parent
+        return scope
+
     def binds(self, name: str) -> bool:
         return name in self.bindings or name in self.parameters
 

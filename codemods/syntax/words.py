@@ -79,10 +79,11 @@ class Words:
             self.features.add(CALLS_VALUE)
         pending += node.args
         for word in node.keywords:
-            if type(word.value) is not ast.Constant or word.value.value is not False:
-                self.features.add(f"{word.arg}=")
+            if type(word.value) is not ast.Constant:
                 self.operands.append((callee, word.value))
                 pending.append(word.value)
+            if getattr(word.value, "value", None) is not False:
+                self.features.add(f"{word.arg}=")
 
     def _note(self, node: Any, pending: list[Any]) -> None:
         kind = type(node)
