@@ -116,12 +116,10 @@ def start_up(rounds: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder) / "train.py"
         file.write_text(SMALL_FILE)
-        check = [GRADMEND, "check", str(file)]
-        commands = [sys.executable, "-c", "import typer, rich.console"], check, [*check, "--format", "concise"]
-        imports, plain, with_option = in_turn(rounds * 7, *commands)
+        commands = [sys.executable, "-c", "import typer, rich.console"], [GRADMEND, "check", file, "--format=concise"]
+        imports, check = in_turn(rounds * 7, *commands)
     print(f"importing typer and rich.console: {imports.seconds:.3f} s")
-    for label, measured in (("one small file", plain), ("one small file, with an option", with_option)):
-        print(f"{label}: {measured.seconds:.3f} s, ratio {measured.seconds / imports.seconds:.2f}")
+    print(f"one small file: {check.seconds:.3f} s, ratio {check.seconds / imports.seconds:.2f}")
 
 
 def main() -> None:

@@ -1,6 +1,6 @@
 """The trigger words of all the code that interpreting a function could run: its helpers, bases and submodules.
 
-It follows names, and not values or their order, so it errs towards too many words.
+It follows names, and not values, so it errs towards too many words.
 """
 
 from __future__ import annotations
@@ -74,7 +74,7 @@ class Reach:
             for flow in passed & reached[sink] if sink in reached else self._sinks.get(sink, ()):
                 if flow not in held and not flow.sources.isdisjoint(plain) and self._supplies(code, operand, flow):
                     held.add(flow)
-                if flow not in opened and is_body and _is_argument(scope, operand):
+                if flow not in opened and is_body and scope.untyped_parameters and _is_argument(scope, operand):
                     opened.add(flow)
         plain |= self._wanted & {f"def {scope.name}", scope.key, DERIVED if held and not is_body else ""}
         fired = [scope] if is_body and self._fire(plain | held) else []
@@ -86,7 +86,7 @@ class Reach:
 
     def _supplies(self, code: Code, operand: ast.expr, flow: Flow) -> bool:
         """Whether the operand, or anything that the variables in it are computed from, has one of the sources."""
-        scope, values = code.scope, [operand]
+        scope, values = code.scope, [] if type(operand) is ast.Constant else [operand]
         for value in values:
             words = Words([value], flow.barriers)
             parts = (words.features, *self._reached(code, words, False).values())

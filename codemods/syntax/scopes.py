@@ -56,12 +56,10 @@ def targets_of(statement: ast.stmt) -> Iterator[ast.expr]:
 
 
 def names_bound_by(statement: ast.stmt) -> list[str]:
-    if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+    if isinstance(statement, DEFINITIONS):
         return [statement.name]
-    if isinstance(statement, ast.Import | ast.ImportFrom):
+    if isinstance(statement, IMPORTS):
         return [alias.asname or alias.name.partition(".")[0] for alias in statement.names]
-    if isinstance(statement, OpaqueStatement):
-        return []
     return [target.id for target in targets_of(statement) if isinstance(target, ast.Name)]
 
 

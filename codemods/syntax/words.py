@@ -18,6 +18,7 @@ RETURNS = "return x"
 CALLS_VALUE = "f(x)(y)"  # it calls the result of a call or a subscript
 
 _NO_TENSOR = (ast.JoinedStr, ast.List, ast.Tuple, ast.ListComp)
+_NOTED = {ast.Subscript, ast.AugAssign, ast.BinOp, ast.Compare, ast.Assign, ast.Return, ast.If, ast.IfExp, ast.Assert}
 _SKIPPED = ("ctx", "op", "ops", "annotation", "simple", "conversion", "names", "type_comment", "kind")
 _PARTS = {
     kind: tuple(name for name in kind._fields if name not in _SKIPPED)
@@ -48,8 +49,10 @@ class Words:
                 pending += node
             elif kind is ast.Call:
                 self._call(node, pending)
-            elif kind in _PARTS:
+            elif kind in _NOTED:
                 self._note(node, pending)
+            elif kind in _PARTS:
+                pending += [getattr(node, name) for name in _PARTS[kind]]
         self.features.update(feature for feature, _ in self.operands if feature not in self.calls)
 
     def _read(self, node: Any, pending: list[Any]) -> str:
