@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import os
 from collections import Counter
 from functools import cache
 from itertools import pairwise
@@ -22,6 +23,8 @@ ALL = frozenset(all_rules())
 PROGRAMS = {name: [path] for name, path in RULE_FIXTURES.items()} | {
     case.name: sorted((case.folder / "before").rglob("*.py")) for case in cases()
 }
+# Every rule fixture and a quarter of the cases, or with GRADMEND_ALL_CASES=1 all of them.
+DISGUISED = [*RULE_FIXTURES, *(case.name for case in cases()[:: 1 if os.environ.get("GRADMEND_ALL_CASES") else 4])]
 # Files of the installed torch that are written in Python with tensors, as a user's are.
 REAL_FILES = """
     nn/modules/adaptive.py nn/modules/transformer.py nn/utils/spectral_norm.py nn/utils/parametrizations.py
@@ -63,7 +66,7 @@ def outline(texts, found):
     return Counter(entries)
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize("name", DISGUISED)
 def test_comments_spacing_wrapping_and_import_spelling_change_no_finding(name):
     texts, found = as_written(name)
     try:
