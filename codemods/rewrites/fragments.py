@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
 
 import libcst as cst
 import libcst.matchers as m
 
-from codemods.analysis import syntax
 from codemods.findings import Edit
-from codemods.rewrites.vocabulary import Range
-from codemods.source.edits import apply_edits
-
-if TYPE_CHECKING:
-    from codemods.source.text import Source
+from codemods.rewrites.kinds import Range
+from codemods.source.edits import apply_edits, shared_start
+from codemods.source.text import Source
+from codemods.syntax import tree
 
 _PRIMARY = (cst.Name, cst.Attribute, cst.Subscript, cst.Call, cst.List, cst.Dict, cst.Set, cst.BaseString, cst.BaseComp)
 
@@ -29,7 +26,7 @@ def path_to(source: Source, at: Range) -> list[ast.AST]:
         line = source.position(offset)[0]
         return line, len(source.masked[source.line_start(line) : offset].encode())
 
-    return syntax.path_at(source, position(at[0]), position(at[1]))
+    return tree.path_at(source, position(at[0]), position(at[1]))
 
 
 def indentation(source: Source, offset: int) -> str:
@@ -104,15 +101,10 @@ def unmasked(source: Source, at: Range, text: str) -> str:
     return text.replace("ASYNC", "async") if has_async else text
 
 
-def _shared_length(first: str, second: str) -> int:
-    differences = (at for at, (one, other) in enumerate(zip(first, second, strict=False)) if one != other)
-    return next(differences, min(len(first), len(second)))
-
-
 def smallest_edit(source: Source, at: Range, new: str) -> list[Edit]:
     old = masked(source, at)
-    head = _shared_length(old, new)
-    tail = _shared_length(old[head:][::-1], new[head:][::-1])
+    head = shared_start(old, new)
+    tail = shared_start(old[head:][::-1], new[head:][::-1])
     return [Edit(at[0] + head, at[1] - tail, unmasked(source, at, new[head : len(new) - tail]))]
 
 

@@ -2,9 +2,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from codemods.analysis.scopes import Scope, Scopes
+from codemods.analysis.modules import Modules
 from codemods.findings import Severity, Span
 from codemods.rules.base import Claim, Rule
+from codemods.syntax.scopes import Scope
 
 
 class Unreadable(Rule):
@@ -15,14 +16,12 @@ class Unreadable(Rule):
     Withheld: Always. Port the statement, or run gradmend on a newer Python.
     """
 
-    code = "GM000"
-    name = "unreadable"
     summary = "A file or statement could not be read."
     before = """
         print "epoch", epoch
     """
 
-    def check_file(self, scopes: Scopes, scope: Scope) -> Iterator[Claim]:
+    def check_file(self, modules: Modules, scope: Scope) -> Iterator[Claim]:
         source = scope.source
         for part in source.opaque:
             message = f"this statement was skipped: {part.reason}"

@@ -3,13 +3,17 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from codemods.analysis import cuts, graph, syntax
-from codemods.analysis.guards import possible
-from codemods.analysis.trace import Backward, Trace
+from codemods.analysis.facts.guards import possible
+from codemods.analysis.facts.trace import Backward, Marker, Trace
+from codemods.analysis.queries import detaches, graph
+from codemods.analysis.triggers import when
 from codemods.findings import Effect, Severity
-from codemods.rules import retaining
-from codemods.rules.base import Claim, Rule, fix
+from codemods.repairs import backward_flags
+from codemods.repairs.plan import fix
+from codemods.rules.base import Claim, Rule
 from codemods.source.text import Source
+from codemods.syntax import tree
+from codemods.syntax.scopes import last_name
 
 
 class NeedlessRetainGraph(Rule):
@@ -19,9 +23,8 @@ class NeedlessRetainGraph(Rule):
     Withheld: There is no finding unless the whole graph and every backward pass of the program are in view.
     """
 
-    code = "GM206"
-    name = "needless-retain-graph"
     summary = "A graph is retained and never used again."
+    triggers = when({"retain_graph="})
     before = """
         weight = torch.ones(3, requires_grad=True)
         for x in torch.randn(4, 3):
@@ -37,7 +40,7 @@ class NeedlessRetainGraph(Rule):
             site = event.site
             if trace.entry is not None:
                 continue
-            wanted_again = event.op is not None and bool(cuts.passes_through(trace, event.op))
+            wanted_again = event.op is not None and bool(detaches.passes_through(trace, event.op))
             if (
                 event.creates_graph is not False
                 or wanted_again
@@ -46,7 +49,7 @@ class NeedlessRetainGraph(Rule):
             ):
                 yield self.withdraw(site.span)
                 continue
-            rewrite = retaining.set_flag(site.source, site.node, "retain_graph", None)
+            rewrite = backward_flags.set_flag(site.source, site.node, "retain_graph", None)
             yield self.claim(
                 Severity.WARNING,
                 site.span,
@@ -68,16 +71,16 @@ def _sees_every_pass(trace: Trace) -> bool:
 
 
 def _names_a_pass(source: Source, node: ast.AST) -> bool:
-    name = getattr(node, "attr", getattr(node, "id", ""))
-    return name == "backward" or (name == "grad" and getattr(syntax.parent_of(source, node), "func", None) is node)
+    name = last_name(source, node)
+    return name == "backward" or (name == "grad" and getattr(tree.parent_of(source, node), "func", None) is node)
 
 
 def _may_be_needed(trace: Trace, event: Backward) -> bool:
-    runs = trace.derived(graph.possible_passes)
-    own = {op for op in runs[event].reached if op.name != "leaf"}
+    runs = trace.derived(graph.possible_walks)
+    own = {op for op in runs[event].reached if op.name != Marker.LEAF}
     if runs[event].meets_unknown or any(op.graph is None for op in own):
         return True
-    loop = event.passes[-1][0] if event.passes else None
+    loop = event.iterations[-1][0] if event.iterations else None
     if loop is not None and any(graph.pass_of(op, loop) is None and not graph.is_view(op) for op in own):
         return True
     attached = graph.downstream(own, graph.perhaps_recorded)

@@ -2,11 +2,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from codemods.analysis import indices, syntax
-from codemods.analysis.trace import Trace
+from codemods.analysis.facts.trace import Trace
+from codemods.analysis.queries import index_uses
+from codemods.analysis.triggers import operations, when
 from codemods.findings import Effect, Severity
-from codemods.rules import casts
-from codemods.rules.base import Claim, Rule, fix
+from codemods.repairs import casts
+from codemods.repairs.plan import fix
+from codemods.rules.base import Claim, Rule
+from codemods.syntax import tree
 
 _SCATTERS = ("scatter", "scatter_add", "scatter_reduce")
 
@@ -18,9 +21,8 @@ class UnprovenIndex(Rule):
     Withheld: There is no finding when the callers in view pass int64, or when the function tests the dtype itself.
     """
 
-    code = "GM302"
-    name = "unproven-index"
     summary = "A scatter index comes from a parameter or a loader, and may not be int64."
+    triggers = when(operations(lambda row: row.name in _SCATTERS))
     before = """
         def one_hot(logits, labels):
             return torch.zeros_like(logits).scatter_(1, labels.view(-1, 1), 1.0)
@@ -30,20 +32,20 @@ class UnprovenIndex(Rule):
     def check(self, trace: Trace) -> Iterator[Claim]:
         for op in trace.named(*_SCATTERS):
             for operand in op.operands_for("index"):
-                line = list(indices.carriers(operand.tensor))
+                line = list(index_uses.carriers(operand.tensor))
                 unproven = operand.tensor.dtype is None and line[-1].owner.role in ("argument", "loaded")
                 if (
                     not unproven
                     or any(tensor.dtype_tested for tensor in line)
                     or not op.result
-                    or not op.result.certain
+                    or not op.result.is_tensor
                 ):
                     continue
                 site = op.site
                 yield self.claim(
                     Severity.HINT,
                     site.span,
-                    f"nothing shows that {syntax.quoted(site.source, operand.expression, 'the index')} is int64",
-                    fixes=[fix("cast it to int64", Effect.KEEPS, site.source, casts.cast(trace, op, operand))],
+                    f"nothing shows that {tree.quoted(site.source, operand.expression, 'the index')} is int64",
+                    fixes=[fix(casts.CAST, Effect.KEEPS, site.source, casts.cast(trace, op, operand))],
                     assuming=trace if line[-1].owner.role == "argument" else None,
                 )

@@ -3,16 +3,25 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from codemods.analysis import aliases, shapes
-from codemods.analysis.trace import Op, Trace
-from codemods.analysis.values import Symbol
+from codemods import faults
+from codemods.analysis.facts import shapes
+from codemods.analysis.facts.trace import Op, Trace
+from codemods.analysis.facts.values import Symbol
+from codemods.analysis.queries import aliases
+from codemods.analysis.table.schema import Operation
+from codemods.analysis.triggers import flows, operations, when
 from codemods.findings import Effect, Fix, Guess, Severity
-from codemods.rewrites.vocabulary import Rename
-from codemods.rules.base import Claim, Rule, fix
-from codemods.rules.seen import Seen
+from codemods.repairs.plan import fix
+from codemods.rewrites.kinds import Rename
+from codemods.rules.base import Claim, Rule
 from codemods.source.text import Source
+from codemods.syntax import words
 
 _MESSAGE = "these axes do not lie next to each other in memory, so `view` cannot merge them"
+
+
+def _changes_strides(row: Operation) -> bool:
+    return row.shape in ("transpose", "permute", "expand", "windows")
 
 
 class ViewStride(Rule):
@@ -23,10 +32,14 @@ class ViewStride(Rule):
     Withheld: It is unsafe when the result is written, since a write to a copy does not reach the original.
     """
 
-    code = "GM304"
-    name = "view-stride"
     summary = "A view is asked for that the strides cannot give."
-    observes = ("view-stride",)
+    triggers = when(
+        flows(
+            operations(_changes_strides) | {words.SLICES},
+            into=["view", "view_as"],
+            unless_through=["contiguous", "reshape"],
+        )
+    )
     before = """
         flat = torch.randn(2, 3, 4).transpose(1, 2).view(2, 12)
     """
@@ -37,7 +50,7 @@ class ViewStride(Rule):
             source, result = op.operands[0].tensor, op.result
             if source.strides is None or source.shape is None or result is None or result.shape is None:
                 continue
-            if not source.certain or shapes.can_view(source.shape, source.strides, result.shape) is not False:
+            if not source.is_tensor or shapes.can_view(source.shape, source.strides, result.shape) is not False:
                 continue
             known = not any(isinstance(size, Symbol) for size in source.shape)
             proven = known or _fails_for_any_size(op)
@@ -52,14 +65,13 @@ class ViewStride(Rule):
                 advice="Write to the original, then reshape it.",
             )
 
-    def observed(self, seen: Seen) -> Iterator[Claim]:
-        if (use := seen.at("use")) is not None:
-            fixes = [_reshape(use.source, use.node, Effect.REPAIRS, Guess.FACT)]
-            yield self.claim(Severity.ERROR, use.span, _MESSAGE, fixes=fixes, observed=True)
+    def observed(self, fault: faults.ViewStride) -> Iterator[Claim]:
+        fixes = [_reshape(fault.use.source, fault.use.node, Effect.REPAIRS, Guess.FACT)]
+        yield self.claim(Severity.ERROR, fault.use.span, _MESSAGE, fixes=fixes, observed=True)
 
 
 def _fails_for_any_size(op: Op) -> bool:
-    """An unknown size may be 1, which frees its stride. A program that names every size does not count on that."""
+    """An axis of size 1 can always be merged, but a `view` that spells out several sizes does not count on one."""
     return op.name == "view" and op.result is not None and len(op.result.shape or ()) > 1
 
 

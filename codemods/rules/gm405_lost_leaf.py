@@ -1,25 +1,25 @@
 from __future__ import annotations
 
-import ast
 from collections.abc import Iterator
-from dataclasses import replace
 
-from codemods.analysis import syntax
-from codemods.analysis.operation import Memory
-from codemods.analysis.trace import Op, Trace
-from codemods.analysis.values import Tensor
-from codemods.findings import Effect, Fix, Guess, Severity
-from codemods.rewrites import choices
-from codemods.rewrites.vocabulary import SetArgument
-from codemods.rules.base import Claim, Rule, fix
-from codemods.rules.seen import Seen
+from codemods import faults
+from codemods.analysis.facts.trace import Marker, Op, Trace
+from codemods.analysis.facts.values import Tensor
+from codemods.analysis.table.schema import Memory
+from codemods.analysis.triggers import FLAGS, flows, when
+from codemods.findings import Effect, Guess, Severity
+from codemods.repairs import leaves
+from codemods.repairs.leaves import FLAG_LAST
+from codemods.repairs.plan import fix
+from codemods.rewrites import builders
+from codemods.rules.base import Claim, Rule
+from codemods.syntax import words
 
 _MESSAGE = "this is computed from a leaf, and is not one itself"
-_TITLE = "ask for the gradient last"
-_USES = {
-    "optimise": "an optimizer refuses it",
-    "read grad": "its `.grad` stays empty",
-    "member": "it is not among the module's parameters, and never learns",
+_USES: dict[str, str] = {
+    Marker.OPTIMISE: "an optimizer refuses it",
+    Marker.READ_GRAD: "its `.grad` stays empty",
+    Marker.MEMBER: "it is not among the module's parameters, and never learns",
 }
 
 
@@ -31,10 +31,8 @@ class LostLeaf(Rule):
     Withheld: When the real leaf has a name of its own, so that either could be the one to train.
     """
 
-    code = "GM405"
-    name = "lost-leaf"
     summary = "A tensor is converted or scaled after it was made a leaf, and then treated as one."
-    observes = ("lost-leaf",)
+    triggers = when(FLAGS | {"Parameter"}, {"optim", "grad"}) + when(flows({"Parameter"}, into=[words.KEEPS]))
     before = """
         canvas = torch.randn(4, requires_grad=True) * 0.1
         optimizer = torch.optim.SGD([canvas], lr=0.3)
@@ -50,14 +48,17 @@ class LostLeaf(Rule):
                     continue
                 leaf = chain[-1].result
                 assert leaf is not None
-                anonymous = len([user for user in leaf.users if user.name not in ("leaf", "requires_grad")]) == 1
+                anonymous = len([user for user in leaf.users if user.name not in (Marker.LEAF, "requires_grad")]) == 1
+                anonymous &= leaf.origin is None or leaf.origin.name != "weight"  # its layer holds it
                 anonymous &= all(m.time < chain[0].time for m in leaf.mentions) and not any(
                     m.container for m in leaf.mentions
                 )
-                if (not anonymous and use.name != "optimise") or (use.name == "member" and not leaf.parameter):
+                if (not anonymous and use.name != Marker.OPTIMISE) or (
+                    use.name == Marker.MEMBER and not leaf.parameter
+                ):
                     continue
                 certain = any(_copies(op) for op in chain[:-1])
-                raises = use.name == "optimise"
+                raises = use.name == Marker.OPTIMISE
                 effect = Effect.REPAIRS if raises else Effect.CORRECTS
                 if certain or any(op.name in ("to", "type", "type_as") for op in chain):
                     yield self.claim(
@@ -65,16 +66,16 @@ class LostLeaf(Rule):
                         chain[0].site.span,
                         _MESSAGE if certain else "if this converts the leaf, the result is not a leaf",
                         related=[(use.site, _USES[use.name])],
-                        fixes=[_flag_last(chain, effect)] if anonymous else [],
+                        fixes=[leaves.flag_last(chain, effect)] if anonymous else [],
                         advice="Give the optimizer the leaf, and compute this from it in each step.",
                     )
 
-    def observed(self, seen: Seen) -> Iterator[Claim]:
-        made = seen.at("made")
-        if made is not None and made.expression is not None:
-            rewrite = choices.template(made.source, made.node, "__0.detach().requires_grad_()", made.node)
-            fixes = [fix(_TITLE, Effect.CORRECTS, made.source, rewrite, guess=Guess.FACT)]
-            related = [(seen.at("use"), "it is treated as a leaf here")]
+    def observed(self, fault: faults.LostLeaf) -> Iterator[Claim]:
+        made = fault.made
+        if made.expression is not None:
+            rewrite = builders.template(made.source, made.node, "__0.detach().requires_grad_()", made.node)
+            fixes = [fix(FLAG_LAST, Effect.CORRECTS, made.source, rewrite, guess=Guess.FACT)]
+            related = [(fault.use, "it is treated as a leaf here")]
             yield self.claim(Severity.WARNING, made.span, _MESSAGE, related=related, fixes=fixes, observed=True)
 
 
@@ -82,13 +83,13 @@ def _chain(tensor: Tensor) -> list[Op] | None:
     """The operations from the tensor back to its one leaf, if each has no other input with a graph."""
     chain: list[Op] = []
     op = tensor.current_node()
-    while op is not None and op.name != "leaf" and len(chain) < 8:
+    while op is not None and op.name != Marker.LEAF and len(chain) < 8:
         inputs = [operand for operand in op.operands if operand.graph]
         if len(inputs) != 1 or op.row is None or op.layer is not None or op.row.shape == "reduce":
             return None
         chain.append(op)
         op = inputs[0].node
-    return [*chain, op] if chain and op is not None and op.name == "leaf" else None
+    return [*chain, op] if chain and op is not None and op.name == Marker.LEAF else None
 
 
 def _copies(op: Op) -> bool:
@@ -96,25 +97,4 @@ def _copies(op: Op) -> bool:
     result = op.result
     if op.row is None or result is None or op.row.memory is not Memory.CONVERTED:
         return True
-    return op.name == "cuda" or (result.twin is None and result.parent is None)
-
-
-def _flag_last(chain: list[Op], effect: Effect) -> Fix | None:
-    site, birth = chain[0].site, chain[-1].site
-    source, node, call = site.source, site.node, birth.node
-    leaf = chain[-1].result
-    if not isinstance(node, ast.expr) or not isinstance(call, ast.Call) or leaf is None:
-        return None
-    inside = birth.statement is site.statement and syntax.contains(node, call)
-    if leaf.parameter:
-        if not inside or not call.args:
-            return None
-        wrapper = syntax.text_of(source, call.func)
-        whole, inner = source.range_of(node), source.range_of(call)
-        text = f"{wrapper}({source.text[whole[0] : inner[0]]}__0{source.text[inner[1] : whole[1]]})"
-        return fix("make it a parameter last", effect, source, choices.template(source, node, text, call.args[0]))
-    flag = next((k for k in call.keywords if k.arg == "requires_grad" and isinstance(k.value, ast.Constant)), None)
-    if inside and flag is not None and leaf.origin is not None and leaf.origin.name != "Variable":
-        unflagged = SetArgument(source.range_of(call), "requires_grad", None)
-        return fix(_TITLE, effect, source, replace(choices.method(source, node, "requires_grad_"), inner=unflagged))
-    return fix(_TITLE, effect, source, choices.template(source, node, "__0.detach().requires_grad_()", node))
+    return op.name == "cuda" or (result.may_alias is None and result.parent is None)

@@ -12,20 +12,19 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from codemods.analysis import calls, layers, library, tensor_methods, tensors, values
-from codemods.analysis.machine import Machine
-from codemods.analysis.operation import Memory
-from codemods.analysis.table import (
-    FUNCTIONS_ONLY,
-    IN_PLACE_ONLY,
-    LAYER_OUTPUTS,
-    LAYERS,
-    NAMESAKES,
-    OPERATIONS,
-    SAVES_RESULT_IN_PLACE,
-    SHARED_METHODS,
-)
-from codemods.analysis.trace import Trace
+from codemods.analysis import libraries
+from codemods.analysis.facts import values
+from codemods.analysis.facts.arguments import Argument, Arguments
+from codemods.analysis.facts.program import Frame, Method
+from codemods.analysis.interpreter import Interpreter
+from codemods.analysis.libraries.torch import methods
+from codemods.analysis.libraries.torch import nn as layers
+from codemods.analysis.table.layers import LAYERS
+from codemods.analysis.table.operations import NAMESAKES, OPERATIONS
+from codemods.analysis.table.schema import Memory
+from codemods.analysis.tensors import apply
+from codemods.source.text import Source
+from codemods.syntax.scopes import Scope
 from tests.codemods.analysis.table_samples import BY_LAYER, BY_PARAMETER, BY_ROW, BY_SETTING, OMIT, floats
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -39,6 +38,10 @@ SYNTAX = {
     "slice": lambda tensor: tensor[1:],
     "data": lambda tensor: tensor.data,
 }
+# What some releases save and others do not. The row claims the lesser.
+SAVED_BY_SOME_RELEASES = {"quantile": {"input"}}
+IN_PLACE_ONLY = {name for name, row in OPERATIONS.items() if row.in_place_only}
+FUNCTIONS_ONLY = {name for name, row in OPERATIONS.items() if not row.method}
 VARIADIC = {"einsum", "meshgrid", "broadcast_tensors"}
 
 # Where one spelling of a row names a parameter differently from the row.
@@ -146,15 +149,16 @@ def abstract(value, wanted=False):
 
 
 def abstract_arguments(positional, keywords):
-    return values.Arguments(
-        [values.Argument(value) for value in positional],
-        {name: values.Argument(value) for name, value in keywords.items()},
+    return Arguments(
+        [Argument(value) for value in positional],
+        {name: Argument(value) for name, value in keywords.items()},
     )
 
 
 def predict(call, wanting=()):
     """Gives the outputs, the operation, and the arguments that it saves."""
-    machine = Machine(None, Trace(None, None), None, 1000, 1)
+    source = Source("main.py", "")
+    machine = Interpreter(None, libraries, Frame(Scope.of(source, source.tree), None, None, None), (1000, 1))
     given = {name: abstract(value, name in wanting) for name, value in call.arguments.items()}
     arguments = abstract_arguments([given[n] for n in call.positional], {n: given[n] for n in call.keywords})
     extra = ["weights" in wanting] if call.module is not None else []
@@ -166,11 +170,20 @@ def predict(call, wanting=()):
     return outputs, op, {owners.get(saved.tensor) or saved.operand.parameter for saved in op.saved if saved.certain}
 
 
+def is_removed(method):
+    """In later releases some methods remain only to raise."""
+    try:
+        getattr(torch.eye(2), method)()
+    except Exception as error:
+        return "is now removed" in str(error)
+    return False
+
+
 def spellings(row):
     """Each is a label, the function of torch, and the way into the analysis."""
     name = row.name.removesuffix(".dim")
     if name in SYNTAX:
-        yield name, SYNTAX[name], lambda m, given: tensors.run(m, name, given, in_place=name in IN_PLACE_ONLY)
+        yield name, SYNTAX[name], lambda m, given: apply.run(m, name, given, in_place=name in IN_PLACE_ONLY)
         return
     # The in-place form of a view changes the layout and no value, so the row does not serve it.
     for spelled in (name, f"{name}_") if row.memory is Memory.FRESH else (name,):
@@ -179,12 +192,12 @@ def spellings(row):
             function = getattr(home, spelled, None)
             label = f"{home.__name__}.{spelled}"
             if inspect.isroutine(function) and function.__doc__ and label not in NAMESAKES:
-                yield label, function, lambda m, given, label=label: library.call(m, label, given)
-        if hasattr(torch.Tensor, spelled):
+                yield label, function, lambda m, given, label=label: libraries.call(m, label, given)
+        if hasattr(torch.Tensor, spelled) and not is_removed(spelled):
 
             def method(m, given, spelled=spelled):
                 receiver, *rest = given.positional
-                return tensor_methods.call(m, values.Method(receiver.value, spelled), replace(given, positional=rest))
+                return methods.call(m, Method(receiver.value, spelled), replace(given, positional=rest))
 
             yield f"Tensor.{spelled}", getattr(torch.Tensor, spelled), method
 
@@ -239,10 +252,12 @@ def calls_of_layer(row):
 
             def modelled(m, arguments, trained, chosen=chosen, extra=extra):
                 keywords = {name: abstract(value) for name, value in extra.items()}
-                instance = layers.create(m, row.name, abstract_arguments(map(abstract, chosen), keywords))
+                instance = libraries.call(
+                    m, f"torch.nn.{row.name}", abstract_arguments(map(abstract, chosen), keywords)
+                )
                 for weight in layers.parameters_of(m, instance):
                     weight.has_graph = trained
-                return calls.call(m, instance, arguments)
+                return m.call(instance, arguments)
 
             module = getattr(nn, row.name)(*chosen, **extra)
             yield Call(repr(module), module, modelled, given, {}, bool(changes), module)
@@ -328,12 +343,12 @@ def test_saves(name):
     for call in calls_of(name):
         for wanting in differentiable_choices(call):
             _, op, claimed = predict(call, wanting)
-            claimed |= {"own"} if op.holds else set()
+            claimed |= {"own"} if op.frees_buffers else set()
             observed = observe_saves(call, wanting)
             if claimed - observed:
                 wrong[call.label, *sorted(wanting)] = claimed - observed
             key = (call.in_place, *sorted(wanting))
-            missed[key] = missed.get(key, observed) & (observed - claimed)
+            missed[key] = missed.get(key, observed) & (observed - claimed - SAVED_BY_SOME_RELEASES.get(name, set()))
     assert not wrong
     assert not {key: names for key, names in missed.items() if names}
 
@@ -465,14 +480,56 @@ def test_masks_are_not_numbers(name):
         assert raises(run, call.having(**{mask: call.arguments[mask].long()})), call.label
 
 
-@rows(lambda row: row.linear, with_layers=False)
-def test_linear_rows_carry_an_offset_through(name):
+def with_first(name):
+    """The result of the row's first sample, as a function of a change to its first argument."""
     call = calls_of(name)[0]
 
     def at(change):
         changed = tree_map_only(torch.Tensor, change, call.arguments[call.first])
         return run(call.having(**{call.first: changed}))[0][0].float()
 
+    return at
+
+
+def is_constant(values):
+    return bool((values == values.flatten()[0]).all())
+
+
+TRAITS = {
+    "additive": lambda at: torch.allclose(at(lambda x: x + 1), at(lambda x: x) + 1, atol=1e-5),
+    "scales": lambda at: torch.allclose(at(lambda x: x * 3), at(lambda x: x) * 3),
+    "magnitude": lambda at: any(torch.equal(at(lambda x, k=k: x * k), at(lambda x: x)) for k in (-1, 2)),
+    "selects": lambda at: torch.allclose(at(torch.exp), at(lambda x: x).exp()),
+    "replaces": lambda at: torch.equal(at(lambda x: x + 1), at(lambda x: x)),
+    "fills": lambda at: is_constant(at(lambda x: x)),
+}
+
+
+@pytest.mark.parametrize(
+    ("trait", "name"), [(t, n) for t in TRAITS for n, row in OPERATIONS.items() if getattr(row, t)]
+)
+def test_traits(trait, name):
+    assert TRAITS[trait](with_first(name))
+    assert not TRAITS[trait](with_first("cumprod"))
+
+
+@rows(lambda row: row.rarely_copies, with_layers=False)
+def test_rows_that_rarely_copy_share_a_contiguous_input(name):
+    assert {relation(call) for call in calls_of(name)} <= {Memory.SAME, Memory.VIEW}
+
+
+@pytest.mark.parametrize(
+    "name", [name for name, row in OPERATIONS.items() if not row.checks_overlap] + ["add", "scatter"]
+)
+def test_writes_to_an_expanded_tensor(name):
+    call = next(call for call in calls_of(name) if call.in_place)
+    target, *rest = call.positional.values()
+    assert raises(call.real, target[:1].clone().expand_as(target), *rest) == OPERATIONS[name].checks_overlap
+
+
+@rows(lambda row: row.linear, with_layers=False)
+def test_linear_rows_carry_an_offset_through(name):
+    at = with_first(name)
     offsets = at(lambda x: x + 1) - at(lambda x: x), at(lambda x: 1 - x) - at(lambda x: -x)
     torch.testing.assert_close(*offsets, atol=0.02, rtol=0)
 
@@ -483,7 +540,7 @@ def test_in_place_only():
     assert lacking - functions | {"setitem"} == IN_PLACE_ONLY
 
 
-@pytest.mark.parametrize("name", sorted(SAVES_RESULT_IN_PLACE))
+@rows(lambda row: row.in_place_saves, with_layers=False)
 def test_in_place_forms_that_save_their_result_instead(name):
     saves = {call.in_place: "result" in observe_saves(call, {"input"}) for call in calls_of(name)}
     assert saves == {False: False, True: True}
@@ -491,7 +548,7 @@ def test_in_place_forms_that_save_their_result_instead(name):
 
 def test_shared_methods_cover_arrays_and_builtins():
     shared = {name for name in OPERATIONS if any(hasattr(kind, name) for kind in (np.ndarray, str, list, dict))}
-    assert shared <= SHARED_METHODS | FUNCTIONS_ONLY
+    assert all(OPERATIONS[name].shared_name for name in shared - FUNCTIONS_ONLY)
 
 
 def test_functions_only():
@@ -518,4 +575,4 @@ def test_layer_weights_buffers_and_outputs(name):
     buffers = [buffer.clone() for buffer in call.module.buffers()]
     outputs, _ = run(call)
     assert row.stateful != all(map(torch.equal, buffers, call.module.buffers()))
-    assert len(outputs) == 1 + LAYER_OUTPUTS.get(name, 0)
+    assert len(outputs) == 1 + row.states

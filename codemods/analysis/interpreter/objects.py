@@ -1,0 +1,154 @@
+"""The project's own functions, classes and instances."""
+
+from __future__ import annotations
+
+import ast
+
+from codemods.analysis.facts.arguments import Argument, Arguments
+from codemods.analysis.facts.program import Bound, Class, Frame, Function, Instance
+from codemods.analysis.facts.values import External, Tensor, Value, unknown
+from codemods.analysis.interpreter import definitions, names, parameters
+from codemods.analysis.machine import Machine, Model
+from codemods.syntax.scopes import Definition, Scope
+
+_FREEZING = {"requires_grad", "requires_grad_"}
+_TRANSPARENT_BASES = (
+    "builtins.object",
+    "abc.ABC",
+    "typing.Generic",
+    "torch.nn.Module",
+)  # all their attributes are known
+
+
+def ancestry(m: Machine, cls: Class) -> list[Value]:
+    """The class and its bases, each before its own bases."""
+    if cls.ancestry is None:
+        cls.ancestry = [cls]
+        with names.evaluate_at_definition(m, cls.frame, cls.node):
+            bases = [m.evaluate(base) for base in cls.node.bases]
+        for base in bases:
+            line = list(ancestry(m, base)) if isinstance(base, Class) else [base]
+            cls.ancestry = [known for known in cls.ancestry if known is cls or known not in line]
+            cls.ancestry += [known for known in line if known is not cls]
+    return cls.ancestry
+
+
+def library_base(m: Machine, cls: Class) -> tuple[type[Model], str] | None:
+    """The model of the nearest base class that has one, and that class's name."""
+    for base in ancestry(m, cls):
+        if isinstance(base, External) and (model := m.libraries.model_of(base.name)):
+            return model, base.name.rpartition(".")[2]
+    return None
+
+
+def class_member(m: Machine, cls: Class, name: str, after: Class | None = None) -> Value | None:
+    line = ancestry(m, cls)
+    for holder in line[line.index(after) + 1 :] if after in line and after else line:
+        if not isinstance(holder, Class):
+            continue
+        if name not in holder.members and (statements := holder.scope.bindings.get(name)):
+            holder.members[name] = unknown()
+            match statements:
+                case [*_, ast.FunctionDef() as definition]:
+                    with names.evaluate_at_definition(m, holder.frame, definition):
+                        holder.members[name] = definitions.define(m, definition, holder)
+                case [ast.Assign([ast.Name()], ast.Name() | ast.Attribute() as value)]:
+                    with names.evaluate_at_definition(m, holder.frame, statements[0]):
+                        holder.members[name] = m.evaluate(value)
+        if name in holder.members:
+            return holder.members[name]
+    return None
+
+
+def bind_member(m: Machine, name: str, found: Value, receiver: Instance | Class) -> Value:
+    if not isinstance(found, Function) or found.binding == "staticmethod":
+        return found
+    if found.binding == "classmethod":
+        return Bound(receiver if isinstance(receiver, Class) else receiver.cls or receiver, found)
+    if isinstance(receiver, Class):
+        return found
+    bound = Bound(receiver, found, name)
+    if not found.binding.endswith("property"):
+        return bound
+    value = m.call(bound, Arguments())
+    if found.binding == "cached_property":
+        m.heap.store(receiver.cells, name, value)
+    return value
+
+
+def instantiate(m: Machine, cls: Class, arguments: Arguments | None) -> Instance:
+    """Makes an object of the class. Without `arguments`, it stands for one made with any."""
+    model, name = library_base(m, cls) or (Instance, None)
+    instance = model(cls, m.site, name)
+    foreign = [base for base in ancestry(m, cls) if not isinstance(base, Class)]
+    instance.open = any(not isinstance(base, External) or base.name not in _TRANSPARENT_BASES for base in foreign)
+    constructor = class_member(m, cls, "__init__")
+    if m.lazily or arguments is None:
+        _defer(m, instance, cls, constructor, arguments)
+    elif isinstance(constructor, Function):
+        m.call(Bound(instance, constructor), arguments)
+    elif isinstance(instance, Model):
+        instance.construct(m, arguments)
+    else:  # a dataclass, if it takes arguments
+        instance.cells.update({name: value for name, (value, _) in arguments.bind(fields_of(cls)).items()})
+        if isinstance(finish := class_member(m, cls, "__post_init__"), Function):
+            m.call(Bound(instance, finish), Arguments())
+    return instance
+
+
+def fields_of(cls: Class) -> tuple[str, ...]:
+    return tuple(s.target.id for s in cls.node.body if isinstance(s, ast.AnnAssign) and isinstance(s.target, ast.Name))
+
+
+def _defer(m: Machine, instance: Instance, cls: Class, first: Value | None, arguments: Arguments | None) -> None:
+    frames: dict[ast.AST, Frame] = {}
+    classes = [holder for holder in ancestry(m, cls) if isinstance(holder, Class)]
+    site = None if arguments is None else m.site
+    unsure = m.unsure_weights or any(
+        method.own_words.features & _FREEZING for c in classes for method in c.scope.children
+    )
+
+    def frame_for(holder: Class, method: Definition) -> Frame:
+        if method not in frames:
+            function = Function(method, holder.frame, holder)
+            frame = frames[method] = Frame(Scope.of(holder.frame.source, method), holder.frame, site, function)
+            frame.lazy, frame.receiver = True, instance
+            if arguments is not None and isinstance(first, Function) and first.node is method:
+                given = parameters.match_parameters(m, function, arguments.after(Argument(instance)))
+                frame.cells.update({name: value for name, value in given.items() if name not in frame.scope.bindings})
+            frame.cells[method.args.args[0].arg] = instance
+        return frames[method]
+
+    def attribute(name: str) -> Value | None:
+        found = [(holder, *entry) for holder in classes for entry in holder.scope.attribute_bindings.get(name, ())]
+        if not found:
+            return None
+        instance.cells[name] = unknown()
+        if len(found) > 3 or any(method.name != "__init__" for _, method, _ in found):
+            return instance.cells[name]
+        values = []
+        for holder, method, statement in found:
+            with names.evaluate_at_definition(m, frame_for(holder, method), statement):
+                m.unsure_weights = unsure
+                values.append(_assigned_value(m, statement))
+        instance.cells[name] = values[0] if len(values) == 1 else _one_of(m, values)
+        return instance.cells[name]
+
+    instance.pending, instance.open = attribute, True
+
+
+def _one_of(m: Machine, values: list[Value]) -> Value:
+    return (
+        unknown() if any(isinstance(v, Tensor) and not v.is_tensor for v in values) else names.alternatives(m, values)
+    )
+
+
+def _assigned_value(m: Machine, statement: ast.stmt) -> Value:
+    match statement:
+        case ast.Assign([ast.Attribute() as target], value) | ast.AnnAssign(target, _, ast.expr() as value):
+            found = names.settled(m.evaluate(value))
+            m.mention(found, target, stored=True, container=m.frame.receiver)
+            return found
+        case ast.Expr(ast.Call(ast.Attribute(ast.Name()), [ast.Constant(), value, *_])):
+            return names.settled(m.evaluate(value))
+    return unknown()

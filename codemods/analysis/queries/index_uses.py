@@ -1,0 +1,174 @@
+"""Tensors that serve as indices, class targets and masks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from codemods.analysis.facts import dtypes
+from codemods.analysis.facts.heap import same
+from codemods.analysis.facts.trace import Op, Operand, Trace
+from codemods.analysis.facts.values import Sequence, Symbol, Tensor, Value, whole_number
+from codemods.analysis.queries import aliases, graph
+from codemods.analysis.table.schema import Memory
+
+_SUBSCRIPTS = ("getitem", "setitem")
+_WIDE = 16  # from this width on, the fast path for an expanded index takes int64 only
+
+
+def index_uses(trace: Trace) -> list[tuple[Op, Operand]]:
+    return [(op, o) for op in trace.ops if op.traits.index for o in op.operands_for(op.traits.index)]
+
+
+def carriers(tensor: Tensor) -> Iterator[Tensor]:
+    """The tensor, then each earlier one of which it is only a selection or a reshaping."""
+    while True:
+        yield tensor
+        op = tensor.origin
+        selects = op is not None and (op.traits.selects or op.name in ("batch", "Variable") or graph.is_reshaping(op))
+        inputs = op.operands_for("input") if op is not None and selects else []
+        if len(inputs) != 1 or inputs[0].tensor.dtype != tensor.dtype:
+            return
+        tensor = inputs[0].tensor
+
+
+def is_misread(trace: Trace, op: Op, operand: Operand) -> bool:
+    """Whether class numbers of dtype uint8 are used in a subscript, where torch reads them as a mask."""
+    tensor = operand.tensor
+    if op.name not in _SUBSCRIPTS or tensor.dtype != "uint8":
+        return False
+    source = list(carriers(tensor))[-1]
+    numbered = (o for use, o in trace.derived(index_uses) if use.name not in _SUBSCRIPTS)
+    return tensor.has_values_above_one or any(source in carriers(other.tensor) for other in numbered)
+
+
+def is_refused(op: Op, operand: Operand) -> bool:
+    row, tensor = op.row, operand.tensor
+    assert row is not None
+    if tensor.dtype is None or not tensor.is_tensor or not all(o.tensor.is_tensor for o in op.operands_for("input")):
+        return False
+    if (operand.guard or op.guard) and any(one.dtype_tested for one in carriers(tensor)):
+        return False  # the program asked for the dtype, so this branch may be the one for integers
+    if dtypes.is_float(tensor.dtype):
+        return "float" not in row.accepts or _are_class_numbers(op, tensor)
+    if tensor.dtype == "int32" and op.name in ("scatter_add", "gather") and (op.name != "gather" or op.graph):
+        wide = tensor.shape and not isinstance(tensor.shape[-1], Symbol) and tensor.shape[-1] >= _WIDE
+        return bool(wide) and any(one.link is Memory.EXPANDED for one in tensor.lineage())
+    return tensor.dtype not in row.accepts
+
+
+def _are_class_numbers(op: Op, target: Tensor) -> bool:
+    """Float targets of the same rank as the input are probabilities."""
+    ranks = {o.tensor.rank for o in op.operands_for("input")}
+    if target.rank is not None and None not in ranks:
+        return target.rank + 1 in ranks
+    source = list(carriers(target))[-1]
+    return target.rank == 1 or _is_position(source)
+
+
+def _is_position(tensor: Tensor, depth: int = 4) -> bool:
+    """Whether some operation that takes no probabilities has it as its index."""
+    for user in tensor.users:
+        row = user.row
+        if (
+            row is not None
+            and row.index
+            and "float" not in row.accepts
+            and any(o.tensor is tensor for o in user.operands_for(row.index))
+        ):
+            return True
+        passes_on = graph.is_reshaping(user) and user.result is not None and depth > 0
+        if passes_on and user.result is not None and _is_position(user.result, depth - 1):
+            return True
+    return False
+
+
+def serves_only_as_index(tensor: Tensor, depth: int = 6) -> bool:
+    """Whether every use, through rearrangements, is as an index or class target."""
+    if tensor.owner.escaped or tensor.writes or not depth:
+        return False
+    for user in tensor.users:
+        row = user.row
+        mine = [operand for operand in user.operands if operand.tensor is tensor]
+        if row is not None and row.index and all(operand.parameter == row.index for operand in mine):
+            continue
+        if not graph.is_reshaping(user) or user.result is None or user.result.dtype != tensor.dtype:
+            return False
+        if user.result.returned or not serves_only_as_index(user.result, depth - 1):
+            return False
+    return True
+
+
+def whole_quotient(tensor: Tensor) -> Op | None:
+    """The true division of two integers that gave this index. Before torch 1.6 that rounded down."""
+    op = list(carriers(tensor))[-1].origin
+    if op is None or op.name != "div" or op.in_place or "other" not in op.arguments:
+        return None
+    sides = [dtypes.of(argument.value) for name, argument in op.arguments.items() if name in ("input", "other")]
+    return op if dtypes.is_integer(sides[0]) and not dtypes.is_float(sides[-1]) else None
+
+
+def quotient_multiplied_back(tensor: Tensor) -> Op | None:
+    """A quotient in this sum that is multiplied by its own divisor, which does nothing unless it was rounded."""
+    terms = [list(carriers(tensor))[-1].origin]
+    for op in terms:
+        if op is not None and op.traits.additive and len(terms) < 16:
+            terms += [operand.node for operand in op.operands]
+        for factor in op.operands if op is not None and op.name == "mul" else ():
+            quotient = whole_quotient(factor.tensor)
+            if op and quotient and any(same(v, quotient.arguments["other"].value) for v, _ in op.arguments.values()):
+                return quotient
+    return None
+
+
+def is_meant_whole(trace: Trace, quotient: Op) -> bool:
+    """Whether it is only ever an index, another index is computed from it, or its remainder is taken too."""
+    after = graph.downstream([quotient], lambda op, _: op.traits.additive or op.name == "mul" or graph.is_reshaping(op))
+    users = (user for operand in quotient.operands_for("input") for user in operand.tensor.users)
+    return (
+        any(o.node in after and whole_quotient(o.tensor) is not quotient for _, o in trace.derived(index_uses))
+        or any(user.name in ("remainder", "fmod") and user.site.frame is quotient.site.frame for user in users)
+        or (quotient.result is not None and serves_only_as_index(quotient.result))
+    )
+
+
+def is_binary(tensor: Tensor) -> bool:
+    """Known to hold only zeros and ones."""
+    source = list(carriers(tensor))[-1]
+    op = source.origin
+    values = (write.op.arguments.get("src") for view in aliases.views_of(source) for write in view.writes)
+    if (
+        op is None
+        or source.has_values_above_one
+        or any(given is None or whole_number(given.value) not in (0, 1) for given in values)
+    ):
+        return False
+    if op.name == "tensor":
+        return "data" in op.arguments and _lists_bits(op.arguments["data"].value)
+    return op.name in ("zeros", "ones") or (graph.is_reshaping(op) and op.operands[0].tensor.dtype == "bool")
+
+
+def _lists_bits(value: Value, depth: int = 4) -> bool:
+    if not isinstance(value, Sequence) or not depth:
+        return False
+    items = value.items.values
+    return all(
+        _lists_bits(item, depth - 1) or dtypes.of(item) == "bool" or whole_number(item) in (0, 1) for item in items
+    )
+
+
+def _rearranges(op: Op) -> bool:
+    return graph.is_reshaping(op) and op.row is not None and op.row.dtype == "same"
+
+
+def stays_a_mask(op: Op) -> bool:
+    """Whether bool will do for each use of the result, where arithmetic would need a number."""
+    for rearranged in graph.downstream([op], lambda user, _: _rearranges(user)):
+        for user in rearranged.consumers:
+            row, own = user.row, [o for o in user.operands if o.node is rearranged]
+            as_mask = row is not None and all(
+                o.parameter == row.mask or (user.name.endswith("item") and o.parameter == "index") for o in own
+            )
+            scales = user.name == "mul" and any(dtypes.is_float(dtypes.of(a.value)) for a in user.arguments.values())
+            if not (as_mask or scales or graph.is_reshaping(user) or user.name.startswith(("bitwise", "logical"))):
+                return False
+    return isinstance(getattr(op.arguments["input"].value, "value", 1), int) or bool(op.consumers)

@@ -1,0 +1,169 @@
+"""Where interpretation starts: a file's top level, and each function on its own with unknown arguments."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from codemods.analysis import libraries
+from codemods.analysis.facts.arguments import Argument, Arguments
+from codemods.analysis.facts.guards import TRAINING
+from codemods.analysis.facts.program import Class, Frame, Function
+from codemods.analysis.facts.trace import Backward, Trace
+from codemods.analysis.facts.values import NONE, Kind, Mapping, Value, plain, tensors_in, unknown
+from codemods.analysis.interpreter import Interpreter, definitions, names, objects
+from codemods.analysis.libraries.torch import custom_functions
+from codemods.analysis.machine import Machine
+from codemods.analysis.modules import Modules
+from codemods.analysis.queries import graph
+from codemods.analysis.reach import Reach
+from codemods.analysis.resolution import calls_and_classes
+from codemods.analysis.tensors import apply
+from codemods.analysis.triggers import Triggers, when
+from codemods.source.text import Source
+from codemods.syntax import tree
+from codemods.syntax.scopes import PLAIN_TYPES, Scope, last_name, parameters_of
+
+# Expressions evaluated, and calls nested, before calls stop being followed.
+PROGRAM_LIMITS = 150_000, 12
+FUNCTION_LIMITS = 200, 3
+
+
+def traces_of(modules: Modules, module: Scope, triggers: Triggers) -> Iterator[Trace]:
+    """One for each entry point that the triggers fire on."""
+    reach, visited = Reach(modules, module.source, triggers), set[ast.AST]()
+    for scope in module.descendants():
+        if isinstance(scope.node, ast.ClassDef) or not reach.fires(scope):
+            continue
+        trace = _run_program(modules, scope) if scope is module else _run_function(modules, scope)
+        yield from (trace, *(_repeated_custom_backwards(modules, trace) if scope is module else ()))
+        visited |= trace.visited
+    if "Variable" in module.words:
+        yield from _stray_calls(modules, module, visited)
+
+
+def traces_of_callers(modules: Modules, module: Scope, called: set[tuple[str, int]], done: Triggers) -> Iterator[Trace]:
+    """Of the file's functions that may call one of these, and that `traces_of` passes over for the triggers `done`."""
+    calling, regular = Reach(modules, module.source, when(called)), Reach(modules, module.source, done)
+    functions = (scope for scope in module.descendants() if isinstance(scope.node, tree.FUNCTIONS))
+    return (_run_function(modules, scope) for scope in functions if calling.fires(scope) and not regular.fires(scope))
+
+
+def _repeated_custom_backwards(modules: Modules, program: Trace) -> Iterator[Trace]:
+    """Runs each custom backward that two passes go through. The second pass sees what the first wrote."""
+    applied = program.named("apply")
+    runs = list(program.derived(graph.backward_walks).values()) if applied else []
+    for cls in {op.custom for op in applied if op.custom and sum(op in run.reached for run in runs) > 1}:
+        for node in cls.scope.bindings.get("backward", ()):
+            if isinstance(node, ast.FunctionDef):
+                source = cls.frame.source
+                method = next(s for s in Scope.of(source, source.tree).descendants() if s.node is node)
+                yield _run_function(modules, method, repeated=True)
+
+
+def _machine(modules: Modules, scope: Scope, limits: tuple[int, int], *, lazy: bool) -> Machine:
+    m = Interpreter(modules, libraries, Frame(Scope.of(scope.source, scope.source.tree), None, None, None), limits)
+    m.frame.lazy = m.lazily = lazy
+    return m
+
+
+def _run_program(modules: Modules, scope: Scope) -> Trace:
+    m = _machine(modules, scope, PROGRAM_LIMITS, lazy=False)
+    assert isinstance(scope.node, ast.Module)
+    m.run_block(scope.node.body)
+    m.trace.top = m.frame
+    return m.trace
+
+
+def _surroundings(m: Machine, scope: Scope) -> tuple[Frame, Class | None]:
+    """The frame that code in the scope sees, and the class that it is the body of, if it is one."""
+    node = scope.node
+    if scope.parent is None or isinstance(node, ast.Module):
+        return m.frame, None
+    frame, owner = _surroundings(m, scope.parent)
+    if isinstance(node, ast.ClassDef):
+        known = names.look_up(m, node.name, frame)
+        return frame, known if isinstance(known, Class) and known.node is node else Class(node, frame, scope)
+    frame = Frame(scope, frame, None, Function(node, frame, owner))
+    frame.lazy = True
+    return frame, None
+
+
+def _run_function(modules: Modules, scope: Scope, *, repeated: bool = False) -> Trace:
+    m, node = _machine(modules, scope, FUNCTION_LIMITS, lazy=True), scope.node
+    assert scope.parent is not None and isinstance(node, tree.FUNCTIONS)
+    frame, owner = _surroundings(m, scope.parent)
+    function = m.trace.entry = Function(node, frame, owner)
+    m.frame, m.statement, m.node = frame, node, node
+    trains = "backward" in scope.words
+    m.budget += (300 if trains else 8) * sum(len(inner.statements) for inner in scope.descendants()) + 4_000 * trains
+    values: dict[str, Value] = {
+        parameter.arg: _any_argument(scope.source, parameter) for parameter in parameters_of(node)
+    }
+    if node.args.kwarg:
+        values[node.args.kwarg.arg] = Mapping({}, True)
+    function.assumed = values
+    decorated = definitions.decorate(m, function)
+    first = node.args.args[0].arg if node.args.args else None
+    if first is not None and custom_functions.is_custom_backward(m, function, first):
+        custom_functions.prepare_backward(m, None if repeated else owner, values, first)
+    elif first is not None and owner is not None and function.binding != "staticmethod":
+        values[first] = owner if function.binding == "classmethod" else objects.instantiate(m, owner, None)
+    if owner is not None and custom_functions.is_custom_function(m, owner):
+        m.recording = False
+    m.call(decorated, Arguments(open=True))
+    if m.trace.top is None:  # no call of its name is known to reach it
+        m.call(function, Arguments())
+    _assume_backward(m)
+    return m.trace
+
+
+def _any_argument(source: Source, parameter: ast.arg) -> Value:
+    name = last_name(source, parameter.annotation)
+    if name in PLAIN_TYPES:
+        return plain(PLAIN_TYPES[name])
+    value = unknown()
+    value.role = "argument"
+    if name == "ndarray":
+        value.kind, value.has_graph = Kind.ARRAY, False
+    elif name in ("Tensor", "FloatTensor", "LongTensor"):
+        value.kind = Kind.TENSOR
+        value.dtype_tested = name == "LongTensor"
+    return value
+
+
+def _assume_backward(m: Machine) -> None:
+    """Whoever calls the function may backpropagate through what it returns."""
+    for guard, value in m.trace.returned:
+        m.guard = guard
+        roots = apply.operands_of(m, "root", Argument(value))
+        for root in roots:
+            root.tensor.owner.returned = True
+        m.guard = guard | TRAINING
+        if value is not NONE and any(root.graph is not False for root in roots) and len(m.trace.backwards) < 32:
+            event = Backward(m.now())
+            event.roots, event.arguments, event.assumed = roots, {}, True
+            m.trace.backwards.append(event)
+
+
+def _stray_calls(modules: Modules, scope: Scope, visited: set[ast.AST]) -> Iterator[Trace]:
+    """`Variable` in code that no run reached, such as a lambda or an arm that a constant rules out."""
+    for call in calls_and_classes(modules, scope):
+        node = call.node
+        if not isinstance(node, ast.Call) or node in visited:
+            continue
+        if any(name.endswith(".Variable") for name in call.names_of(node.func)):
+            m = _machine(modules, scope, FUNCTION_LIMITS, lazy=True)
+            m.frame, _ = _surroundings(m, call.around)
+            _hide_variables(m, node)
+            m.statement, m.trace.speculative, m.trace.complete = call.statement, True, False
+            m.evaluate(node)
+            visited |= m.trace.visited
+            yield m.trace
+
+
+def _hide_variables(m: Machine, call: ast.Call) -> None:
+    """What a variable holds at a place that was not reached is unknown. Imports and definitions stand."""
+    for name in {node.id for node in ast.walk(call) if isinstance(node, ast.Name)}:
+        if any(tensors_in(names.look_up(m, name, m.frame))):
+            m.frame.cells[name] = unknown()
