@@ -23,6 +23,7 @@ lint: $(VENV)/.installed
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
+	"$(BIN)/lint-imports" --no-cache
 
 # Works on a copy. `fix --diff` exits with 1 because there is a diff.
 demo: $(VENV)/.installed
@@ -32,9 +33,10 @@ demo: $(VENV)/.installed
 	printf '\n$$ gradmend fix --run "python train.py"\n' && gradmend fix --run "python train.py"
 
 rules: $(VENV)/.installed
-	"$(BIN)/python" -m codemods.rules.reference > docs/rules.md.new && mv docs/rules.md.new docs/rules.md
+	"$(BIN)/python" docs/generate_rules.py > docs/rules.md.new && mv docs/rules.md.new docs/rules.md
 
 benchmark: $(VENV)/.installed build/corpus/.installed build/frameworks/.installed
+	"$(BIN)/python" -m benchmarks.accuracy
 	"$(BIN)/python" -m benchmarks.check build/corpus
 	"$(BIN)/python" -m benchmarks.editor build/corpus
 	PYTHONPATH="$(abspath build/frameworks)" "$(BIN)/python" -m benchmarks.verify

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.verifier.harness import CRASHING, MENDED, TRAINING, Lab, edited, program
-from verifier import Cause, Verdict
+from verifier import Cause, Verdict, Version
 
 LONG = program("""
     import copy, logging, time
@@ -166,3 +166,27 @@ def test_a_repair_is_held_to_the_running_statistics(lab: Lab) -> None:
     before, after = (edited(text, "nn.Tanh()", "nn.BatchNorm1d(4)") for text in (CRASHING, MENDED))
     assert lab.verify(before, after, explore=False).verdict is Verdict.REPAIRED
     assert lab.verify(before, after + "    model(x + 100)\n", explore=False).verdict is Verdict.MISMATCH
+
+
+@pytest.mark.parametrize(
+    ("name", "steps", "cause"),
+    [("rates.json", 20, Cause.LINES_NOT_RUN), ("rates.json", 3, None), ("unread.json", 20, None)],
+    ids=["stopped", "finished", "never read"],
+)
+def test_changed_settings_need_a_whole_run(lab: Lab, name: str, steps: int, cause: Cause | None) -> None:
+    text = edited(TRAINING, "for step in range(3)", f"float(open('rates.json').read())\nfor _ in range({steps})")
+    files = {"main.py": text.encode(), "rates.json": b"0.1"}
+    report = lab.session.verify(Version(lab.root, files), Version(lab.root, files | {name: b"0.2"}))
+    assert (report.verified, report.cause) == (cause is None, cause), report.reason
+
+
+def test_a_gradient_may_end_zeroed_or_cleared(lab: Lab) -> None:
+    by_hand = program("""
+        w = torch.randn(3, requires_grad=True)
+        for step in range(3):
+            w.pow(2).sum().backward()
+            with torch.no_grad():
+                w -= 0.1 * w.grad
+            w.grad.zero_()
+    """)
+    assert lab.verify(by_hand, edited(by_hand, "w.grad.zero_()", "w.grad = None")).verdict is Verdict.MATCH

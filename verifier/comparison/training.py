@@ -172,7 +172,9 @@ class TrainingComparer:
                 self._series(name, "gradient", itertools.zip_longest(gradients[0][-1:], gradients[1][-1:]))
             if self.ended_alike:
                 final = both(expected.final_gradients, actual.final_gradients)
-                self._series(name, "gradient", zip(*final, strict=False))
+                # No step is left that could tell a cleared gradient from a zeroed one.
+                pairs = zip(*final, strict=False)
+                self._series(name, "gradient", (pair for pair in pairs if not all(map(_is_cleared, pair))))
         if self.ended_alike and first and second:
             self._series(name, "value", zip(*both(expected.final_values, actual.final_values), strict=False), at_most)
             self._numbers(
@@ -311,3 +313,7 @@ def _by_pass(expected: list[Sample], actual: list[Sample], *, common: bool = Fal
     first, second = ({sample.passes: sample for sample in samples} for samples in (expected, actual))
     numbers = first.keys() & second.keys() if common else first.keys() | second.keys()
     return [(first.get(number), second.get(number)) for number in sorted(numbers) if number <= last]
+
+
+def _is_cleared(gradient: Sample) -> bool:
+    return gradient.numbers is None or (gradient.numbers.finite and not gradient.numbers.largest)

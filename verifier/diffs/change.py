@@ -9,16 +9,19 @@ from verifier.diffs.changed_code import Piece, changed_pieces, code_of, correspo
 from verifier.observations import Place
 from verifier.versions import Version
 
+SETTINGS = (".json", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".gin")
+
 
 class Change:
     def __init__(self, before: Version, after: Version, paths: Iterable[str]) -> None:
-        """`paths` are the code files of both folders, which matter only if the folders are two."""
+        """`paths` are the files of both folders, which matter only if the folders are two."""
         self.before = before
         self.after = after
         changeable = {*before.replaced, *after.replaced, *(paths if before.root != after.root else ())}
         code = sorted(path for path in changeable if path.endswith((".py", ".ipynb")))
         texts = {path: (code_of(before, path), code_of(after, path)) for path in code}
         self._texts = {path: (old, new) for path, (old, new) in texts.items() if old != new}
+        self._settings = sorted(p for p in changeable if p.endswith(SETTINGS) and before.read(p) != after.read(p))
 
     @cached_property
     def pieces(self) -> list[tuple[str, Piece]]:
@@ -26,7 +29,8 @@ class Change:
 
     @cached_property
     def watches(self) -> dict[str, list[tuple[int, ...]]]:
-        watches: dict[str, list[tuple[int, ...]]] = {}
+        """A file of settings has no pieces, and is watched for being read."""
+        watches: dict[str, list[tuple[int, ...]]] = {path: [] for path in self._settings}
         for number, (path, piece) in enumerate(self.pieces):
             watch = (number, piece.line, piece.column, piece.end_line, piece.end_column, piece.exact)
             watches.setdefault(path, []).append(watch)

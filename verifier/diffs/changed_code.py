@@ -31,7 +31,8 @@ class _Statement:
     header: str  # its syntax, without the statements that it holds
     piece: Piece
     parts: tuple[ast.AST, ...]
-    guarded: Piece | None = None  # of an `if`: the statement that runs only when its test holds
+    control: str  # what decides whether, and how, its body runs
+    body: Piece | None  # the first statement that it holds
 
 
 def code_of(version: Version, path: str) -> bytes:
@@ -51,17 +52,20 @@ def changed_pieces(old: bytes, new: bytes) -> list[Piece]:
     for tag, old_start, old_end, start, end in difflib.SequenceMatcher(
         None, old_keys, new_keys, autojunk=False
     ).get_opcodes():
-        if tag == "delete" and after:
-            pieces.add(_neighbour(after, start, before[old_start].context).piece)
-        elif tag != "equal":
-            # A `raise` that never ran can give no wrong number.
-            for statement in (statement for statement in after[start:end] if not statement.header.startswith("Raise")):
-                pieces.add(statement.piece)
-                if statement.guarded and _without_names(statement) not in map(
-                    _without_names, before[old_start:old_end]
-                ):
-                    pieces.add(statement.guarded)  # a test that never held says nothing about when it would
-                pieces.update(_span(arm, exact=True) for arm in _arms(statement) if ast.dump(arm) not in known_arms)
+        if tag == "equal" or not after:
+            continue
+        removed, added = before[old_start:old_end], after[start:end]
+        if not added:
+            pieces.add(_neighbour(after, end, removed[0].context).piece)
+        for context in {entry.context for entry in removed} - {entry.context for entry in added}:
+            if (neighbour := _neighbour(after, end, context)).context == context and _is_body(context):
+                pieces.add(neighbour.piece)
+        # A `raise` that never ran can give no wrong number.
+        for statement in (statement for statement in added if not statement.header.startswith("Raise")):
+            pieces.add(statement.piece)
+            if statement.body and statement.control not in {"", *(entry.control for entry in removed)}:
+                pieces.add(statement.body)  # a header that ran says nothing of a body that did not
+            pieces.update(_span(arm, exact=True) for arm in _arms(statement) if ast.dump(arm) not in known_arms)
     return sorted(pieces)
 
 
@@ -85,15 +89,24 @@ def _flatten(parent: ast.AST, context: tuple[str, ...], header_end: int) -> Iter
                     for _, v in fields
                     for item in _as_list(v)
                 ]
-                is_branch = isinstance(node, ast.If) and held and not isinstance(node.body[-1], ast.Raise)
-                yield _Statement(
-                    inner, f"{type(node).__name__} {words}", piece, parts, held[0].piece if is_branch else None
-                )
+                header = f"{type(node).__name__} {words}"
+                yield _Statement(inner, header, piece, parts, _control(node), held[0].piece if held else None)
             yield from held
 
 
-def _without_names(statement: _Statement) -> str:
-    return re.sub(r"(?:id|attr)='\w+'", "", statement.header)
+def _control(node: ast.AST) -> str:
+    match node:
+        case ast.If() if not isinstance(node.body[-1], ast.Raise):
+            return re.sub(r"(?:id|attr)='\w+'", "", ast.dump(node.test))  # a renamed variable is the same test
+        case ast.FunctionDef() | ast.AsyncFunctionDef():
+            parts = [*node.decorator_list, *node.args.defaults, *filter(None, node.args.kw_defaults)]
+            return "\n".join(map(ast.dump, parts))
+    return ""
+
+
+def _is_body(context: tuple[str, ...]) -> bool:
+    """Of a function. Other blocks have no name, so two of them can have one context."""
+    return "FunctionDef " in context[-1]
 
 
 def _header_span(node: ast.AST, parts: tuple[ast.AST, ...], outer_header_end: int) -> Piece:

@@ -54,7 +54,7 @@ def _install(config: Config, log: Log) -> None:
         log.write("torch", version=version, too_old=release < OLDEST_TORCH, untried=release > NEWEST_TORCH)
         if release < OLDEST_TORCH:
             os._exit(1)
-        from .observe.attach import attach_to_torch
+        from .attach import attach_to_torch
 
         attach_to_torch(config, log, sites, guard, importer, seed)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from verifier.comparison.evidence import Comparison
 from verifier.comparison.tolerance import Level
 from verifier.records.run import Run
-from verifier.report import Cause, Problem
+from verifier.report import Cause, Ending, Problem
 from verifier.verdict.problems import some
 from verifier.witnesses.alignment import Settled
 
@@ -30,6 +30,15 @@ def never_stepped(run: Run) -> Problem | None:
         return None
     reason = f"{some(idle)} never stepped, so nothing that it does was compared"
     return Problem(Cause.NEVER_STEPPED, reason, "raise --steps, or give a command in which it steps")
+
+
+def unused_settings(run: Run) -> Problem | None:
+    """A setting has no line that could be seen to run."""
+    paths = sorted({event["path"] for event in run.events("read settings")})
+    if not paths or run.outcome.ending is not Ending.STOPPED:
+        return None
+    reason = f"{some(paths)} changed, and the run was stopped, perhaps before the new settings were used"
+    return Problem(Cause.LINES_NOT_RUN, reason, "raise --steps until the program ends by itself")
 
 
 def not_repeatable(settled: Settled) -> Problem | None:

@@ -44,7 +44,7 @@ class Judge:
     def __init__(self, runs: RunCache, options: Options, before: Version, after: Version) -> None:
         self._runs = runs
         self._options = options
-        self._change = Change(before, after, runs.runner.layouts[after.root].code)
+        self._change = Change(before, after, runs.runner.layouts[after.root].copied)
 
     @cached_property
     def _old(self) -> Run:
@@ -121,7 +121,7 @@ class Judge:
         verdict = Verdict.MATCH if evidence.reference is None else Verdict.CORRECTED if ran else Verdict.REPAIRED
         report = self._report(verdict, _success_reason(verdict, evidence), evidence)
         report = replace(report, agreement=verdict, remaining=self._remaining() if explore else ())
-        return qualified(report, doubts.never_stepped(self._new))
+        return qualified(report, doubts.never_stepped(self._new) or doubts.unused_settings(self._new))
 
     def _refuse(self, evidence: Evidence | None, reference: Reference, explore: bool) -> Report:
         problem = evidence and doubts.not_repeatable(evidence.settled)

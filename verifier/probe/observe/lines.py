@@ -1,8 +1,9 @@
-"""Tells which of the changed pieces of source ran."""
+"""Tells which of the changed pieces of source ran, and which changed files of settings were read."""
 
 from __future__ import annotations
 
 import itertools
+import os
 import sys
 import threading
 from types import CodeType, FrameType
@@ -24,14 +25,24 @@ class Watch(NamedTuple):
 class LineWatcher:
     def __init__(self, watches: dict[str, list[list[int]]], sites: Sites, log: Log) -> None:
         self._waiting = {path: [Watch(*watch) for watch in found] for path, found in watches.items() if found}
+        self._unread = {path for path, found in watches.items() if not found}
         self._sites = sites
         self._log = log
 
     def install(self) -> None:
+        if self._unread:
+            sys.addaudithook(self._audit)
         if self._waiting:
             sys._getframe().f_trace_opcodes = True  # Python 3.12 needs one such frame before tracing starts
             threading.settrace(self._enter)
             sys.settrace(self._enter)
+
+    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and isinstance(arguments[0], (str, os.PathLike)) and not arguments[2] & os.O_WRONLY:
+            path = self._sites.path_of(os.path.abspath(arguments[0]))
+            if path in self._unread:
+                self._unread.remove(path)
+                self._log.write("read settings", path=path)
 
     def _enter(self, frame: FrameType, _event: str, _argument: Any) -> Any:
         path = self._sites.path_of(frame.f_code.co_filename)

@@ -15,23 +15,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..config import Config
-from ..failures import optional
-from ..isolation.cpu import pretend_cuda
-from ..isolation.files import FileGuard
-from ..isolation.imports import Importer
-from ..log import Log
-from ..reference.patches import patch_torch
-from ..reference.run import Reference
-from ..sites import Sites
-from . import modes, private
-from .alignment import Jitter, key_draws
-from .disguise import disguise_wrappers
-from .kernels import ask_for_repeatable_kernels, note_precision, run_compiled_code_eagerly
-from .passes import Pass
-from .private import internals, is_transformed
-from .recorder import Recorder
-from .results import Results
+from .config import Config
+from .failures import optional
+from .isolation.cpu import pretend_cuda
+from .isolation.files import FileGuard
+from .isolation.imports import Importer
+from .log import Log
+from .observe import modes, private
+from .observe.alignment import Jitter, key_draws
+from .observe.disguise import disguise_wrappers
+from .observe.kernels import ask_for_repeatable_kernels, note_precision, run_compiled_code_eagerly
+from .observe.passes import Pass
+from .observe.private import internals, is_transformed
+from .observe.recorder import Recorder
+from .observe.results import Results
+from .reference.patches import patch_torch
+from .reference.run import Reference
+from .sites import Sites
 
 _LIBRARIES = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep)
 
