@@ -53,6 +53,9 @@ class Model(Instance):
     def attribute(self, m: Machine, name: str, expression: ast.expr | None) -> Value | None:
         return Method(self, name, expression) if name in self.methods else None
 
+    def storing(self, m: Machine, name: str, value: Value) -> None:
+        """An attribute is about to be set."""
+
     def stored(self, m: Machine, value: Value) -> None:
         """An attribute has been set to the value."""
 

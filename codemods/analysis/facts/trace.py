@@ -93,6 +93,9 @@ class Marker(StrEnum):
     DATA_ITEM = auto()  # `x.data[i]`
     SET_DATA = auto()
     SET_VOLATILE = auto()
+    CLIP_GRADIENTS = auto()
+    UNSCALE = auto()  # a scaler takes its scale off the gradients, or tells it
+    CHECKPOINT = auto()  # a reentrant one, none of whose inputs has a graph; its argument is the weights inside
 
 
 class Op(Event):
@@ -182,9 +185,24 @@ class Optimizer:
 class Update(Event):
     """A step, or a clearing of gradients."""
 
+    scaler: Argument | None = None  # the one that takes the step, unless it is known to be disabled
+
     def __init__(self, moment: Moment, optimizer: Optimizer, expression: ast.expr | None = None) -> None:
         super().__init__(moment)
         self.optimizer, self.expression = optimizer, expression
+
+
+class Replacement(Event):
+    """A layer is put into a model whose parameters an optimizer already has."""
+
+    optimizer: Optimizer
+    added: list[Tensor]
+
+
+class ModuleFlag(Event):
+    """`requires_grad` is assigned on a module."""
+
+    module: Instance
 
 
 class Emptying(Event):
@@ -204,6 +222,8 @@ class Trace:
         self.steps: list[Update] = []
         self.clearings: list[Update] = []
         self.emptyings: list[Emptying] = []
+        self.replacements: list[Replacement] = []
+        self.module_flags: list[ModuleFlag] = []
         self.effects: list[Event] = []  # output, and changes to objects
         self.called: set[tuple[str, int]] = set()  # the functions entered from a call, by file and line
         self.visited: set[ast.AST] = set()  # the calls that were evaluated

@@ -87,6 +87,7 @@ class Tensor(Value):
     holder: Tensor | None = None  # the unknown object that it is an attribute of
     weights: Tensor | None = None  # for an unknown module: one stand-in for all its parameters
     dtype_tested = False
+    exports: tuple[Op, ...] = ()  # of a number or an array: the calls that took its values out of tensors
 
     def __init__(self, kind: Kind, has_graph: bool | None = None) -> None:
         self.kind = kind
@@ -160,6 +161,15 @@ def plain(dtype: str | None = None) -> Tensor:
     value = Tensor(Kind.PLAIN, False)
     value.dtype = dtype
     return value
+
+
+def computed_from(result: Value, *sources: Value, by: Op | None = None) -> Value:
+    """Notes which tensors a number or an array has its values from. `by` is a call that takes them out itself."""
+    exports = [op for source in sources for op in getattr(source, "exports", ())]
+    exports += [by] if by is not None and (by.operands or exports) else []
+    if exports and isinstance(result, Tensor):
+        result.exports = tuple(dict.fromkeys(exports))[-4:]
+    return result
 
 
 class Union(Value):

@@ -85,6 +85,8 @@ def store(m: Machine, holder: Value, name: str, value: Value) -> None:
         if isinstance(option, Instance):
             if option.pending is not None and name not in option.cells and m.guard:
                 option.cells[name] = unknown()  # what it holds where this branch is not taken
+            if isinstance(option, Model):
+                option.storing(m, name, value)
             m.heap.store(option.cells, name, value if len(alternatives) == 1 else unknown())
             m.effect()
             if isinstance(option, Model):

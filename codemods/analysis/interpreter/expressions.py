@@ -21,6 +21,7 @@ from codemods.analysis.facts.values import (
     Tensor,
     Union,
     Value,
+    computed_from,
     constant,
     options,
     plain,
@@ -170,7 +171,7 @@ def _unary(m: Machine, node: ast.UnaryOp) -> Value:
     if isinstance(value, Const) and type(value.value) in (int, float) and isinstance(node.op, ast.USub):
         return Const(-value.value)  # type: ignore[operator]
     if dtypes.is_number(value):
-        return plain(dtypes.of(value))
+        return computed_from(plain(dtypes.of(value)), value)
     name = "neg" if isinstance(node.op, ast.USub) else "bitwise_not"
     return apply.run(m, name, Arguments([operand]), proves=False)
 

@@ -28,6 +28,7 @@ from codemods.analysis.facts.values import (
     Tensor,
     Union,
     Value,
+    computed_from,
     options,
     plain,
     unknown,
@@ -91,7 +92,9 @@ def binary(m: Machine, name: str, left: Argument, right: Argument) -> Value:
         return apply.run(m, name, Arguments([left, right]), proves=False)
     if not dtypes.is_number(first) or not dtypes.is_number(second):
         kinds = {one.kind for value in (first, second) for _, one in options(value) if isinstance(one, Tensor)}
-        return arrays.array("float" if name == "div" else None) if Kind.ARRAY in kinds else unknown()
+        if Kind.ARRAY not in kinds:
+            return unknown()
+        return computed_from(arrays.array("float" if name == "div" else None), first, second)
     steady = all(isinstance(value, LoopInvariant) or isinstance(node, ast.Constant) for value, node in (left, right))
     return _of_numbers(m, name, first, second, steady)
 
@@ -129,7 +132,7 @@ def _of_numbers(m: Machine, name: str, first: Value, second: Value, steady: bool
     kinds = dtypes.of(first), dtypes.of(second)
     whole = all(map(dtypes.is_integer, kinds)) and name != "pow"
     dtype = "float32" if name == "div" or any(map(dtypes.is_float, kinds)) else "int64" if whole else None
-    return _remembered(first, second, name, lambda: plain(dtype))
+    return _remembered(first, second, name, lambda: computed_from(plain(dtype), first, second))
 
 
 def _phase(counter: Counter, period: Value) -> Value:

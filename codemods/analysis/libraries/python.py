@@ -21,6 +21,7 @@ from codemods.analysis.facts.values import (
     Tensor,
     Union,
     Value,
+    computed_from,
     plain,
     unknown,
     whole_number,
@@ -39,8 +40,11 @@ register(MEMBERS, "math.pi", "math.e", "math.inf")(lambda _: plain("float32"))
 @register(FUNCTIONS, *(f"{package}.**" for package in _PLAIN_PACKAGES))
 def _gives_plain_data(m: Machine, dotted: str, arguments: Arguments) -> Value:
     package, name = dotted.partition(".")[0], dotted.rpartition(".")[2]
-    apply.note(m, "item", *arguments.all()).random = "random" in dotted or package == "time"
-    return plain("float32" if package == "math" and name not in ("floor", "ceil", "prod", "gcd") else None)
+    op = apply.note(m, "item", *arguments.all())
+    op.random = "random" in dotted or package == "time"
+    if package != "math" or name in ("floor", "ceil", "prod", "gcd"):
+        return plain()
+    return computed_from(plain("float32"), arguments.value(0), by=op)
 
 
 @register(DECORATORS, "staticmethod", "classmethod", "property", "cached_property", "lru_cache", "cache")
@@ -58,8 +62,8 @@ def _replace(m: Machine, name: str, function: Function, decorator: ast.expr) -> 
 
 def _reads(dtype: str | None) -> Handler:
     def read(m: Machine, arguments: Arguments) -> Value:
-        apply.note(m, "item", *arguments.all())
-        return plain(dtype)
+        op = apply.note(m, "item", *arguments.all())
+        return computed_from(plain(dtype), arguments.value(0), by=op) if dtype == "float32" else plain(dtype)
 
     return read
 

@@ -46,7 +46,7 @@ def _call(m: Machine, dotted: str, arguments: Arguments) -> Value:
 
 
 @models("torch.manual_seed", "torch.save", "torch.equal", "torch.allclose", "torch.numel")
-@models("torch.*.set_detect_anomaly", "torch.*.clip_grad_norm_", "torch.*.clip_grad_norm", "torch.*.clip_grad_value_")
+@models("torch.*.set_detect_anomaly")
 def _gives_plain_data(m: Machine, arguments: Arguments) -> Value:
     return plain()
 

@@ -18,6 +18,7 @@ from codemods.analysis.facts.values import (
     Sequence,
     Tensor,
     Value,
+    computed_from,
     options,
     plain,
     unknown,
@@ -86,6 +87,7 @@ def set_attribute(m: Machine, tensor: Tensor, name: str, value: Value) -> None:
             tensor.dtype = tensor.dtype if tensor.dtype == dtypes.of(value) else None
             tensor.owner.escaped = True
     else:
+        unknown_modules.note_replacement(m, tensor, value)
         tensor.members[name] = unknown()
         apply.opaque(m, [Argument(value)])
 
@@ -141,7 +143,7 @@ def _call_one(m: Machine, tensor: Value, name: str, expression: ast.expr | None,
     if not isinstance(tensor, Tensor) or tensor.kind is Kind.PLAIN:
         return plain()
     if tensor.kind is Kind.ARRAY:
-        return arrays.call_method(tensor, name, arguments)
+        return computed_from(arrays.call_method(tensor, name, arguments), tensor)
     receiver = Argument(tensor, expression)
     match name:
         case "size":
@@ -159,15 +161,15 @@ def _call_one(m: Machine, tensor: Value, name: str, expression: ast.expr | None,
             tensor.contiguous = tensor.strides = None
             return plain("bool")
         case _ if name in _PLAIN_RESULTS:
-            apply.note(m, "item", receiver)
+            op = apply.note(m, "item", receiver)
             tensor.dtype_tested |= name == "is_floating_point"
             if name != "item":
                 return plain(None if name == "tolist" else "int64")
-            return plain("float32" if dtypes.is_float(tensor.dtype) else "int64" if tensor.dtype else None)
+            number = plain("float32" if dtypes.is_float(tensor.dtype) else "int64" if tensor.dtype else None)
+            return computed_from(number, by=op)
         case "numpy":
-            apply.note(m, "numpy", receiver)
             tensor.owner.escaped = True
-            return arrays.array(tensor.dtype)
+            return computed_from(arrays.array(tensor.dtype), by=apply.note(m, "numpy", receiver))
         case "backward":
             return autograd.backward_method(m, receiver, arguments)
         case "requires_grad_":

@@ -9,7 +9,7 @@ from codemods.analysis.facts import dtypes, shapes
 from codemods.analysis.facts.arguments import Argument, Arguments, flag
 from codemods.analysis.facts.guards import EVALUATING, TRAINING
 from codemods.analysis.facts.program import Class, Instance, Method, Site
-from codemods.analysis.facts.trace import Marker
+from codemods.analysis.facts.trace import Marker, ModuleFlag
 from codemods.analysis.facts.values import (
     FALSE,
     NONE,
@@ -87,6 +87,16 @@ class TorchModule(Model):
         if name == "module" and not self.open:  # wrappers for parallel training are looked through
             return self
         return super().attribute(m, name, expression)
+
+    def storing(self, m: Machine, name: str, value: Value) -> None:
+        if name == "requires_grad" and attributes.known_attribute(m, self, name) is None:
+            event = ModuleFlag(m.now())
+            event.module = self
+            m.trace.module_flags.append(event)
+        elif m.trace.optimizers and isinstance(value, TorchModule) and self.pending is None:
+            old = self.cells.get(name)
+            replaced = parameters_of(m, old) if isinstance(old, TorchModule) else []
+            optim.note_replacement(m, replaced or parameters_of(m, self), parameters_of(m, value))
 
     def stored(self, m: Machine, value: Value) -> None:
         if isinstance(value, Tensor) and value.graph and not value.leaf:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import ast
 
-from codemods.analysis.facts.arguments import Argument, Arguments
+from codemods.analysis.facts.arguments import Argument, Arguments, flag
 from codemods.analysis.facts.program import Method
-from codemods.analysis.facts.trace import Marker, Optimizer, Update
-from codemods.analysis.facts.values import NONE, Const, Mapping, Sequence, Tensor, Value, options, unknown
+from codemods.analysis.facts.trace import Marker, Optimizer, Replacement, Update
+from codemods.analysis.facts.values import NONE, Const, Mapping, Sequence, Tensor, Value, options, plain, unknown
 from codemods.analysis.interpreter import loops
 from codemods.analysis.libraries.registry import CLASSES, FUNCTIONS, models, register
 from codemods.analysis.machine import Machine, Model
@@ -64,16 +64,22 @@ class TorchOptimizer(Model):
 
 
 class GradScaler(Model):
-    methods = ("scale", "step")
+    methods = ("scale", "step", "unscale_", "get_scale")
+    enabled: bool | None = None
 
     def call_method(self, m: Machine, method: Method, arguments: Arguments) -> Value:
-        given = arguments.get(0)
+        given, first = arguments.get(0, "optimizer"), len(m.trace.steps)
+        if method.name in ("unscale_", "get_scale"):
+            apply.note(m, Marker.UNSCALE)
+            return plain("float32")
         if given is not None and method.name == "scale":
             return apply.run(m, "mul", Arguments([given, Argument(Const(1.0))]))
         for _, option in options(given.value) if given else ():
             stepped = unknown_optimizer(option) if isinstance(option, Tensor) else option
             if given and isinstance(stepped, TorchOptimizer):
                 stepped.call_method(m, Method(stepped, "step", given.expression), Arguments())
+        for step in m.trace.steps[first:] if self.enabled is not False else ():
+            step.scaler = Argument(self, method.expression)
         return unknown()
 
 
@@ -90,7 +96,25 @@ def _create(m: Machine, dotted: str, arguments: Arguments) -> Value | None:
 @models("torch.*.GradScaler")
 def _scaler(m: Machine, arguments: Arguments) -> Value:
     m.trace.mixed_precision = True
-    return GradScaler(None, m.site)
+    scaler = GradScaler(None, m.site)
+    scaler.enabled = flag(arguments.keywords.get("enabled"), True)
+    return scaler
+
+
+@models("torch.*.clip_grad_norm_", "torch.*.clip_grad_norm", "torch.*.clip_grad_value_")
+def _clip(m: Machine, arguments: Arguments) -> Value:
+    limit = arguments.get(1, "max_norm") or arguments.get(1, "clip_value")
+    apply.record(m, Marker.CLIP_GRADIENTS, [], {"limit": limit} if limit else {})
+    return plain()
+
+
+def note_replacement(m: Machine, old: list[Tensor], added: list[Tensor]) -> None:
+    """`old` are the parameters that the new ones take the place of, or join."""
+    for optimizer in m.trace.optimizers if old and added else ():
+        if {*old} <= {*optimizer.leaves}:
+            event = Replacement(m.now())
+            event.optimizer, event.added = optimizer, added
+            m.trace.replacements.append(event)
 
 
 def _own(m: Machine, optimizer: Optimizer, value: Value, depth: int = 0) -> None:

@@ -7,7 +7,7 @@ import ast
 from codemods.analysis.facts.arguments import Argument, Arguments
 from codemods.analysis.facts.program import Method
 from codemods.analysis.facts.values import NONE, Kind, Sequence, Tensor, Value, plain, tensors_in, unknown
-from codemods.analysis.libraries.torch import optim, weights
+from codemods.analysis.libraries.torch import nn, optim, weights
 from codemods.analysis.libraries.torch.weights import RETURN_SELF
 from codemods.analysis.machine import Machine
 from codemods.analysis.tensors import apply, unknown_calls
@@ -26,6 +26,14 @@ def call_unknown(m: Machine, callee: Tensor, arguments: Arguments) -> Value:
     return result
 
 
+def note_replacement(m: Machine, holder: Tensor, value: Value) -> None:
+    """An attribute or an item of an unknown object is set, as the head of a pretrained model is."""
+    if m.trace.optimizers and isinstance(value, nn.TorchModule):
+        while holder.weights is None and holder.holder is not None:
+            holder = holder.holder
+        optim.note_replacement(m, [holder.weights] if holder.weights else [], nn.parameters_of(m, value))
+
+
 def call_unknown_method(
     m: Machine, holder: Tensor, name: str, expression: ast.expr | None, arguments: Arguments
 ) -> Value | None:
@@ -40,6 +48,12 @@ def call_unknown_method(
         return listing
     if name in RETURN_SELF or name in ("train", "eval"):
         return holder
+    if name == "scale" and len(arguments.all()) == 1:
+        holder.members.setdefault(optim.GradScaler, optim.GradScaler(None, None))
+    elif name in ("unscale_", "get_scale") or (
+        name == "step" and arguments.all() and optim.GradScaler in holder.members
+    ):
+        return optim.GradScaler(None, None).call_method(m, Method(holder, name, expression), arguments)
     if name in ("step", "zero_grad") and not any(tensors_in(Sequence("tuple", tuple(v for v, _ in arguments.all())))):
         if name == "zero_grad" and holder.weights is not None:
             optim.clear(m, [holder.weights], complete=True)
