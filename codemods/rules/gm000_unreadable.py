@@ -23,6 +23,6 @@ class Unreadable(Rule):
 
     def check_file(self, modules: Modules, scope: Scope) -> Iterator[Claim]:
         source = scope.source
-        for part in source.opaque:
+        for part in (part for part in source.opaque if not part.is_magic):
             message = f"this statement was skipped: {part.reason}"
             yield self.claim(Severity.WARNING, Span(source.path, part.start, part.end), message)

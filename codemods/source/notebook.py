@@ -79,8 +79,11 @@ def _cells(text: str) -> list[_Value]:
 
 
 def _is_python(metadata: dict[str, Any]) -> bool:
-    language = (metadata.get("kernelspec") or {}).get("language") or (metadata.get("language_info") or {}).get("name")
-    return language is None or "python" in language.lower()
+    """Some kernels, such as PySpark's, give their own name as the language."""
+    kernel, details = metadata.get("kernelspec") or {}, metadata.get("language_info") or {}
+    language = (kernel.get("language") or details.get("name") or "python").lower()
+    is_ipython = details.get("mimetype") in ("text/x-python", "text/x-ipython") and not kernel.get("language")
+    return "python" in language or language in ("py", "pyspark") or is_ipython
 
 
 def _is_code(cell: dict[str, Any]) -> bool:

@@ -92,7 +92,7 @@ class Source:
     @cached_property
     def opaque(self) -> list[Opaque]:
         """The Python code that was skipped. A notebook's shell lines and harmless magics are only in the tree."""
-        return [part for part in self._masking.skipped if not part.is_magic]
+        return [part for part in self._masking.skipped if not (part.is_magic and part.only_reads)]
 
     @property
     def skipped(self) -> list[Opaque]:

@@ -82,7 +82,9 @@ def mask(text: str, *, is_cell: bool = False) -> Masked:
         reason = _describe(error)
     text = _UNENCODABLE.sub("\ufffd", text)
     if is_cell and (magic := ipython.cell_magic(text)):
-        return _mask_cell_magic(text, *magic)
+        return _mask_cell_magic(text, *magic, only_reads=True)
+    if is_cell and (session := ipython.pasted_session(text)):
+        return _mask_cell_magic(text, *session, only_reads=False)
     lines, strays = nest(text, list(logical_lines(text)))
     condemned: dict[Line, str] = {}
     for _ in range(_ATTEMPTS):
@@ -102,10 +104,10 @@ def mask(text: str, *, is_cell: bool = False) -> Masked:
     return Masked(blank, [Opaque(0, len(text), reason, identifiers(text), role="stray")], tree=parse(""))
 
 
-def _mask_cell_magic(text: str, start: int, end: int) -> Masked:
+def _mask_cell_magic(text: str, start: int, end: int, *, only_reads: bool) -> Masked:
     masked = mask(_NOT_A_LINE_END.sub(" ", text[:end]) + text[end:], is_cell=True)
     names = identifiers(text[start:end])
-    masked.skipped.insert(0, Opaque(start, end, "a cell magic", names, only_reads=True, role="stray", is_magic=True))
+    masked.skipped.insert(0, Opaque(start, end, "a cell magic", names, only_reads, role="stray", is_magic=True))
     return masked
 
 
@@ -126,6 +128,8 @@ def _culprit(text: str, error: BaseException, lines: list[Line], condemned: dict
 def _describe(error: BaseException) -> str:
     if isinstance(error, SyntaxError):
         return _LINE_REFERENCE.sub("", error.msg)
+    if isinstance(error, MemoryError):  # which is also what the parser raises when its own stack is full
+        return "it is too large or too complex to parse in the memory available"
     return str(error) if isinstance(error, ValueError) else "it is nested too deeply"
 
 
@@ -296,6 +300,8 @@ class _Masker:
             part = replace(part, reason="it is a Python 2 print statement", only_reads=True)
         elif role == "statement" and ipython.binds_nothing(code):
             part = replace(part, reason="it is a magic or a shell line", only_reads=True, is_magic=self.is_cell)
-        elif code.startswith("%"):
-            part = replace(part, reason="it is a magic that runs code or binds names")
+        elif role == "statement" and ipython.is_valid(code) and (self.is_cell or code.startswith("%")):
+            part = replace(part, reason="it is a magic that runs code or binds names", is_magic=self.is_cell)
+        elif code.startswith("%%"):
+            part = replace(part, reason="a cell magic works only on the first line of a notebook's cell")
         self.result.skipped.append(part)

@@ -31,7 +31,7 @@ class Opaque:
     only_reads: bool = False
     role: Literal["statement", "header", "stray"] = "statement"  # a stray has no placeholder in the masked text
     defines: str | None = None  # the name that a skipped `def` or `class` header binds
-    is_magic: bool = False  # a notebook's own syntax, in which no Python code is missed
+    is_magic: bool = False  # a notebook's own syntax, which is no fault
 
 
 def graft(tree: ast.Module, skipped: Opaque, start: tuple[int, int], end: tuple[int, int]) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from codemods.source.lines import LINE_END, end_of_line, skip
+from codemods.source.recovery.ipython import ESCAPE
 
 COMPOUND = frozenset(
     {"if", "elif", "else", "for", "while", "try", "except", "finally", "with", "def", "class", "match", "case"}
@@ -32,7 +33,6 @@ _WORD = re.compile(r"[^\W\d]\w*")
 _BLANK_LINES = re.compile(r"(?>(?:[ \t\f]*+(?:#[^\r\n]*+)?(?:\r\n|\n|\r|\Z))*)")
 _INDENT = re.compile(r"[ \t\f]*")
 _KEYWORD = re.compile(r"(?:async[ \t]+)?(\w+)|@")
-_ESCAPE = re.compile(r"(?:[\w., \t]+=[ \t]*)?[%!](?!=)|\?")
 _ESCAPED_LINE = re.compile(r"(?:\\(?:\r\n|\n|\r)|[^\r\n])*")
 _STATEMENT_ONLY = re.compile(r"[ \t]*(?:def|class|return|import|while|try|except|finally|elif|with|raise|assert)\b")
 # Seeking the end of each of many open brackets to the end of the text would take quadratic time.
@@ -69,7 +69,7 @@ def logical_lines(text: str) -> Iterator[Line]:
     while (offset := skip(_BLANK_LINES, text, offset)) < len(text):
         start = skip(_INDENT, text, offset)
         line = Line(text[offset:start], start, start)
-        if _ESCAPE.match(text, start):
+        if ESCAPE.match(text, start):
             line.is_escape = True
             line.end = _trim(text, start, skip(_ESCAPED_LINE, text, start))
         else:
@@ -95,8 +95,10 @@ def identifiers(text: str) -> frozenset[str]:
     for match in _WORD_OR_TEXT.finditer(text):
         if match["word"]:
             found.add(match["word"])
-        elif match["string"] and "{" in match["string"] and (set(match["prefix"]) & set("fFtT") or _ESCAPE.match(text)):
+        elif match["string"] and "{" in match["string"] and (set(match["prefix"]) & set("fFtT") or ESCAPE.match(text)):
             found.update(_WORD.findall(match["string"]))
+            if match["string"].rfind("{") > match["string"].rfind("}"):  # since Python 3.12 a field may hold its quote
+                return frozenset(found.union(_WORD.findall(text, match.end())))
     return frozenset(found)
 
 

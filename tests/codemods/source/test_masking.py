@@ -5,8 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from codemods.checking import Checker
+from codemods.project import Project
 from codemods.source.lines import line_starts
 from codemods.source.recovery.opaque import UNKNOWN, OpaqueStatement
+from codemods.source.recovery.scanner import identifiers
 from codemods.source.text import Source
 
 
@@ -87,6 +90,7 @@ def test_async_as_a_keyword_argument_leaves_its_statement_readable():
         (["%%time\nfor x in y:\n    !ls\n    z = 1"], "?r For(?r Assign)", 0),
         (["%%bash\nx = 1", "y = 2"], "?r Assign", 0),
         (["%time y = f()", "files = !ls"], "? ?", 2),
+        (["#@title Set up\n%%capture\nx = 1", ">>> for x in y:\n...     f(x)"], "?r Assign ?", 1),
         (["x = (1,", "2)"], "? ?", 2),
         (["if a:\n    b", "    c = 1\n    d = 2"], "If(Expr) Assign Assign", 0),
     ],
@@ -94,6 +98,43 @@ def test_async_as_a_keyword_argument_leaves_its_statement_readable():
 def test_notebook_cells(cells, expected, reported):
     source = Source.of_cells("/a.ipynb", enumerate(cells, 1))
     assert (outline(source.tree.body), len(source.opaque)) == (expected, reported)
+
+
+def reported(cell):
+    project = Project.of_texts({}, "/")
+    project.overlay(Source.of_cells("/a.ipynb", [(1, cell)]))
+    return [finding.code for finding in Checker(project, {"/a.ipynb": frozenset({"GM000"})}).findings()]
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        *("files = !ls (", "a.b, c = %pwd", "d['k'] = !echo it's", "(a, b) = !ls", "x = !!ls", "!a \\\n  b"),
+        *("%time y = f()", "%timeit -n 3 f()", "%run other.py", "%store x", "%pylab inline", "%reset -f"),
+        *("np.*load*?", "x[0].y??", "%time?", "%%time?", "?x", ",f a b", ";f a b", "/f 1 2", "await f()"),
+        *("for x in y:\n    %time f(x)\n    z = !ls", "%%capture out\n%%time\nx = !ls", "  %cd ..\n  x = 1"),
+        *(">>> if x:\n...     y = 1", "In [1]: x = 1\n   ...: y = 2"),
+    ],
+)
+def test_what_ipython_accepts_is_quiet(cell):
+    from IPython.core.inputtransformer2 import TransformerManager
+
+    ast.parse(TransformerManager().transform_cell(cell))
+    assert reported(cell) == []
+
+
+@pytest.mark.parametrize("cell", ["load_ext autoreload", "timeit f(x)", "run train.py --fast", "pip install -e ."])
+def test_a_magic_without_its_percent_sign_is_quiet(cell):
+    assert reported(cell) == []
+
+
+@pytest.mark.parametrize("cell", ["x = 1\n%%time\ny = 2", "x y", "x = $y", "f()?"])
+def test_what_ipython_refuses_is_reported(cell):
+    assert reported(cell) == ["GM000"]
+
+
+def test_the_names_in_an_f_string_that_reuses_its_quotes():
+    assert {"options", "Variable"} <= identifiers('print(f"{options["#"]}: {isinstance(x, Variable)}")')
 
 
 def test_a_statement_too_deep_for_the_parser_costs_only_itself():

@@ -42,6 +42,12 @@ def test_cells_are_numbered_among_all_kinds():
     assert [(cell.number, source.cell_text(cell)) for cell in source.cells] == list(enumerate(code_cells(text), 2))
 
 
+def test_a_pyspark_kernel_runs_python():
+    metadata = {"kernelspec": {"name": "pysparkkernel", "language": ""}, "language_info": {"name": "pyspark"}}
+    text = json.dumps({"cells": [{"cell_type": "code", "source": "x = 1"}], "metadata": metadata})
+    assert read_notebook("/a.ipynb", text).text.strip() == "x = 1"
+
+
 def test_another_language_is_not_read():
     assert read_notebook("/a.ipynb", notebook("x <- 1").replace('"python"', '"R"')).text == ""
 
