@@ -15,7 +15,7 @@ from codemods.source.limits import MAX_NOTEBOOK_BYTES
 from codemods.source.text import Source
 from codemods.survey import Options
 from gradmend.errors import UsageError
-from gradmend.files.discovery import discover, is_excluded, nearby_files, project_root
+from gradmend.files.discovery import discover, import_root, is_excluded, nearby_files, project_root, reading_root
 from gradmend.files.reading import Change, Disk, WriteError, project_on_disk
 from gradmend.settings import Overrides, SettingsFinder
 from gradmend.terminal.output import printable
@@ -59,7 +59,8 @@ class Engine:
             named = [os.path.realpath(path) for path in arguments if os.path.exists(path)] or [os.getcwd()]
             self.paths, self.errors = found.files, found.errors
         self.root = project_root(named)
-        self.project = project_on_disk(self.root, self.disk.source, self._nearby_files)
+        self._context = reading_root(named, [os.getcwd()])
+        self.project = project_on_disk(import_root(self._context), self.disk.source, self._nearby_files)
         selected = {path: self.settings.for_file(path).codes_for(path) for path in self.paths}
         self.checker = Checker(self.project, selected, self._survey)
 
@@ -98,7 +99,7 @@ class Engine:
         return [] if self.settings.for_file(path).force_exclude and is_excluded(path, self.settings) else [path]
 
     def _nearby_files(self) -> Iterable[str]:
-        return nearby_files(self.root, os.path.dirname(self.paths[0]))
+        return nearby_files(self._context, os.path.dirname(self.paths[0]))
 
     def _survey(
         self, project: Project, paths: Sequence[str], options: Options, observations: Sequence[Observation]
@@ -111,7 +112,7 @@ class Engine:
         else:
             from gradmend.workers.pool import Job, survey_in_pool
 
-            job = Job(self.root, self.disk, tuple(project.overlays.values()), options, tuple(observations))
+            job = Job(project.root, self.disk, tuple(project.overlays.values()), options, tuple(observations))
             results = survey_in_pool(job, paths, processes)
         return with_progress(results, len(paths), "Reading")
 

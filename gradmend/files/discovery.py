@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
+import stat
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import PurePath
 
 from gradmend.files.gitignore import Ignores
@@ -29,7 +30,9 @@ EXCLUDED_FOLDERS = frozenset(
     }
 )
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
-_ROOT_MARKS = ("pyproject.toml", "setup.py", "setup.cfg", ".git")
+_PACKAGING_MARKS = ("pyproject.toml", "setup.py", "setup.cfg")
+_CHECKOUT_MARKS = (".gitignore", "LICENSE", "LICENSE.md", "LICENSE.txt", "requirements.txt")  # an archive has them too
+_MOST_FOLDERS_ABOVE = 2  # in which the imports of an unmarked project are sought
 
 # The search for importers must stay quick beside a data set, or under a home folder that is a repository.
 _NEARBY_FILES = 1000
@@ -68,20 +71,70 @@ def is_excluded(path: str, settings: SettingsFinder, *, is_folder: bool = False)
     root = project_root([path])
     if not is_project_root(root) and PurePath(path).is_relative_to(os.getcwd()):
         root = os.getcwd()
-    folders = PurePath(path).relative_to(root).parts[: None if is_folder else -1]
-    return not EXCLUDED_FOLDERS.isdisjoint(folders) or settings.for_file(path).is_excluded(path, is_folder=is_folder)
+    parts = PurePath(path).relative_to(root).parts[: None if is_folder else -1]
+    folders = (os.path.join(root, *parts[: depth + 1]) for depth in range(len(parts)))
+    return any(map(_is_not_source, folders)) or settings.for_file(path).is_excluded(path, is_folder=is_folder)
+
+
+def is_installed(path: str) -> bool:
+    """Whether it is a library's file, or lies in an environment."""
+    if not {"site-packages", "dist-packages"}.isdisjoint(PurePath(path).parts):
+        return True
+    return any(map(_is_environment, takewhile(lambda folder: not is_project_root(folder), _folders_around([path]))))
 
 
 def project_root(paths: Sequence[str]) -> str:
     """The nearest folder above all `paths` that marks a project; failing that, the one above their top package."""
-    folder = os.path.commonpath([path if os.path.isdir(path) else os.path.dirname(path) for path in paths])
-    folders = [folder, *map(str, PurePath(folder).parents)]
-    unpackaged = (above for above in folders if not os.path.exists(os.path.join(above, "__init__.py")))
-    return next(filter(is_project_root, folders), None) or next(unpackaged, folder)
+    folders = _folders_around(paths)
+    return next(filter(is_project_root, folders), None) or _above_packages(folders)
 
 
 def is_project_root(folder: str) -> bool:
-    return any(os.path.exists(os.path.join(folder, mark)) for mark in _ROOT_MARKS)
+    return _holds(folder, (*_PACKAGING_MARKS, ".git"))
+
+
+def reading_root(paths: Sequence[str], opened: Iterable[str]) -> str:
+    """The folder whose files are read as the context of `paths`. `opened` are the folders that the user works in.
+
+    `.git` has no say in it, so that a clone and an archive of it give the same findings.
+    """
+    folders = _folders_around(paths)
+    if packaged := next((folder for folder in folders if _holds(folder, _PACKAGING_MARKS)), None):
+        return packaged
+    own = [folder for folder in folders if not _is_shared(folder)]
+    checkout = next((folder for folder in own if _holds(folder, _CHECKOUT_MARKS)), None)
+    work = max(set(opened).intersection(own), key=len, default=None)
+    return min(filter(None, (checkout, work, _above_packages(folders))), key=len)
+
+
+def import_root(root: str) -> str:
+    """The highest folder in which an import is sought. A script may lie below its project, with no mark of that."""
+    if _holds(root, _PACKAGING_MARKS) or _is_shared(root):
+        return root
+    above = takewhile(lambda folder: not _is_shared(folder), _folders_around([root])[1 : 1 + _MOST_FOLDERS_ABOVE])
+    return [root, *above][-1]
+
+
+def _folders_around(paths: Sequence[str]) -> list[str]:
+    folder = os.path.commonpath([path if os.path.isdir(path) else os.path.dirname(path) for path in paths])
+    return [folder, *map(str, PurePath(folder).parents)]
+
+
+def _above_packages(folders: Sequence[str]) -> str:
+    return next((folder for folder in folders if not _holds(folder, ["__init__.py"])), folders[0])
+
+
+def _holds(folder: str, names: Iterable[str]) -> bool:
+    return any(os.path.exists(os.path.join(folder, name)) for name in names)
+
+
+def _is_shared(folder: str) -> bool:
+    """Whether it holds the files of many projects, as a home folder, those above it and /tmp do."""
+    try:
+        is_sticky = bool(os.stat(folder).st_mode & stat.S_ISVTX)
+    except OSError:
+        return True
+    return is_sticky or PurePath(os.path.realpath(os.path.expanduser("~"))).is_relative_to(folder)
 
 
 def nearby_files(root: str, start: str) -> list[str]:
@@ -97,7 +150,7 @@ def nearby_files(root: str, start: str) -> list[str]:
             with os.scandir(folder) as listing:
                 for entry in islice(listing, _NEARBY_ENTRIES_A_FOLDER):
                     if entry.is_dir(follow_symlinks=False):
-                        neighbours += [] if entry.name.startswith(".") or _is_not_source(entry) else [entry.path]
+                        neighbours += [] if entry.name.startswith(".") or _is_not_source(entry.path) else [entry.path]
                     elif entry.name.endswith(SUFFIXES) and entry.is_file(follow_symlinks=False):
                         files.append(entry.path)
         except OSError:
@@ -110,7 +163,8 @@ def nearby_files(root: str, start: str) -> list[str]:
 def _walk(top: str, finder: SettingsFinder, errors: list[tuple[str, str]]) -> Iterator[str]:
     """Links to folders are not followed: what is inside the tree is reached anyway, and there can be no loop."""
     named_though_excluded = finder.for_folder(top).is_excluded(top, is_folder=True)
-    stack = [(top, Ignores.above(top))]
+    respects = finder.for_folder(top).respect_gitignore
+    stack = [(top, Ignores.above(top, reading_root([top], [os.getcwd()])) if respects else Ignores())]
     while stack:
         folder, ignores = stack.pop()
         settings = finder.for_folder(folder)
@@ -135,14 +189,19 @@ def _walk(top: str, finder: SettingsFinder, errors: list[tuple[str, str]]) -> It
 
 def _may_hold_source(entry: os.DirEntry[str]) -> bool:
     if entry.is_dir(follow_symlinks=False):
-        return not _is_not_source(entry)
+        return not _is_not_source(entry.path)
     is_finder_data = entry.name.startswith("._")
     return entry.name.lower().endswith(SUFFIXES) and not is_finder_data and os.path.isfile(entry.path)
 
 
-def _is_not_source(folder: os.DirEntry[str]) -> bool:
-    marks = (os.path.join(folder.path, mark) for mark in _ENVIRONMENT_MARKS)
-    return folder.name in EXCLUDED_FOLDERS or any(map(os.path.exists, marks))
+def _is_not_source(folder: str) -> bool:
+    name = os.path.basename(folder)
+    is_package = name == "dist" and _holds(folder, ["__init__.py"])  # for distributed training
+    return (name in EXCLUDED_FOLDERS and not is_package) or _is_environment(folder)
+
+
+def _is_environment(folder: str) -> bool:
+    return _holds(folder, _ENVIRONMENT_MARKS)
 
 
 def _identity(path: str) -> object:

@@ -18,6 +18,7 @@ from pygls.lsp.server import LanguageServer
 
 from codemods.checking import Failure
 from gradmend import __version__
+from gradmend.files.discovery import is_installed
 from gradmend.lsp import actions
 from gradmend.lsp.diagnostics import diagnostics, hover
 from gradmend.lsp.documents import Document, Documents, file_path
@@ -72,7 +73,7 @@ class Server(LanguageServer):
         self._on_change(types.NOTEBOOK_DOCUMENT_DID_CHANGE, documents.change_notebook, is_typing=True)
         self._on_change(types.NOTEBOOK_DOCUMENT_DID_CLOSE, lambda params: documents.close(params.notebook_document.uri))
         self._on(types.TEXT_DOCUMENT_DID_SAVE, self._refresh)
-        self._on(types.WORKSPACE_DID_CHANGE_WATCHED_FILES, self._refresh)
+        self._on(types.WORKSPACE_DID_CHANGE_WATCHED_FILES, self._files_changed)
         self._on(types.WORKSPACE_DID_CHANGE_WORKSPACE_FOLDERS, self._refresh)
         self._on(types.WORKSPACE_DID_CHANGE_CONFIGURATION, self._refresh)
         self._on(types.TEXT_DOCUMENT_HOVER, self._hover)
@@ -129,6 +130,12 @@ class Server(LanguageServer):
         self.was_shut_down = True
         if self._publishing:
             self._publishing.cancel()
+
+    def _files_changed(self, params: types.DidChangeWatchedFilesParams) -> None:
+        """Installing a package changes thousands of files, none of which is read."""
+        paths = (file_path(change.uri) for change in params.changes)
+        if not all(path and is_installed(path) for path in paths):
+            self._refresh(None)
 
     def _refresh(self, _: object) -> None:
         """Something other than a buffer changed."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import PurePath
 
 from codemods.checking import Checker, Failure, unreadable
 from codemods.findings import Finding
@@ -13,7 +12,7 @@ from codemods.project import Project
 from codemods.source.limits import MAX_CODE_BYTES
 from codemods.source.text import Source
 from gradmend.errors import UsageError
-from gradmend.files.discovery import is_excluded, is_project_root, nearby_files, project_root
+from gradmend.files.discovery import import_root, is_excluded, is_installed, nearby_files, reading_root
 from gradmend.files.reading import File, list_folder, read_bytes
 from gradmend.lsp.documents import Document
 from gradmend.settings import Settings, SettingsFinder, default_settings
@@ -38,7 +37,7 @@ class Workspace:
 
     def analyse(self, document: Document, documents: Sequence[Document], folders: Sequence[str]) -> Analysis:
         """The findings of one document, with all the open `documents` standing for their files."""
-        roots = {other.path: _root_of(other.path, folders) for other in (*documents, document)}
+        roots = {other.path: reading_root([other.path], folders) for other in (*documents, document)}
         self._roots = {folder: self._roots.get(folder) or _Root(folder) for folder in set(roots.values())}
         root = self._roots[roots[document.path]]
         root.sync({other.path: other.source for other in (*documents, document) if _is_of_usable_size(other.source)})
@@ -46,7 +45,7 @@ class Workspace:
         finder = SettingsFinder()  # read anew each time, which takes less than watching them would
         try:
             settings = finder.for_file(document.path)
-            is_skipped = is_excluded(document.path, finder) or _is_installed(document.path)
+            is_skipped = is_excluded(document.path, finder) or is_installed(document.path)
         except UsageError as error:
             self.complain(f"{error} (using the defaults)", "")
             settings, is_skipped = None, False
@@ -70,7 +69,8 @@ class _Root:
     """One project. Not every editor reports changes on disk, so it notes the state of all that it reads."""
 
     def __init__(self, folder: str) -> None:
-        self._project = Project(folder, self._read, self._list_folder, self._list_files, os.path.realpath)
+        self._folder = folder
+        self._project = Project(import_root(folder), self._read, self._list_folder, self._list_files, os.path.realpath)
         self._checkers: dict[str, Checker] = {}
         self._files: dict[str, object] = {}
         self._folders: dict[str, object] = {}
@@ -111,7 +111,7 @@ class _Root:
 
     def _list_files(self) -> Iterable[str]:
         starts = {os.path.dirname(path) for path in self._checkers}
-        return [file for start in sorted(starts) for file in nearby_files(self._project.root, start)]
+        return [file for start in sorted(starts) for file in nearby_files(self._folder, start)]
 
 
 def _state(path: str) -> object:
@@ -128,17 +128,6 @@ def _changed(states: dict[str, object]) -> Iterator[str]:
         if _state(path) != state:
             del states[path]
             yield path
-
-
-def _root_of(path: str, folders: Sequence[str]) -> str:
-    root = project_root([path])
-    around = [folder for folder in folders if PurePath(root).is_relative_to(folder)]
-    return max(around, key=len) if around and not is_project_root(root) else root
-
-
-def _is_installed(path: str) -> bool:
-    """A library's file, reached by going to a definition."""
-    return not {"site-packages", "dist-packages"}.isdisjoint(PurePath(path).parts)
 
 
 def _is_of_usable_size(source: Source) -> bool:

@@ -1,4 +1,6 @@
 import os
+import shutil
+import subprocess
 
 import pytest
 
@@ -38,6 +40,56 @@ def test_gitignore(folder):
     assert discovered("sub/runs", "top.py") == ["sub/runs/a.py", "top.py"]
     folder.write({"pyproject.toml": "[tool.gradmend]\nrespect-gitignore = false"})
     assert len(discovered()) == 9
+
+
+def git(*arguments):
+    return subprocess.run(["git", *arguments], check=True, capture_output=True, text=True).stdout
+
+
+def test_a_tracked_file_is_checked_although_it_is_ignored(folder):
+    folder.write({".gitignore": "models/\nlib*.py", "../mine": "private.py"})
+    folder.write(dict.fromkeys(["models/deep/net.py", "models/new.py", "lib.py", "lib2.py", "private.py", "a.py"], ""))
+    git("init")
+    git("config", "core.excludesFile", str(folder.path.parent / "mine"))
+    git("config", "core.fsmonitor", "touch ran")
+    git("-c", "core.fsmonitor=", "add", "--force", "models/deep/net.py", "lib.py")
+    assert discovered() == ["a.py", "lib.py", "models/deep/net.py"]
+    assert discovered("models") == ["models/deep/net.py"]
+    assert not os.path.exists("ran")
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        *("*;!*/;!*.py", "a/**;!a/x.py", "a/*;!a/b/", "x.py;!a/", "a/;!a/x.py", "/*;!/a", "**/b/", "a/**/x.py", "*/"),
+        *("b;!a/b", "a/**/", "x.py/", "[!x].py", "**;!a;!y.py", "a/*/", "x.py  ", "*.py;!a/**", "!a;x.*", "a[", "./a"),
+    ],
+)
+def test_the_ignore_rules_are_gits_with_or_without_a_repository(folder, lines):
+    folder.write({f"{place}{name}.py": "" for place in ("", "a/", "a/b/", "b/", "c/a/") for name in "xy"})
+    folder.write({".gitignore": lines.replace(";", "\n")})
+    git("init")
+    expected = [name for name in git("ls-files", "--others", "--exclude-standard").split() if name.endswith(".py")]
+    inner = [name for name in expected if name.startswith("a/")] or None
+    for _ in range(2):
+        assert discovered() == expected
+        assert inner in (None, discovered("a"))
+        shutil.rmtree(".git", ignore_errors=True)
+
+
+@pytest.mark.parametrize(("start", "named"), [(".", "runs/one/train.py"), ("runs/one", "."), ("..", "project/runs")])
+@pytest.mark.parametrize("has_git", [False, True])
+def test_findings_do_not_depend_on_a_git_folder(folder, start, named, has_git):
+    train = "import torch\nfrom shapes import wide\nx = wide(torch.ones(1))\nx += 1\n"
+    folder.write({"shapes.py": "def wide(x):\n    return x.expand(3)\n", "runs/one/train.py": train})
+    folder.write({".git/HEAD": ""} if has_git else {})
+    os.chdir(start)
+    assert [finding["code"] for finding in folder.findings(named)] == ["GM101"]
+
+
+def test_a_package_named_dist_is_source(folder):
+    folder.write(dict.fromkeys(["dist/a.py", "lib/dist/__init__.py"], ""))
+    assert discovered() == ["lib/dist/__init__.py"]
 
 
 @pytest.mark.parametrize("pattern", ["old", "lib/old/", "./lib/old", "**/old/*.py", "{here}/lib/old"])
