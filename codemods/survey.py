@@ -16,7 +16,7 @@ from codemods.findings import Finding, Fix, Severity, Span
 from codemods.observations import Observation
 from codemods.project import MOST_IMPORTERS, Project
 from codemods.rules import all_rules
-from codemods.rules.base import Claim, FunctionKey, Rule
+from codemods.rules.base import Claim, FunctionKey, Rule, overruled
 from codemods.syntax.scopes import Scope
 
 
@@ -71,7 +71,7 @@ def _check_traces(modules: Modules, scope: Scope, group: list[type[Rule]]) -> It
     triggers = tuple(alternative for rule in group for alternative in rule.triggers)
     suspects, assumed = set[FunctionKey](), set[FunctionKey]()
     for trace, claims in checked(traces_of(modules, scope, triggers)):
-        suspects.update([trace.key] if trace.key and claims else [])
+        suspects.update([trace.key] if trace.key and any(not claim.objection for claim in claims) else [])
         assumed.update(claim.assumes for claim in claims if claim.assumes and not claim.public)
         yield trace, claims
     if suspects:
@@ -100,14 +100,18 @@ def conclude(surveys: Iterable[FileResult]) -> list[Finding]:
     by_function = set().union(*(found.run_by_function for found in surveys))
     best: dict[tuple[str, Span], Claim] = {}
     observed: dict[tuple[str, Span], list[Finding]] = {}
+    objections: dict[tuple[str, Span], str] = {}
     for claim in (claim for found in surveys for claim in found.claims):
         if claim.assumes in by_program or (claim.assumes in by_function and not claim.public):
             continue
-        if claim.finding is not None and claim.finding.observed:
+        if claim.objection is not None:
+            objections[claim.key] = claim.objection
+        elif claim.finding is not None and claim.finding.observed:
             observed.setdefault(claim.key, []).append(claim.finding)
         elif claim.key not in best or claim.rank > best[claim.key].rank:
             best[claim.key] = claim
     findings = {key: claim.finding for key, claim in best.items() if claim.finding is not None}
+    findings |= {key: overruled(findings[key], objections[key]) for key in objections.keys() & findings.keys()}
     for key, found in observed.items():
         if key in best and best[key].settled:
             continue

@@ -13,7 +13,7 @@ from codemods.analysis.facts.arguments import Argument, Arguments
 from codemods.analysis.facts.guards import ALWAYS, Guard, implies, outcomes, possible
 from codemods.analysis.facts.heap import Changes, Heap, join
 from codemods.analysis.facts.program import Class, Frame, Function, Instance, Method, Site
-from codemods.analysis.facts.trace import Event, Iterations, Mention, Moment, Trace
+from codemods.analysis.facts.trace import Condition, Event, Iterations, Mention, Moment, Trace
 from codemods.analysis.facts.values import NONE, Cells, Symbol, Tensor, Union, Value, options, tensors_in, unknown
 from codemods.analysis.modules import Modules
 
@@ -164,7 +164,13 @@ class Machine(ABC):
         key = object() if key is None else key
         if key not in self._conditions:
             self._conditions[key] = outcomes(len(self._conditions) + 1)
+            self.trace.conditions.append(Condition(self.site, key))
         return self._conditions[key]
+
+    def note_branches(self, split: Split) -> None:
+        """The program has an arm for each outcome, so each is taken to happen in some run."""
+        if None not in split:
+            self.trace.branches.update(self.guard | guard for guard in split if guard)
 
     def narrow(self, value: Value) -> Value:
         """Drops the alternatives that the branches taken so far rule out."""

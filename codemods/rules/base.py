@@ -6,21 +6,23 @@ import ast
 import inspect
 import textwrap
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Protocol, get_type_hints
 
 from codemods.analysis.facts.trace import Trace
 from codemods.analysis.modules import Modules
 from codemods.analysis.queries import graph
+from codemods.analysis.queries.paths import Doubt
 from codemods.analysis.resolution import Resolved
 from codemods.analysis.triggers import Triggers
 from codemods.faults import ObservedFault
-from codemods.findings import Finding, Fix, Related, Severity, Span
+from codemods.findings import Finding, Fix, Guess, Related, Severity, Span
 from codemods.syntax.scopes import Scope
 
 FunctionKey = tuple[str, int]
 
 _WEIGHT = {Severity.HINT: 0, Severity.WARNING: 1, Severity.ERROR: 2}
+_SETTLE = "`gradmend fix --run` can tell whether the fix is right."
 
 
 class Located(Protocol):
@@ -38,6 +40,7 @@ class Claim:
     assumes: FunctionKey | None = None  # it holds unless a caller of this function is in view
     public: bool = False  # only a whole program counts as such a caller
     settled: bool = False  # reading showed the intent, which no run can overrule
+    objection: str | None = None  # why a fix at this place would harm what this trace does there
 
 
 class Rule:
@@ -92,9 +95,17 @@ class Rule:
         assuming: Trace | None = None,
         observed: bool = False,
         settled: bool = False,
+        doubt: Doubt | None = None,
     ) -> Claim:
-        """`assuming` marks a claim that rests on how the function at the start of that trace is called."""
+        """`assuming` marks a claim that rests on how the function at the start of that trace is called.
+
+        With a `doubt` the finding is a hint, and no fix of it is safe.
+        """
         offered = tuple(dict.fromkeys(found for found in fixes if found is not None))
+        if doubt is not None:
+            severity, message, rank = Severity.HINT, f"{message}, {doubt.reason}", -1
+            related = [*related, *((test, "it depends on this test") for test in doubt.tests)]
+            offered, advice = _unsafe(offered), advice or _SETTLE
         places = {place.span: Related(place.span, text) for place, text in related if place and place.span != span}
         advice = None if offered and offered[0].safe else advice
         finding = Finding(
@@ -114,6 +125,10 @@ class Rule:
     def withdraw(self, span: Span, rank: int = 9, *, settled: bool = False) -> Claim:
         return Claim((self.code, span), None, rank, settled=settled)
 
+    def object_to(self, span: Span, objection: str) -> Claim:
+        """Makes the fixes unsafe that any trace plans for this place, and leaves the finding as it is."""
+        return Claim((self.code, span), None, -2, objection=objection)
+
     @classmethod
     def page(cls) -> str:
         reason, _, withheld = inspect.cleandoc(cls.__doc__ or "").partition("Withheld:")
@@ -121,6 +136,14 @@ class Rule:
         parts += ["### Why", reason.strip(), "### Before", _code(cls.before)]
         parts += ["### After", _code(cls.after)] if cls.after else []
         return "\n\n".join([*parts, "### When the fix is withheld", withheld.strip()]) + "\n"
+
+
+def overruled(finding: Finding, objection: str) -> Finding:
+    return replace(finding, fixes=_unsafe(finding.fixes), advice=f"{objection} {finding.advice or _SETTLE}")
+
+
+def _unsafe(fixes: tuple[Fix, ...]) -> tuple[Fix, ...]:
+    return tuple(replace(fix, guess=fix.guess or Guess.FACT) for fix in fixes)
 
 
 def _code(example: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from codemods import faults
 from codemods.analysis.facts.trace import Trace, Write
 from codemods.analysis.facts.values import Const, Tensor, options
-from codemods.analysis.queries import aliases, overlap
+from codemods.analysis.queries import aliases, overlap, paths
 from codemods.analysis.table.schema import Memory
 from codemods.analysis.triggers import on_write, operations
 from codemods.findings import Effect, Guess, Severity
@@ -69,6 +69,7 @@ class ExpandedWrite(Rule):
                 fixes=[in_place.clone_expansion(write, expanded, raises, proven=raises or uneven is True)],
                 advice="Clone after expanding, and write to the original too if it should change.",
                 rank=1 + raises + _WHOLE_PROGRAM * (trace.entry is None),
+                doubt=paths.doubt(trace, write.op, expanded.origin),
             )  # fmt: skip
 
     def _after_conversion(self, write: Write) -> Iterator[Claim]:

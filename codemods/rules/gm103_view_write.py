@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from codemods import faults
 from codemods.analysis.facts.trace import Trace
-from codemods.analysis.queries import aliases, graph
+from codemods.analysis.queries import aliases, graph, paths
 from codemods.analysis.table.schema import Memory
 from codemods.analysis.triggers import LEAVES, WRITES, WRITING, flows, operations, when
 from codemods.findings import Effect, Severity
@@ -67,6 +67,7 @@ class ViewWrite(Rule):
                 fixes=fixes,
                 advice=LEAF_ADVICE if write.leaf else "Take the piece with a slice, or clone it.",
                 assuming=trace,
+                doubt=paths.doubt(trace, write.op, made.guard if made else 0),
             )
 
     def observed(self, fault: faults.ViewWrite) -> Iterator[Claim]:

@@ -3,8 +3,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from codemods import faults
-from codemods.analysis.facts.trace import Trace
-from codemods.analysis.queries import graph, saved_tensors
+from codemods.analysis.facts.trace import Trace, Write
+from codemods.analysis.queries import graph, paths, saved_tensors
 from codemods.analysis.triggers import BACKWARD, LEAVES, on_write, operations
 from codemods.findings import Severity
 from codemods.repairs import in_place, saved_copies
@@ -47,6 +47,7 @@ class SavedWrite(Rule):
                 fixes=[saved_copies.keep_saved(trace, write, found, proven)],
                 advice="Make the write after backward, or clone the tensor before it is saved.",
                 assuming=trace if found[0].backward.assumed else None,
+                doubt=_doubt(trace, write, found),
             )
 
     def observed(self, fault: faults.SavedWrite) -> Iterator[Claim]:
@@ -60,3 +61,14 @@ class SavedWrite(Rule):
             advice="Make the write after backward, or clone the tensor before it is saved.",
             observed=True,
         )
+
+
+def _doubt(trace: Trace, write: Write, found: list[saved_tensors.Spoiled]) -> paths.Doubt | None:
+    doubts = []
+    for entry in found[:8]:
+        route = paths.needed_for(entry.backward, entry.op, write.guard, graph.perhaps_recorded)
+        saved = entry.saved.operand.guard if entry.saved.operand else 0
+        doubts.append(paths.doubt(trace, write.op, entry.op, entry.backward, route, saved))
+        if doubts[-1] is None:
+            return None
+    return doubts[0]

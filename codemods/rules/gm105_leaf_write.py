@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from codemods import faults
 from codemods.analysis.facts.trace import Trace
-from codemods.analysis.queries import aliases, graph
+from codemods.analysis.queries import aliases, graph, paths
 from codemods.analysis.table.schema import Memory
 from codemods.analysis.triggers import LEAVES, WRITING, flows, when
 from codemods.findings import Severity
@@ -49,6 +49,7 @@ class LeafWrite(Rule):
                     fixes=leaves.leaf_fixes(trace, write),
                     advice=LEAF_ADVICE,
                     assuming=trace,
+                    doubt=paths.doubt(trace, write.op, leaf.node.guard if leaf.node else 0),
                 )
 
     def observed(self, fault: faults.LeafWrite) -> Iterator[Claim]:

@@ -7,7 +7,7 @@ from codemods import faults
 from codemods.analysis.facts.program import Frame
 from codemods.analysis.facts.trace import Marker, Trace
 from codemods.analysis.queries import hoisting
-from codemods.analysis.queries.graph_reuse import BoundaryEdge, Cause, Reuse, reuses, suspected_reuses
+from codemods.analysis.queries.graph_reuse import BoundaryEdge, Cause, Reuse, doubt_of, reuses, suspected_reuses
 from codemods.analysis.triggers import BACKWARD, DERIVED, flows, when
 from codemods.findings import Fix, Severity
 from codemods.repairs import detach, hoist
@@ -82,6 +82,7 @@ class SharedForward(Rule):
             fixes=fixes,
             advice=obstacle + _ADVICE,
             assuming=trace if reuse.assumed else None,
+            doubt=doubt_of(trace, reuse, edge),
         )
 
     def _recompute(self, trace: Trace, reuse: Reuse, frame: Frame | None, group: list[BoundaryEdge]) -> Iterator[Claim]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from codemods import faults
 from codemods.analysis.facts.trace import Trace
-from codemods.analysis.queries.graph_reuse import Cause, reuses
+from codemods.analysis.queries.graph_reuse import Cause, doubt_of, reuses
 from codemods.analysis.triggers import BACKWARD, when
 from codemods.findings import Effect, Guess, Severity
 from codemods.repairs import backward_flags, detach
@@ -49,6 +49,7 @@ class SecondBackward(Rule):
                 ],
                 fixes=[detach.separate_losses(trace, reuse, first), retain],
                 advice="The weights have been stepped since, so compute the forward pass again.",
+                doubt=doubt_of(trace, reuse),
             )
 
     def observed(self, fault: faults.SecondBackward) -> Iterator[Claim]:

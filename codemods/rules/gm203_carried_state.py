@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from codemods import faults
 from codemods.analysis.facts.trace import Trace
-from codemods.analysis.queries.graph_reuse import Cause, reuses
+from codemods.analysis.queries.graph_reuse import Cause, doubt_of, reuses
 from codemods.analysis.triggers import BACKWARD, when
 from codemods.findings import Severity
 from codemods.repairs import cut_state
@@ -50,6 +50,7 @@ class CarriedState(Rule):
                     related=[(reuse.second.site, "the next pass of this runs into the old graph")],
                     fixes=fixes,
                     advice=_ADVICE,
+                    doubt=doubt_of(trace, reuse, edge),
                 )
 
     def observed(self, fault: faults.CarriedState) -> Iterator[Claim]:

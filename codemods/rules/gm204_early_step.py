@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from codemods import faults
 from codemods.analysis.facts.trace import Trace, Update
-from codemods.analysis.queries.graph_reuse import Cause, reuses
+from codemods.analysis.queries.graph_reuse import Cause, doubt_of, reuses
 from codemods.analysis.triggers import BACKWARD, when
 from codemods.findings import Severity
 from codemods.repairs import step_later
@@ -50,6 +50,7 @@ class EarlyStep(Rule):
                     related=[(reuse.second.site, "the later pass"), (reuse.stale_nodes[0].op.site, _SAVED)],
                     fixes=[step_later.postpone(trace, reuse, step)] if isinstance(step, Update) else [],
                     advice=_ADVICE,
+                    doubt=doubt_of(trace, reuse),
                 )
 
     def observed(self, fault: faults.EarlyStep) -> Iterator[Claim]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from codemods import faults
 from codemods.analysis.facts.trace import Backward, Marker, Trace
-from codemods.analysis.queries import detaches
+from codemods.analysis.queries import detaches, paths
 from codemods.analysis.queries.detaches import UnintendedDetach
 from codemods.analysis.triggers import BACKWARD, when
 from codemods.findings import Effect, Guess, Severity
@@ -45,6 +45,7 @@ class MissingCreateGraph(Rule):
                 _MESSAGE,
                 related=[(accident.backward.site, accident.reason)],
                 fixes=[fix(_TITLE, effect, site.source, rewrite, reading="create-graph")],
+                doubt=paths.doubt(trace, event, accident.backward),
             )
 
     def observed(self, fault: faults.MissingCreateGraph) -> Iterator[Claim]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from codemods import faults
 from codemods.analysis.facts.trace import Trace
-from codemods.analysis.queries import index_uses
+from codemods.analysis.queries import index_uses, paths
 from codemods.analysis.triggers import CONSTRUCTING, LEAVES, flows, operations, when
 from codemods.findings import Effect, Severity
 from codemods.repairs import casts
@@ -51,6 +51,7 @@ class IndexDtype(Rule):
                 related=[(origin.site if origin else None, f"it is {tensor.dtype} from here")],
                 fixes=[casts.mend_index(trace, op, operand, Effect.CORRECTS if misread else Effect.REPAIRS)],
                 advice="Cast it with `.long()`.",
+                doubt=paths.doubt(trace, op, operand.guard, origin.guard if origin else 0),
             )  # fmt: skip
 
     def observed(self, fault: faults.IndexDtype) -> Iterator[Claim]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from codemods import faults
 from codemods.analysis.facts.trace import Op, Operand, Trace
 from codemods.analysis.facts.values import Const
-from codemods.analysis.queries import index_uses
+from codemods.analysis.queries import index_uses, paths
 from codemods.analysis.triggers import flows, operations, when
 from codemods.findings import Effect, Guess, Severity
 from codemods.repairs.plan import by_method, fix
@@ -39,7 +39,7 @@ class MaskDtype(Rule):
         for op in trace.ops:
             row = op.row
             if op.name == "sub":
-                yield from self._subtraction(op)
+                yield from self._subtraction(trace, op)
             elif op.name == "bitwise_not" and op.operands and op.operands[0].tensor.dtype == "uint8":
                 if index_uses.is_binary(op.operands[0].tensor) and not any(
                     "bitwise" in user.name for user in op.consumers
@@ -48,9 +48,9 @@ class MaskDtype(Rule):
             elif row is not None and (row.mask or op.name in ("getitem", "setitem")):
                 for operand in op.operands_for(row.mask or row.index):
                     if operand.tensor.dtype == "uint8" and not index_uses.is_misread(trace, op, operand):
-                        yield from self._byte_mask(op, operand)
+                        yield from self._byte_mask(trace, op, operand)
 
-    def _byte_mask(self, op: Op, operand: Operand) -> Iterator[Claim]:
+    def _byte_mask(self, trace: Trace, op: Op, operand: Operand) -> Iterator[Claim]:
         flip = list(index_uses.carriers(operand.tensor))[-1].origin
         if flip is not None and flip.name == "bitwise_not":
             yield self._flipped(flip, op)
@@ -64,6 +64,7 @@ class MaskDtype(Rule):
                 f"{name} {problem}",
                 fixes=[by_method(_TO_BOOL, effect, site.source, operand.expression, "bool")],
                 advice="Cast it with `.bool()`.",
+                doubt=paths.doubt(trace, op, operand.guard),
             )
 
     def _flipped(self, flip: Op, use: Op | None) -> Claim:
@@ -76,11 +77,13 @@ class MaskDtype(Rule):
             fixes=[by_method(_TO_BOOL, Effect.CORRECTS, site.source, inner, "bool")],
         )
 
-    def _subtraction(self, op: Op) -> Iterator[Claim]:
+    def _subtraction(self, trace: Trace, op: Op) -> Iterator[Claim]:
         masks = [o for o in op.operands if o.tensor.dtype == "bool" and o.tensor.is_tensor and o.expression is not None]
         site, node = op.site, op.site.node
         if not masks or (op.in_place and masks[0].parameter == "input"):
             return
+        if paths.asks_dtype(trace, op.guard | masks[0].guard):
+            return  # this branch may be the one for other dtypes
         first = op.arguments["input"].value
         if (
             isinstance(first, Const)
@@ -98,6 +101,7 @@ class MaskDtype(Rule):
             site.span,
             f"{tree.quoted(site.source, masks[0].expression, 'this mask')} is bool, which cannot be subtracted",
             fixes=[fix(title, Effect.REPAIRS, site.source, *dict.fromkeys(rewrites))],
+            doubt=paths.doubt(trace, op, masks[0].guard),
         )
 
     def observed(self, fault: faults.MaskDtype) -> Iterator[Claim]:

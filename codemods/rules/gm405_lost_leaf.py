@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from codemods import faults
 from codemods.analysis.facts.trace import Marker, Op, Trace
 from codemods.analysis.facts.values import Tensor
+from codemods.analysis.queries import paths
 from codemods.analysis.table.schema import Memory
 from codemods.analysis.triggers import FLAGS, flows, when
 from codemods.findings import Effect, Guess, Severity
@@ -68,6 +69,7 @@ class LostLeaf(Rule):
                         related=[(use.site, _USES[use.name])],
                         fixes=[leaves.flag_last(chain, effect)] if anonymous else [],
                         advice="Give the optimizer the leaf, and compute this from it in each step.",
+                        doubt=paths.doubt(trace, use, operand.guard, *chain),
                     )
 
     def observed(self, fault: faults.LostLeaf) -> Iterator[Claim]:
@@ -97,4 +99,14 @@ def _copies(op: Op) -> bool:
     result = op.result
     if op.row is None or result is None or op.row.memory is not Memory.CONVERTED:
         return True
-    return op.name == "cuda" or (result.may_alias is None and result.parent is None)
+    if op.name == "cuda":
+        return not any(_may_be_on_device(operand.node) for operand in op.operands)
+    return result.may_alias is None and result.parent is None
+
+
+def _may_be_on_device(op: Op | None, depth: int = 8) -> bool:
+    """Whether the value was moved or placed before, so that `.cuda()` may return it as it is."""
+    if op is None or not depth:
+        return False
+    placed = op.name in ("cuda", "to", "type", "type_as") or "device" in op.arguments
+    return placed or (op.name != "cpu" and any(_may_be_on_device(o.node, depth - 1) for o in op.operands[:2]))

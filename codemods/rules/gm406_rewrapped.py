@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from codemods import faults
 from codemods.analysis.facts.trace import Trace
-from codemods.analysis.queries import detaches
+from codemods.analysis.queries import detaches, paths
 from codemods.analysis.triggers import BACKWARD, when
 from codemods.findings import Effect, Guess, Severity
 from codemods.repairs import stacking
@@ -55,6 +55,7 @@ class Rewrapped(Rule):
                 related=[(accident.backward.site, accident.reason)],
                 fixes=[fix("keep the graphs", effect, site.source, *stacking.stacked(op), reading="stack")],
                 advice="Build it with `torch.stack` or `torch.cat`.",
+                doubt=paths.doubt(trace, op, accident.backward),
             )
 
     def observed(self, fault: faults.Rewrapped) -> Iterator[Claim]:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import ast
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from typing import Any, NamedTuple, TypeVar
 
 from codemods.analysis.facts.arguments import Argument, flag
-from codemods.analysis.facts.guards import Guard
+from codemods.analysis.facts.guards import ALWAYS, Guard
 from codemods.analysis.facts.program import Class, Frame, Function, Instance, Site
 from codemods.analysis.facts.values import Sequence, Tensor, Union, Value
 from codemods.analysis.table.schema import Memory, Operation
@@ -209,6 +209,13 @@ class Emptying(Event):
     sequence: Sequence
 
 
+class Condition(NamedTuple):
+    """An unknown test, where it was first made."""
+
+    site: Site
+    question: Hashable
+
+
 class Trace:
     def __init__(self, source: Source, entry: Function | None) -> None:
         self.source = source
@@ -229,6 +236,9 @@ class Trace:
         self.visited: set[ast.AST] = set()  # the calls that were evaluated
         self.returned: list[tuple[Guard, Value]] = []  # by the entry
         self.handed_over: list[Value] = []  # objects and functions that code which was not read received
+        self.conditions: list[Condition] = []  # in the order of their bits in a guard, after the training mode
+        self.branches: set[Guard] = set()  # what holds in each arm of the tests that were written
+        self.exits: Guard = ALWAYS  # the outcomes of tests that only decide whether to raise or to leave a loop
         self.complete = True  # no limit cut the interpretation short
         self.mixed_precision = False
         self.speculative = False  # a lone expression, read without what comes before it

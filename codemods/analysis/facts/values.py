@@ -81,12 +81,13 @@ class Tensor(Value):
     outside = False  # code that was not followed made it, and may hold it
     escaped = False  # code that was not followed received it
     returned = False  # by the function that the trace began in
-    role: str | None = None  # "argument", "loaded", "gradient", "saved" or "size"
+    role: str | None = None  # "argument", "loaded", "gradient", "saved", "size", or "type" for a test of one
 
     length_of: Items | None = None  # it is the length of these
     holder: Tensor | None = None  # the unknown object that it is an attribute of
     weights: Tensor | None = None  # for an unknown module: one stand-in for all its parameters
     dtype_tested = False
+    computed_from: tuple[Value, ...] = ()  # of a number or a truth value
     exports: tuple[Op, ...] = ()  # of a number or an array: the calls that took its values out of tensors
 
     def __init__(self, kind: Kind, has_graph: bool | None = None) -> None:

@@ -196,7 +196,7 @@ def test(m: Machine, node: ast.expr) -> Split:
         return yes, no
     start, first_op = m.time, len(m.trace.ops)
     value = _compare(m, node, as_test=True) if isinstance(node, ast.Compare) else evaluate(m, node)
-    ops = m.trace.ops[first_op:]
+    ops, m.node = m.trace.ops[first_op:], node
     if not isinstance(value, Tensor) or not ops or not all(op.row and not op.random and not op.layer for op in ops):
         return operators.truth(m, value)
     # The same test of the same tensors, with no write in between, has the same outcome.
@@ -239,6 +239,7 @@ def _boolean(m: Machine, node: ast.BoolOp, start: int = 0) -> Value:
 
 def _conditional(m: Machine, node: ast.IfExp) -> Value:
     yes, no = test(m, node.test)
+    m.note_branches((yes, no))
     m.frame.skipped += [arm for guard, arm in ((yes, node.body), (no, node.orelse)) if guard is None]
     return m.fork([(yes, lambda: evaluate(m, node.body)), (no, lambda: evaluate(m, node.orelse))])
 

@@ -146,13 +146,37 @@ def _remembered(first: Value, second: Value, name: str, make: Callable[[], Value
         return make()
     key = (name, _identity(first), _identity(second))
     if key not in holder.members:
-        holder.members[key] = make()
+        made = holder.members[key] = make()
+        if isinstance(made, Tensor):
+            made.computed_from = first, second
     return holder.members[key]
 
 
-def _unknown_truth(m: Machine, key: object = None) -> Value:
-    yes, no = m.condition(key)
+def _unknown_relation(m: Machine, name: str, first: Value, second: Value) -> Value:
+    given = second.value if isinstance(second, Const) and name in ("is", "eq") else None
+    if isinstance(given, bool) and isinstance(first, Tensor):  # `x == True` is a long way to write `x`
+        yes, no = m.condition(first)[:: 1 if given else -1]
+    elif isinstance(second, Sequence | Mapping):
+        yes, no = m.condition((name, _identity(first), _choices(second)))
+    else:
+        yes, no = m.condition((name, _identity(first), _identity(second)))
+    if isinstance(given, str) and isinstance(first, Tensor):  # it equals one text at most
+        others = first.members.setdefault("<compared with>", Mapping({}))
+        assert isinstance(others, Mapping)
+        others.cells[given] = second
+        for other in list(others.cells)[: list(others.cells).index(given)]:
+            is_other, is_not_other = m.condition((name, first, (str, other)))
+            m.trace.branches.add(is_other | no)
+            yes |= is_not_other
     return m.narrow(Union(((yes, TRUE), (no, FALSE))))
+
+
+def _choices(container: Sequence | Mapping) -> object:
+    """The same for two displays of the same constants, and otherwise like nothing else."""
+    items = container.items if isinstance(container, Sequence) else None
+    if items is not None and items.exact and all(isinstance(item, Const) for item in items.values):
+        return frozenset(map(_identity, items.values))
+    return object()
 
 
 def negated(m: Machine, value: Value) -> Value:
@@ -189,8 +213,8 @@ def compare(m: Machine, relation: ast.cmpop, left: Argument, right: Argument, *,
     for first_guard, one in options(first):
         for second_guard, other in options(second):
             known = _decide(name, one, other)
-            key = (name, _identity(one), _identity(other)) if not isinstance(other, Sequence | Mapping) else None
-            answers.append((first_guard | second_guard, _unknown_truth(m, key) if known is None else Const(known)))
+            answer = _unknown_relation(m, name, one, other) if known is None else Const(known)
+            answers.append((first_guard | second_guard, answer))
     result = join(answers)
     return negated(m, result) if flipped else result
 
@@ -255,7 +279,13 @@ def truth(m: Machine, value: Value) -> Split:
         return (ALWAYS, None) if sides[0] else (None, ALWAYS)
     yes, no = (_common(side) for side in sides)
     if possible(yes | no):
-        more_yes, more_no = m.condition(value)
+        # The key is what the outcome depends on, since each read of a variable makes a new union.
+        if len(sides[0]) == 1:
+            more_yes, more_no = m.condition(("all", yes))
+        elif len(sides[1]) == 1:
+            more_no, more_yes = m.condition(("all", no))
+        else:
+            more_yes, more_no = m.condition(("any", tuple(sides[0])))
         yes, no = yes | more_yes, no | more_no
     return yes, no
 

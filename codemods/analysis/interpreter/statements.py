@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from codemods.analysis.facts.arguments import Argument, Arguments
+from codemods.analysis.facts.guards import Guard
 from codemods.analysis.facts.program import Function, Instance
 from codemods.analysis.facts.values import (
     NONE,
@@ -28,6 +29,8 @@ from codemods.analysis.machine import Machine, Model
 from codemods.analysis.tensors import apply
 from codemods.source.recovery.opaque import OpaqueStatement
 from codemods.syntax.scopes import Definition, names_bound_by
+
+_LEAVING = (ast.Raise, ast.Break, ast.Continue)
 
 
 def run_block(m: Machine, block: list[ast.stmt]) -> None:
@@ -141,8 +144,17 @@ def _return(m: Machine, node: ast.Return) -> None:
     m.leave(m.returns, value)
 
 
+def _new_in(known: int, guard: Guard) -> Guard:
+    """The part of a guard that concerns conditions after the first `known`."""
+    return guard >> 2 * (known + 1) << 2 * (known + 1)
+
+
 def _if(m: Machine, node: ast.If) -> None:
+    known = len(m.trace.conditions)
     yes, no = expressions.test(m, node.test)
+    m.note_branches((yes, no))
+    if yes and no and any(isinstance(arm[-1], _LEAVING) for arm in (node.body, node.orelse) if arm):
+        m.trace.exits |= _new_in(known, yes | no)
     m.frame.skipped += node.body if yes is None else node.orelse if no is None else []
     m.fork([(yes, lambda: run_block(m, node.body)), (no, lambda: run_block(m, node.orelse))])
     m.statement = node
@@ -169,7 +181,9 @@ def _for(m: Machine, node: ast.For | ast.AsyncFor) -> None:
 def _while(m: Machine, node: ast.While) -> None:
     def one_pass(position: int) -> None:
         m.statement = node
+        known = len(m.trace.conditions)
         yes, no = expressions.test(m, node.test)
+        m.trace.exits |= _new_in(known, (yes or 0) | (no or 0))
         if position == 0 and yes is not None:
             no = None
         m.fork([(yes, lambda: run_block(m, node.body)), (no, lambda: m.leave(m.breaks))])

@@ -227,7 +227,9 @@ def is_instance(m: Machine, arguments: Arguments) -> Value:
         if True in answers or answers == {False}:
             return TRUE if True in answers else FALSE
         key = ("isinstance", *(kind.name if isinstance(kind, External) else kind for kind in kinds))
-        return value.members.setdefault(key, plain("bool")) if isinstance(value, Tensor) else plain("bool")
+        answer = plain("bool")
+        answer.role, answer.computed_from = "type", (value,)
+        return value.members.setdefault(key, answer) if isinstance(value, Tensor) else answer
 
     return m.each(arguments.value(0), decide)
 

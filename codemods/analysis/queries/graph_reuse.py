@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from codemods.analysis.facts.guards import Guard, possible
-from codemods.analysis.facts.trace import Backward, Loop, Marker, Op, Operand, Trace, Update
-from codemods.analysis.queries import graph
+from codemods.analysis.facts.trace import Backward, Event, Loop, Marker, Op, Operand, Trace, Update
+from codemods.analysis.queries import graph, paths
 from codemods.analysis.queries.graph import Change, Walk
 from codemods.findings import Effect
+
+_MOST_DOUBTED = 4  # stale operations that are tried for a sure route
 
 
 class Cause(Enum):
@@ -66,6 +68,23 @@ class Reuse:
     @property
     def first(self) -> Backward | None:
         return next((old.first for old in self.stale_nodes if old.first), None)
+
+
+def doubt_of(trace: Trace, reuse: Reuse, edge: BoundaryEdge | None = None) -> paths.Doubt | None:
+    """Why no run may take the route to the old graph, through this edge if one is given."""
+    second, follows = reuse.second, graph.perhaps_recorded if reuse.assumed else graph.recorded
+    through: list[Event | Guard] = []
+    if edge is not None:
+        through = [edge.operand.guard, paths.needed_for(second, edge.consumer, 0, follows) if edge.consumer else 0]
+    doubts = []
+    for old in [old for old in reuse.stale_nodes if edge is None or old.op in edge.below.reached][:_MOST_DOUBTED]:
+        needed = paths.needed_for(second, old.op, old.first.guard if old.first else 0, follows)
+        before = paths.needed_for(old.first, old.op, needed, follows) if old.first else 0
+        step = [old.change.event] if old.change and not old.freed else []
+        doubts.append(paths.doubt(trace, second, old.op, needed, before, *step, *through))
+        if doubts[-1] is None:
+            return None
+    return doubts[0] if doubts else None
 
 
 def reuses(trace: Trace) -> list[Reuse]:

@@ -1,0 +1,178 @@
+"""Whether some run takes the branches that a fault needs.
+
+Every branch that was written is taken to run under some setting. Nothing says that two of them run under the same one:
+their tests may be one option under two names.
+"""
+
+from __future__ import annotations
+
+import ast
+import heapq
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+from itertools import combinations
+
+from codemods.analysis.facts.guards import ALWAYS, Guard, implies, outcomes, possible
+from codemods.analysis.facts.program import Site
+from codemods.analysis.facts.trace import Backward, Event, Op, Operand, Trace
+from codemods.analysis.facts.values import Counter, Phase, Tensor
+from codemods.analysis.queries import graph
+
+_MOST_OUTCOMES = 24  # the latest ones, that are compared in pairs
+
+
+class Asks(Enum):
+    """What a test is about."""
+
+    PROGRESS = auto()  # a count, a tensor's values, or whether to go on: any outcome goes with any option
+    OPTION = auto()
+    TYPE = auto()
+    DTYPE = auto()
+    RELEASE = auto()
+
+
+_ASKED_BY = {
+    **dict.fromkeys(("dtype", "is_floating_point"), Asks.DTYPE),
+    **dict.fromkeys(("__class__", "hasattr", "type"), Asks.TYPE),
+    "__version__": Asks.RELEASE,
+}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One way in which an unknown test comes out."""
+
+    guard: Guard
+    site: Site
+    asks: Asks
+    switched_on: bool | None  # as `x`, `x > 0` and `x is not None` say, when they hold
+    subjects: frozenset[Hashable]  # the unknowns that it depends on
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """Why a fault may never happen."""
+
+    reason: str  # it completes a message
+    tests: tuple[Site, ...] = ()
+
+
+def outcomes_in(trace: Trace, guard: Guard) -> Iterator[Outcome]:
+    """The latest first. A module's training mode is left out, since every module has both."""
+    while (bit := guard.bit_length() - 1) > 1:
+        guard ^= 1 << bit
+        if found := _outcome(trace, bit):
+            yield found
+
+
+def _outcome(trace: Trace, bit: int) -> Outcome | None:
+    holds, (site, question) = bit % 2 == 0, trace.conditions[bit // 2 - 1]
+    switched_on: bool | None = holds
+    asks = None
+    match question:
+        case ("all", int(together)):
+            if holds:
+                return None  # its parts are in the guard too
+            parts = list(outcomes_in(trace, together))
+            sides, subjects = {p.switched_on for p in parts}, frozenset().union(*(p.subjects for p in parts))
+            switched_on = False if sides == {True} else True if sides == {False} else None
+            asks = min((part.asks for part in parts), key=lambda asks: asks.value, default=Asks.PROGRESS)
+        case ("any", tuple(guards)):
+            subjects = frozenset().union(*(part.subjects for one in guards for part in outcomes_in(trace, one)))
+        case ("is" | "eq" | "lt" | "gt" | "in" as relation, first, second):
+            subjects = _subjects(first, second)
+            is_nothing = isinstance(second, tuple) and not second[1]
+            switched_on = holds != (relation == "lt" or (relation in ("is", "eq") and is_nothing))
+        case tuple():
+            subjects = _subjects(*question)
+            asks = Asks.PROGRESS if any(isinstance(one, Tensor) and one.is_tensor for one in question) else None
+        case _:
+            subjects = _subjects(question)
+            switched_on = None if type(question) is object else holds  # such as which of two assignments ran
+    if any(isinstance(subject, Counter) for subject in subjects) or trace.exits & (1 << bit):
+        asks = Asks.PROGRESS
+    if isinstance(question, Tensor) and question.role == "type":
+        asks = Asks.DTYPE if any(getattr(one, "dtype_tested", False) for one in question.computed_from) else Asks.TYPE
+    return Outcome(outcomes(bit // 2)[not holds], site, asks or _asked_in(site.node), switched_on, subjects)
+
+
+def _subjects(*values: object) -> frozenset[Hashable]:
+    found: set[Hashable] = set()
+    pending = list(values)
+    while pending and len(found) < 32:
+        value = pending.pop()
+        if isinstance(value, Tensor) and value not in found:
+            found.add(value)
+            pending += [value.counter] if isinstance(value, Phase) else value.computed_from
+            if not value.is_tensor and value.origin is not None and value.origin.row is not None:
+                pending += [operand.tensor for operand in value.origin.operands]
+    return frozenset(found)
+
+
+def _asked_in(test: ast.AST) -> Asks:
+    for node in ast.walk(test) if isinstance(test, ast.expr) else ():
+        match node:
+            case ast.Call(ast.Attribute(_, "type"), []):
+                return Asks.DTYPE
+            case ast.Attribute(_, name) | ast.Call(ast.Name(name)) if name in _ASKED_BY:
+                if name != "type" or isinstance(node, ast.Call):
+                    return _ASKED_BY[name]
+            case ast.BinOp(_, ast.Mod()):
+                return Asks.PROGRESS
+    return Asks.OPTION
+
+
+def asks_dtype(trace: Trace, guard: Guard) -> bool:
+    return any(outcome.asks is Asks.DTYPE for outcome in outcomes_in(trace, guard))
+
+
+def doubt(trace: Trace, *parts: Event | Guard) -> Doubt | None:
+    """Of a fault that needs all of these events and guards in one run."""
+    events = [part for part in parts if isinstance(part, Event)]
+    needed = ALWAYS
+    for part in parts:
+        needed |= part.guard if isinstance(part, Event) else part
+    found = [outcome for outcome in outcomes_in(trace, needed) if outcome.asks is not Asks.PROGRESS][:_MOST_OUTCOMES]
+    for one in found:
+        if one.asks is Asks.RELEASE:
+            return Doubt("if this branch is for the release in use", (one.site,))
+        # A helper that serves several types does not serve them all for each of its callers.
+        if one.asks is Asks.TYPE and not any(event.site.within(one.site.frame) for event in events):
+            return Doubt("if a test of a type comes out that way here", (one.site,))
+    branches = {branch & needed for branch in trace.branches} if len(found) > 1 else set()
+    for one, other in combinations(found, 2):
+        agree = one.switched_on == other.switched_on is not None and not one.subjects & other.subjects
+        if not agree and not any(implies(branch, one.guard | other.guard) for branch in branches):
+            return Doubt("unless two tests always go together", (other.site, one.site))
+    return None
+
+
+def needed_for(
+    backward: Backward,
+    target: Op,
+    given: Guard = ALWAYS,
+    follows: graph.Follows = graph.recorded,
+) -> Guard:
+    """The outcomes that every route from a backward pass to the operation has in common, where `given` holds."""
+    common: dict[Op, Guard] = {}
+    latest: list[tuple[int, Op]] = []
+
+    def reach(op: Op, route: Guard) -> None:
+        if op.time >= target.time and possible(route | given):
+            if op not in common:
+                heapq.heappush(latest, (-op.time, op))
+            common[op] = common.get(op, route) & route
+
+    def take(op: Op | None, operands: Iterable[Operand], route: Guard) -> None:
+        for operand in operands:
+            if operand.node is not None and follows(op, operand):
+                reach(operand.node, route | operand.guard)
+
+    take(None, backward.roots, backward.guard)
+    while latest:
+        _, op = heapq.heappop(latest)
+        if op.previous is not None and not implies(common[op], op.guard):
+            reach(op.previous, common[op])
+        take(op, op.operands, common[op] | op.guard)
+    return common.get(target, backward.guard) | target.guard
