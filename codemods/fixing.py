@@ -6,14 +6,14 @@ import ast
 import re
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 
 from codemods.checking import Checker, Failure
 from codemods.findings import Edit, Finding, Fix, Span
 from codemods.observations import Observation
-from codemods.source.edits import EditError, inverse, overlap, shifted
+from codemods.source.edits import EditError, Shifts, inverse, overlap
 from codemods.source.limits import TOO_DEEP, is_too_deep
 from codemods.source.recovery.masking import PARSE_ERRORS
 from codemods.source.text import Source
@@ -39,10 +39,14 @@ class Proposal:
     edits: tuple[Edit, ...]
 
     @cached_property
+    def new_words(self) -> frozenset[str]:
+        """Those of its text that are no name of the file's yet."""
+        return frozenset(word for edit in self.edits for word in _BARE_WORD.findall(edit.text)) - _names(self.source)
+
+    @cached_property
     def new_names(self) -> frozenset[str]:
         """The variables that it introduces."""
-        words = {word for edit in self.edits for word in _BARE_WORD.findall(edit.text)} - _names(self.source)
-        if not words:  # as for most fixes, which then cost no parse
+        if not self.new_words:  # as for most fixes, which then cost no parse
             return frozenset()
         try:
             nodes = ast.walk(self.source.edited(self.edits).tree)
@@ -76,10 +80,65 @@ def merged_edits(proposals: Iterable[Proposal]) -> list[Edit]:
 
 def conflict(first: Proposal, second: Proposal) -> bool:
     """Whether they touch the same text, or each took the same unused name for a variable of its own."""
-    ours, theirs = set(first.edits), set(second.edits)
-    if any(overlap(one, other) for one in ours - theirs for other in theirs - ours):
+    if _touch(first, second):
         return True
-    return ours != theirs and not first.new_names.isdisjoint(second.new_names)
+    may_clash = set(first.edits) != set(second.edits) and not first.new_words.isdisjoint(second.new_words)
+    return may_clash and not first.new_names.isdisjoint(second.new_names)
+
+
+def _touch(first: Proposal, second: Proposal) -> bool:
+    ours, theirs = set(first.edits), set(second.edits)
+    return any(overlap(one, other) for one in ours - theirs for other in theirs - ours)
+
+
+class Batch:
+    """Proposals for one text, no two of which conflict. Each is compared only with those near it."""
+
+    def __init__(self) -> None:
+        self.proposals: list[Proposal] = []
+        self._by_line: dict[int, dict[Edit, Proposal]] = {}
+        self._by_words: dict[tuple[str, frozenset[str]], Proposal] = {}  # the first speaks for all that are like it
+
+    def admits(self, proposal: Proposal) -> bool:
+        near = (other for line, _ in _lines_of(proposal) for other in self._by_line.get(line, {}).values())
+        if any(_touch(proposal, other) for other in near):
+            return False
+        sharing = (other for other in self._by_words.values() if other.new_words & proposal.new_words)
+        return not any(other.new_names & proposal.new_words and conflict(proposal, other) for other in sharing)
+
+    def add(self, proposal: Proposal) -> None:
+        self.proposals.append(proposal)
+        self._by_words.setdefault((proposal.fix.title, proposal.new_words), proposal)
+        for line, edit in _lines_of(proposal):
+            self._by_line.setdefault(line, {}).setdefault(edit, proposal)
+
+
+def _lines_of(proposal: Proposal) -> Iterator[tuple[int, Edit]]:
+    for edit in proposal.edits:
+        first, last = (proposal.source.position(offset)[0] for offset in (edit.start, edit.end))
+        yield from ((line, edit) for line in range(first, last + 1))
+
+
+def applicable(source: Source, proposals: Iterable[Proposal]) -> list[Proposal]:
+    """Those that `apply_checked` accepts. They are tried many at a time, since each trial parses the whole text."""
+    batches: list[Batch] = []
+    for proposal in (proposal for proposal in proposals if _changes_text(proposal)):
+        batch = next((batch for batch in batches if batch.admits(proposal)), None)
+        if batch is None:
+            batches.append(batch := Batch())
+        batch.add(proposal)
+    kept, pending = [], [batch.proposals for batch in batches]
+    while pending:
+        try:
+            apply_checked(source, merged_edits(tried := pending.pop()))
+            kept += tried
+        except FixError:
+            pending += [tried[::2], tried[1::2]] if len(tried) > 1 else []
+    return kept
+
+
+def _changes_text(proposal: Proposal) -> bool:
+    return any(proposal.source.text[edit.start : edit.end] != edit.text for edit in proposal.edits)
 
 
 def apply_checked(source: Source, edits: Sequence[Edit]) -> Source:
@@ -103,10 +162,10 @@ class History:
 
     original: Source
     current: Source
-    steps: list[tuple[list[Edit], list[Edit]]] = field(default_factory=list)  # each round's edits, and their inverse
+    steps: list[tuple[Shifts, Shifts]] = field(default_factory=list)  # each round's edits, and their inverse
 
     def advance(self, edited: Source, edits: list[Edit]) -> None:
-        self.steps.append((edits, inverse(self.current.text, edits)))
+        self.steps.append((Shifts(edits), Shifts(inverse(self.current.text, edits))))
         self.current = edited
 
     def back(self, span: Span, version: int | None = None) -> Span:
@@ -185,7 +244,7 @@ class Fixer:
         """The outcome, with `findings` as what remains. One whose fix could not be made says why."""
         self.outcome.remaining = [
             replace(finding, fixes=(), advice=f"not fixed: {reason}")
-            if (reason := self._refusals.get(self._key(finding)))
+            if self._refusals and (reason := self._refusals.get(self._key(finding)))
             else finding
             for finding in findings
         ]
@@ -199,20 +258,20 @@ class Fixer:
             return None
         if path in self._checker.failures:
             return None
-        accepted: list[Proposal] = []
+        accepted = Batch()
         for finding, fix in chosen:
-            if self._answers.get(self._key(finding)) is False:
+            if self._answers and self._answers.get(self._key(finding)) is False:
                 continue
             try:
                 proposal = propose(finding, fix, source)
-                if not any(conflict(proposal, other) for other in accepted) and self._is_approved(proposal):
-                    accepted.append(proposal)
+                if accepted.admits(proposal) and self._is_approved(proposal):
+                    accepted.add(proposal)
             except FixError as error:
                 self._refusals[self._key(finding)] = str(error)
             except Exception as error:
                 self._checker.failures[path] = Failure.of(error)
                 return None
-        return self._combine(source, accepted) if accepted else None
+        return self._combine(source, accepted.proposals) if accepted.proposals else None
 
     def _is_approved(self, proposal: Proposal) -> bool:
         if self._approve is None:
@@ -256,9 +315,9 @@ class Fixer:
         return finding.code, self.outcome.in_original(finding).span
 
 
-def _moved(span: Span, edits: list[Edit]) -> Span:
-    start = shifted(span.start, edits)
-    return Span(span.path, start, max(start, shifted(span.end - 1, edits) + 1) if span.end > span.start else start)
+def _moved(span: Span, shifts: Shifts) -> Span:
+    start = shifts.of(span.start)
+    return Span(span.path, start, max(start, shifts.of(span.end - 1) + 1) if span.end > span.start else start)
 
 
 @lru_cache(maxsize=1)  # a file's fixes are made one after another

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
 from codemods.findings import Edit
@@ -32,14 +33,17 @@ def apply_edits(text: str, edits: Iterable[Edit]) -> str:
     return "".join([*pieces, text[done:]])
 
 
-def shifted(offset: int, edits: Iterable[Edit]) -> int:
-    """Where `offset` is once the sorted `edits` are made. Inside replaced text, that is the replacement's start."""
-    shift = 0
-    for edit in edits:
-        if offset < edit.end:
-            return min(offset, edit.start) + shift
-        shift += len(edit.text) - (edit.end - edit.start)
-    return offset + shift
+class Shifts:
+    """Where offsets are once some sorted edits are made."""
+
+    def __init__(self, edits: Sequence[Edit]) -> None:
+        self._edits = edits
+        self._growth = [0, *accumulate(len(edit.text) - (edit.end - edit.start) for edit in edits)]
+
+    def of(self, offset: int) -> int:
+        """Inside replaced text, that is the replacement's start."""
+        passed = bisect_right(self._edits, offset, key=lambda edit: edit.end)
+        return self._growth[passed] + (min(offset, self._edits[passed].start) if passed < len(self._edits) else offset)
 
 
 def inverse(text: str, edits: Iterable[Edit]) -> list[Edit]:

@@ -7,6 +7,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
@@ -52,21 +53,24 @@ def read_notebook(path: str, text: str) -> Source:
 
 def write_notebook(text: str, fixed: Source) -> str:
     """The JSON `text` with the code of `fixed`, and its layout, outputs and metadata as they were."""
-    cells = _cells(text)
+    return apply_edits(text, json_edits(text, fixed))
+
+
+def json_edits(text: str, fixed: Source) -> list[Edit]:
+    """For each cell whose code differs in `fixed`, the edit of the JSON `text` that replaces its code."""
     edits = []
     for cell in fixed.cells:
-        old = _member(text, cells[cell.number - 1].start, "source")
+        old = _cells(text)[cell.number - 1]["source"]
         if "".join(old.value) != (code := fixed.cell_text(cell)):
             edits.append(Edit(old.start, old.end, _spelled_like(text, old, code)))
-    return apply_edits(text, edits)
+    return edits
 
 
 def json_offsets(text: str, source: Source) -> dict[int, int]:
     """For each line of `source` that is in a cell, where that line stands in the JSON `text`."""
-    cells = _cells(text)
     offsets = {}
     for cell in source.cells:
-        code = _member(text, cells[cell.number - 1].start, "source")
+        code = _cells(text)[cell.number - 1]["source"]
         items = [code] if isinstance(code.value, str) else list(_children(text, code.start)) or [code]
         starts = list(accumulate((len(item.value) for item in items[:-1]), initial=cell.start))
         for line in range(source.position(cell.start)[0], source.position(cell.lines_end)[0] + 1):
@@ -74,8 +78,10 @@ def json_offsets(text: str, source: Source) -> dict[int, int]:
     return offsets
 
 
-def _cells(text: str) -> list[_Value]:
-    return list(_children(text, _member(text, skip(_SPACE, text, 0), "cells").start))
+@lru_cache(maxsize=1)  # a report asks once for each finding
+def _cells(text: str) -> list[dict[str, _Value]]:
+    listed = _members(text, skip(_SPACE, text, 0))["cells"]
+    return [_members(text, cell.start) for cell in _children(text, listed.start)]
 
 
 def _is_python(metadata: dict[str, Any]) -> bool:
@@ -116,6 +122,6 @@ def _children(text: str, start: int) -> Iterator[_Value]:
         offset = skip(_PUNCTUATION, text, end)
 
 
-def _member(text: str, start: int, key: str) -> _Value:
+def _members(text: str, start: int) -> dict[str, _Value]:
     children = list(_children(text, start))
-    return {name.value: value for name, value in zip(children[::2], children[1::2], strict=True)}[key]
+    return {name.value: value for name, value in zip(children[::2], children[1::2], strict=True)}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import keyword
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 
 from codemods.source.blocks import blocks_of
@@ -36,10 +37,18 @@ def _placed_children(node: ast.AST) -> Iterator[ast.AST]:
             yield from _placed_children(child)
 
 
+def _candidates(node: ast.AST, end: tuple[int, int]) -> Iterable[ast.AST]:
+    """The children that may cover a range with this end. In a long block only one statement can."""
+    body = getattr(node, "body", None)
+    if isinstance(body, list) and len(body) > 4 and end_of(body[0]) < end <= end_of(body[-1]):
+        return [body[bisect_left(body, end, key=end_of)]]
+    return _placed_children(node)
+
+
 def path_at(source: Source, start: tuple[int, int], end: tuple[int, int]) -> list[ast.AST]:
     """The nodes that cover a range, from the module inwards."""
     path: list[ast.AST] = [source.tree]
-    while child := next((c for c in _placed_children(path[-1]) if start_of(c) <= start and end <= end_of(c)), None):
+    while child := next((c for c in _candidates(path[-1], end) if start_of(c) <= start and end <= end_of(c)), None):
         path.append(child)
     return path
 

@@ -24,6 +24,11 @@ class SavedPlaces:
         line = saved.position(start)[0]
         return DisplayPosition.of(Span(span.path, start, saved.line_start(line) + len(saved.line_text(line))), saved)
 
+    def saved(self, path: str) -> Source:
+        """The file's own text, which of a notebook is its JSON."""
+        source = self._engine.source(path)
+        return self._notebook(source)[0] if source.is_notebook else source
+
     def message(self, span: Span, message: str) -> str:
         """The message, led by the cell and line where the file is a notebook."""
         place = DisplayPosition.of(span, self._engine.source(span.path))

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from codemods.findings import Edit
-from codemods.source.edits import EditError, apply_edits, edits_between, inverse, overlap, shifted
+from codemods.source.edits import EditError, Shifts, apply_edits, edits_between, inverse, overlap
 
 TEXTS = st.text("ab😀\r\n\f", max_size=25)
 
@@ -45,4 +45,4 @@ def test_overlapping_edits_are_refused():
 
 def test_an_offset_follows_its_character():
     edits = [Edit(1, 1, "++"), Edit(3, 5, "")]
-    assert [shifted(offset, edits) for offset in range(6)] == [0, 3, 4, 5, 5, 5]
+    assert [Shifts(edits).of(offset) for offset in range(6)] == [0, 3, 4, 5, 5, 5]

@@ -11,6 +11,7 @@ import codemods.checking
 from codemods.findings import Edit
 from codemods.source.edits import apply_edits
 from codemods.source.text import Source
+from gradmend.reports.fingerprints import Fingerprints
 from tests.samples import EXPANDED, EXPANDED_FIXED, notebook
 
 HOSTILE = "[red]\x1b[2J\u202e{0} [click](1) 100%\n::error::forged"
@@ -83,6 +84,26 @@ def test_the_fixes_in_sarif_are_those_that_fix_makes(folder):
         assert apply_edits(saved.text, edits) == folder.read(name)
         assert "weights[:, -1]" in saved.text[slice(*offsets(result["locations"][0]["physicalLocation"]["region"]))]
     assert folder.read("b.ipynb") == notebook("x = 1", EXPANDED_FIXED)
+
+
+def test_sarif_has_what_github_requires(folder):
+    def report(text):
+        folder.write({"a.py": text})
+        return json.loads(folder.run("check", "--format", "sarif").out)["runs"][0]
+
+    run = report(EXPANDED)
+    for rule in run["tool"]["driver"]["rules"]:
+        assert rule["help"]["text"]
+        assert 0 < len(rule["shortDescription"]["text"]) < len(rule["fullDescription"]["text"]) <= 1024
+    moved = report("import os\r\n\r\n" + EXPANDED.replace("\n", "\r\n").replace("    ", "\t"))
+    assert run["results"][0]["partialFingerprints"] == moved["results"][0]["partialFingerprints"]
+
+
+def test_lines_that_look_alike_get_different_fingerprints():
+    fingerprints = Fingerprints("x = 1\n" * 40)
+    first, second = fingerprints.of_line(1), fingerprints.of_line(2)
+    assert (first[-2:], second) == (":1", f"{first[:-2]}:2")
+    assert Fingerprints("").of_line(1) == f"{0xFFFF * 37**99 % 2**64:x}:1"
 
 
 @pytest.mark.skipif("SARIF_SCHEMA" not in os.environ, reason="set SARIF_SCHEMA to a copy of sarif-schema-2.1.0.json")
