@@ -49,8 +49,8 @@ def fire(triggers: Triggers, found: Collection[Hashable]) -> bool:
 
 def operations(test: Callable[[Operation], object]) -> frozenset[str]:
     """The functions, methods, operators and layers that run a row for which the test holds."""
-    rows = {name.removesuffix(".dim") for name, row in OPERATIONS.items() if test(row)}
-    layers = [name for name, layer in LAYERS.items() if layer.runs in rows]
+    rows = {row.spelling for row in OPERATIONS.values() if test(row)}
+    layers = [name for name, layer in LAYERS.items() if layer.runs in rows or test(OPERATIONS[layer.runs])]
     return frozenset([*rows, *(f"{name}_" for name in rows), *layers, *filter(None, map(_OPERATORS.get, rows))])
 
 

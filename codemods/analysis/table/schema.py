@@ -51,12 +51,21 @@ class Operation:
     rarely_copies: bool = False  # it copies only an input whose strides are unusual
     linear: bool = False  # a constant added to its input adds a constant to its result
     compares: bool = False  # it measures how far its first two arguments lie apart
-    outputs: str = "one"  # "one", "many", or "pair" for values and indices
+    outputs: str = "one"  # "one", "many", "pair" for values and indices, or "named" for those of `results`
+    results: tuple[tuple[str, str | None], ...] = ()  # each with its dtype if it carries no gradient
+    variadic: bool = False  # its tensors are separate arguments, and not one list
+    sparse: bool = False  # its result is a sparse tensor
+    cudnn_saves_result: bool = False  # whatever the CPU's kernel does
     index: str | None = None  # the parameter that holds positions or classes
     accepts: frozenset[str] = frozenset()  # the dtypes that `index` may have; "float" means soft targets
     mask: str | None = None  # the parameter that should be bool
     packed: bool = True  # a new result has its last axis innermost in memory, if its operands do
     template: bool = False  # its tensor arguments lend a shape or type, and no values
+
+    @property
+    def spelling(self) -> str:
+        """What a program calls it. "pad.edge" is the row that `pad` runs under some option."""
+        return self.name if self.name.startswith("nn.") else self.name.partition(".")[0]
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from codemods.analysis.facts import arrays, dtypes, memory, shapes
 from codemods.analysis.facts.arguments import Argument, Arguments, flag
 from codemods.analysis.facts.guards import ALWAYS, Guard, implies, possible
 from codemods.analysis.facts.heap import join
-from codemods.analysis.facts.trace import Marker, Op, Operand, Saved, Write
+from codemods.analysis.facts.trace import Marker, Op, Operand, Write
 from codemods.analysis.facts.values import (
     Const,
     Kind,
@@ -23,27 +23,12 @@ from codemods.analysis.facts.values import (
     whole_number,
 )
 from codemods.analysis.machine import Machine
+from codemods.analysis.table import parameters
 from codemods.analysis.table.operations import OPERATIONS
-from codemods.analysis.table.schema import Memory, Operation, parse_saves
+from codemods.analysis.table.schema import Memory, Operation
+from codemods.analysis.tensors import saves, variants
 
-_DATA_PARAMETERS = frozenset(
-    """input other exponent min max end weight bias tensor1 tensor2 condition mat2 vec tensor vec2 x1 x2 grid query key
-    value hx target index indices src source mask tensors data mat1 batch1 batch2 theta var negative""".split()
-)
-_SIZE_PARAMETERS = frozenset({"size", "shape", "dims", "sizes"})
-_SPELLINGS = {
-    "axis": "dim",
-    "keepdims": "keepdim",
-    "self": "input",
-    "x": "input",
-    "A": "input",
-    "mean": "input",
-    "std": "other",
-    "targets": "target",
-    **dict.fromkeys(("logits", "log_probs", "y", "a", "abs", "real", "input1", "anchor"), "input"),
-    **dict.fromkeys(("B", "b", "angle", "imag", "input2", "positive"), "other"),
-    **dict.fromkeys(("parameters", "sequences"), "tensors"),
-}
+_DROPOUTS = ("dropout", "alpha_dropout", "feature_alpha_dropout")
 _KEEPS_LAYOUT = frozenset({"same", "broadcast"})
 
 
@@ -153,37 +138,25 @@ def bind(row: Operation, arguments: Arguments) -> dict[str, Argument]:
     if row.name == "randint" and len(given) == 3 - ("size" in arguments.keywords) - 1:
         names = names[1:]
     last = len(names) - 1
-    if len(given) > last and (names[last] in _SIZE_PARAMETERS or (row.outputs == "many" and names == ("tensors",))):
+    if len(given) > last and (names[last] in parameters.SIZES or row.variadic):
         rest = given[last:]
         if len(rest) > 1 or isinstance(rest[0].value, Const):
             given = [*given[:last], Argument(Sequence("tuple", tuple(value for value, _ in rest), not arguments.open))]
     bound = {names[at] if at <= last else f"#{at}": argument for at, argument in enumerate(given)}
+    spellings = (
+        parameters.SPELLINGS | parameters.OWN_SPELLINGS[row.name]
+        if row.name in parameters.OWN_SPELLINGS
+        else parameters.SPELLINGS
+    )
     for name, argument in arguments.keywords.items():
-        spelled = name if name in names else _SPELLINGS.get(name, name)
+        spelled = name if name in names else spellings.get(name, name)
         bound[name if spelled in bound else spelled] = argument
     return bound
 
 
-def _variant(name: str, arguments: Arguments) -> Operation | None:
-    """The row for a name that stands for several operations."""
-    second = arguments.get(1, "dim") or arguments.get(1, "axis") or arguments.get(1, "other")
-    if name in ("max", "min", "median") and second is not None:
-        if isinstance(second.value, Const) or "dim" in arguments.keywords:
-            return OPERATIONS[f"{name}.dim"]
-        certain = any(tensor.is_tensor for _, tensor in tensors_in(second.value))
-        return OPERATIONS.get(f"{name}imum") if certain else None
-    if (name == "where" and len(arguments.all()) < 3) or (name == "type" and len(arguments.all()) < 2):
-        return None
-    if name == "einsum" and len(arguments.positional) < 3:  # of one tensor, it can be a view
-        return None
-    if name == "view" and second is not None and dtypes.named_by(second.value):
-        return None
-    return OPERATIONS[name]
-
-
 def run(m: Machine, name: str, arguments: Arguments, *, in_place: bool = False, proves: bool = True) -> Value:
     """Runs the row of that name. `proves` says that the call would fail on anything but a tensor."""
-    row = _variant(name, arguments)
+    row = variants.row_for(name, arguments)
     if row is None and name == "type" and isinstance(asked := arguments.value(0), Tensor):
         asked.dtype_tested = True
     if row is None or (arguments.open and not row.template and row.memory is Memory.FRESH and not in_place):
@@ -194,12 +167,12 @@ def run(m: Machine, name: str, arguments: Arguments, *, in_place: bool = False, 
 
 def apply(m: Machine, row: Operation, bound: dict[str, Argument], *, in_place: bool, proves: bool = True) -> Value:
     first = bound.get(row.parameters[0])
-    if (
-        first is not None
-        and "dropout" in row.name
-        and False in (flag(bound.get("training"), True), flag(bound.get("p"), True))
-    ):
-        return first.value
+    if first is not None and row.spelling.startswith(_DROPOUTS):
+        training = flag(bound.get("training"), "alpha" not in row.name)
+        if False in (training, flag(bound.get("p"), True)):
+            return first.value
+    if first is not None and not in_place and row.memory is not Memory.CONVERTED and _takes_sparse(row, bound):
+        return _of_sparse(m, row, bound)
     if proves and first is not None and row.parameters[0] == "input":
         for _, option in options(first.value):
             if isinstance(option, Tensor) and option.kind is Kind.UNKNOWN:
@@ -221,9 +194,32 @@ def apply(m: Machine, row: Operation, bound: dict[str, Argument], *, in_place: b
     return results[0][1] if len(results) == 1 else join(results) if results else unknown()
 
 
+def is_sparse(tensor: Tensor) -> bool:
+    made = tensor.origin
+    while made is not None and made.traits.memory is Memory.CONVERTED and made.operands:
+        made = made.operands[0].tensor.origin
+    return made is not None and (made.traits.sparse or made.name == "sparse")
+
+
+def _takes_sparse(row: Operation, bound: dict[str, Argument]) -> bool:
+    given = (bound[name].value for name in row.parameters[:3] if name in bound)
+    return row.differentiable and any(isinstance(value, Tensor) and is_sparse(value) for value in given)
+
+
+def _of_sparse(m: Machine, row: Operation, bound: dict[str, Argument]) -> Value:
+    """Sparse kernels copy where dense ones give a view, and save other things."""
+    if row.outputs != "one":
+        return opaque(m, bound.values(), pure=True)
+    dense = row.shape == "matmul" or any(not is_sparse(t) for value, _ in bound.values() for _, t in tensors_in(value))
+    result = derive(m, row.spelling if dense else "sparse", bound.values(), frees_buffers=False)
+    assert result.origin is not None
+    result.origin.frees_buffers = row.shape == "matmul" and result.graph is True
+    return result
+
+
 def _start(m: Machine, row: Operation, bound: dict[str, Argument]) -> tuple[Op, list[Value]]:
     """Records the operation, and gives the arguments that carry values."""
-    names = [name for name in bound if name in _DATA_PARAMETERS or (name[0] == "#" and row.name == "einsum")]
+    names = [name for name in bound if name in parameters.DATA or (name[0] == "#" and row.name == "einsum")]
     names.sort(key=lambda name: row.parameters.index(name) if name in row.parameters else len(row.parameters))
     if row.template:
         names = [name for name in names if name == "input"]
@@ -259,9 +255,11 @@ def _compute(m: Machine, row: Operation, bound: dict[str, Argument], proves: boo
             None if result.strides is None or not result.shape else shapes.is_dense(result.shape, result.strides)
         )
     result.has_values_above_one = _counts(row, bound)
-    if row.name.startswith("dropout") and op.operands:
+    if row.spelling.startswith(_DROPOUTS) and op.operands:
         memory.may_alias(result, op.operands[0].tensor)
-    _save(op, row, result)
+    if row.results:
+        return _named_results(m, op, row, result) if certain else unknown()
+    saves.note(op, row, {"result": result})
     if "requires_grad" in bound:
         make_leaf(m, result, flag(bound["requires_grad"]))
     if "out" in bound:
@@ -277,6 +275,18 @@ def _compute(m: Machine, row: Operation, bound: dict[str, Argument], proves: boo
     return pair if certain else unknown()
 
 
+def _named_results(m: Machine, op: Op, row: Operation, first: Tensor) -> Sequence:
+    flat = record(m, Marker.POSITIONS, op.operands) if any(dtype for _, dtype in row.results) else op
+    results: dict[str, Tensor] = {}
+    for name, dtype in row.results:
+        results[name] = result_of(flat) if dtype else result_of(op) if results else first
+        results[name].dtype = dtype or first.dtype
+    saves.note(op, row, results)
+    named = Sequence("tuple", tuple(results.values()))
+    named.names = tuple(results)
+    return named
+
+
 def _counts(row: Operation, bound: dict[str, Argument]) -> bool:
     """Whether the result is meant to hold numbers above 1. A mask times 255 is an image, and is not."""
     limit = whole_number(bound["high"].value) if "high" in bound else None
@@ -286,40 +296,6 @@ def _counts(row: Operation, bound: dict[str, Argument]) -> bool:
     )
 
 
-def _save(op: Op, row: Operation, result: Tensor) -> None:
-    if op.graph is False:
-        return
-    saves = parse_saves(row.in_place_saves) if op.in_place and row.in_place_saves else row.saves
-    saved = []
-    for what, needed_by in saves:
-        needed = op.graph if needed_by is None else any_graph(o.graph for o in op.operands_for(needed_by))
-        if needed is False:
-            continue
-        certain = needed is True and op.graph is True
-        op.frees_buffers |= certain and (what in ("own", "result") or what in op.arguments)
-        if what == "result":
-            saved.append(Saved(result, None, certain and _keeps_result(row, result)))
-        elif not (op.in_place and what == "input"):  # in place, autograd copies the input that it needs
-            saved += [
-                Saved(operand.tensor, operand, certain and not _may_copy(row, operand.tensor))
-                for operand in op.operands_for(what)
-            ]
-    op.saved = tuple(saved)
-
-
-def _keeps_result(row: Operation, result: Tensor) -> bool:
-    """Only the fused kernels of attention and of the LSTM save their result."""
-    if row.name == "scaled_dot_product_attention":
-        return result.rank in (4, None)
-    return row.name != "nn.lstm" or result.dtype != "float64"
-
-
-def _may_copy(row: Operation, operand: Tensor) -> bool:
-    """A batched product folds its leading axes, which copies an operand whose strides do not allow that."""
-    rank = operand.rank or 0
-    return (row.name == "einsum" and rank > 3) or (row.name == "linear" and rank > 2 and operand.contiguous is False)
-
-
 def write(m: Machine, row: Operation, bound: dict[str, Argument], target: Tensor) -> Tensor:
     root = target.root
     graph_before = root.has_graph
@@ -327,7 +303,7 @@ def write(m: Machine, row: Operation, bound: dict[str, Argument], target: Tensor
     op.in_place, op.result = True, target
     if m.recording is not False and not row.differentiable:
         op.graph = graph_before
-    _save(op, row, target)
+    saves.note(op, row, {"result": target})
     m.time += 1
     is_leaf = root.leaf and graph_before is True
     target.writes.append(Write(op, target, bound["input"].expression, m.guard, m.time, graph_before, is_leaf))

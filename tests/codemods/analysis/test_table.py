@@ -19,7 +19,7 @@ from codemods.analysis.facts.program import Frame, Method
 from codemods.analysis.interpreter import Interpreter
 from codemods.analysis.libraries.torch import methods
 from codemods.analysis.libraries.torch import nn as layers
-from codemods.analysis.table.layers import LAYERS
+from codemods.analysis.table.layers import LAYERS, forward_parameters
 from codemods.analysis.table.operations import NAMESAKES, OPERATIONS
 from codemods.analysis.table.schema import Memory
 from codemods.analysis.tensors import apply
@@ -42,7 +42,7 @@ SYNTAX = {
 SAVED_BY_SOME_RELEASES = {"quantile": {"input"}}
 IN_PLACE_ONLY = {name for name, row in OPERATIONS.items() if row.in_place_only}
 FUNCTIONS_ONLY = {name for name, row in OPERATIONS.items() if not row.method}
-VARIADIC = {"einsum", "meshgrid", "broadcast_tensors"}
+VARIADIC = {"einsum"} | {name for name, row in OPERATIONS.items() if row.variadic}
 
 # Where one spelling of a row names a parameter differently from the row.
 KEYWORDS = {
@@ -64,6 +64,19 @@ KEYWORDS = {
     "torch.polar": {"input": "abs", "other": "angle"},
     "torch.complex": {"input": "real", "other": "imag"},
     "torch.nn.functional.ctc_loss": {"input": "log_probs", "target": "targets"},
+    **{f"torch.linalg.{name}": {"input": "A"} for name in "qr svd lu lu_factor lu_factor_ex inv_ex slogdet".split()},
+    "torch.linalg.solve_ex": {"input": "A", "other": "B"},
+    "torch.linalg.lstsq": {"other": "b"},
+    "torch.linalg.lu_solve": {"input": "LU", "other": "B"},
+    "torch.linalg.vecdot": {"input": "x", "other": "y"},
+    "torch.isin": {"input": "elements", "other": "test_elements"},
+    "torch.cumulative_trapezoid": {"input": "y"},
+    **{f"{home}.triangular_solve": {"other": "A"} for home in ("torch", "Tensor")},
+    **{f"{home}.ormqr": {"tau": "input2", "other": "input3"} for home in ("torch", "Tensor")},
+    **{f"{home}.select_scatter": {"position": "index"} for home in ("torch", "Tensor")},
+    **{f"{home}.split_with_sizes": {"split_size": "split_sizes"} for home in ("torch", "Tensor")},
+    **{f"{home}.bilinear": {"input": "input1", "other": "input2"} for home in ("torch", "torch.nn.functional")},
+    "torch.nn.functional.triplet_margin_with_distance_loss": {"input": "anchor", "other": "positive"},
     "Tensor.unfold": {"length": "size"},
     "torch.nn.functional.gumbel_softmax": {"input": "logits"},
     "torch.nn.functional.margin_ranking_loss": {"input": "input1", "other": "input2"},
@@ -166,8 +179,13 @@ def predict(call, wanting=()):
     op = next((op for op in reversed(machine.trace.ops) if op.row is not None), None)
     assert op is not None, f"{call.label} does not reach its row"
     owners = {tensor: name for name, value in given.items() for _, tensor in values.tensors_in(value)}
-    owners[outputs[0]] = "result"
-    return outputs, op, {owners.get(saved.tensor) or saved.operand.parameter for saved in op.saved if saved.certain}
+    owners |= dict(zip(outputs, result_names(op.row), strict=False))
+    owners |= {operand.tensor: operand.parameter for operand in op.operands if operand.tensor.parameter}
+    return outputs, op, {owners[saved.tensor] for saved in op.saved if saved.certain and saved.tensor in owners}
+
+
+def result_names(row):
+    return [name for name, _ in row.results] or ["result"]
 
 
 def is_removed(method):
@@ -179,9 +197,15 @@ def is_removed(method):
     return False
 
 
+def is_served(row, label):
+    if row.spelling == "unfold":
+        return row.name == "unfold.patches"
+    return label.removesuffix("_") not in NAMESAKES
+
+
 def spellings(row):
     """Each is a label, the function of torch, and the way into the analysis."""
-    name = row.name.removesuffix(".dim")
+    name = row.spelling
     if name in SYNTAX:
         yield name, SYNTAX[name], lambda m, given: apply.run(m, name, given, in_place=name in IN_PLACE_ONLY)
         return
@@ -191,9 +215,9 @@ def spellings(row):
         for home in HOMES:
             function = getattr(home, spelled, None)
             label = f"{home.__name__}.{spelled}"
-            if inspect.isroutine(function) and function.__doc__ and label not in NAMESAKES:
+            if inspect.isroutine(function) and function.__doc__ and is_served(row, label):
                 yield label, function, lambda m, given, label=label: libraries.call(m, label, given)
-        if hasattr(torch.Tensor, spelled) and not is_removed(spelled):
+        if row.method and hasattr(torch.Tensor, spelled) and not is_removed(spelled):
 
             def method(m, given, spelled=spelled):
                 receiver, *rest = given.positional
@@ -243,10 +267,7 @@ def calls_of_layer(row):
         settings = {name: known[name] for name in row.parameters}
         extra = {name: value for name, value in variant.items() if name not in (*row.parameters, "call")}
         given = variant.get("call") or [floats(3, 4) for _ in range(1 + OPERATIONS[row.runs].compares)]
-        measures = OPERATIONS[row.runs].compares or OPERATIONS[row.runs].shape == "loss"
-        given = dict(
-            zip(OPERATIONS[row.runs].parameters if measures else ("input", "hx", "value"), given, strict=False)
-        )
+        given = dict(zip(forward_parameters(row), given, strict=False))
         for changes in ({}, {"inplace": True}) if "inplace" in settings else ({},):
             chosen = list((settings | changes).values())
 
@@ -260,6 +281,8 @@ def calls_of_layer(row):
                 return m.call(instance, arguments)
 
             module = getattr(nn, row.name)(*chosen, **extra)
+            if isinstance(module, nn.modules.lazy.LazyModuleMixin):
+                module(*given.values())
             yield Call(repr(module), module, modelled, given, {}, bool(changes), module)
 
 
@@ -285,7 +308,7 @@ def rows(condition=lambda row: True, *, with_layers=True, faults=None):
 
 def backward(outputs, **options):
     outputs = [output for output in outputs if output.requires_grad]
-    torch.autograd.backward(outputs, [torch.ones_like(output) for output in outputs], **options)
+    torch.autograd.backward(outputs, [torch.ones_like(output.to_dense()) for output in outputs], **options)
 
 
 def raises(action, *arguments):
@@ -305,7 +328,7 @@ def differentiable_choices(call):
                 yield wanting
 
 
-def observe_saves(call, wanting):
+def observe_saves(call, wanting, results=("result",)):
     """What backward needs unchanged, and "own" if a second backward raises."""
     outputs, held = run(call, wanting)
     backward(outputs)
@@ -315,10 +338,14 @@ def observe_saves(call, wanting):
 
     def is_needed(name, position):
         outputs, held = run(call, wanting)
-        torch.autograd.graph.increment_version((held | {"result": outputs})[name][position])
+        torch.autograd.graph.increment_version(
+            (held | {n: [t] for n, t in zip(results, outputs, strict=False)})[name][position]
+        )
         return raises(backward, outputs)
 
-    counts = {name: len(group) for name, group in list(held.items())[call.in_place :] if group} | {"result": 1}
+    counts = {name: len(group) for name, group in list(held.items())[call.in_place :] if group} | dict.fromkeys(
+        results, 1
+    )
     return found | {name for name, count in counts.items() if all(is_needed(name, at) for at in range(count))}
 
 
@@ -344,10 +371,10 @@ def test_saves(name):
         for wanting in differentiable_choices(call):
             _, op, claimed = predict(call, wanting)
             claimed |= {"own"} if op.frees_buffers else set()
-            observed = observe_saves(call, wanting)
+            observed = observe_saves(call, wanting, result_names(op.row))
             if claimed - observed:
                 wrong[call.label, *sorted(wanting)] = claimed - observed
-            key = (call.in_place, *sorted(wanting))
+            key = (op.name, call.in_place, *sorted(wanting))
             missed[key] = missed.get(key, observed) & (observed - claimed - SAVED_BY_SOME_RELEASES.get(name, set()))
     assert not wrong
     assert not {key: names for key, names in missed.items() if names}
@@ -421,7 +448,7 @@ def test_a_result_is_contiguous_where_predicted(name):
 
 
 def shares_memory(a, b):
-    return a.untyped_storage().data_ptr() == b.untyped_storage().data_ptr()
+    return a.layout is torch.strided and a.untyped_storage().data_ptr() == b.untyped_storage().data_ptr()
 
 
 def relation(call):
@@ -466,7 +493,8 @@ def test_index_dtypes(name):
     row, accepted = OPERATIONS[name], set()
     for call in calls_of(name):
         for dtype in DTYPES:
-            changed = call.having(**{row.index: call.arguments[row.index].to(dtype)})
+            index = tree_map_only(torch.Tensor, operator.methodcaller("to", dtype), call.arguments[row.index])
+            changed = call.having(**{row.index: index})
             if not raises(run, changed):
                 accepted.add("float" if dtype.is_floating_point else name_of(dtype))
     assert accepted == row.accepts
@@ -554,16 +582,19 @@ def test_shared_methods_cover_arrays_and_builtins():
 def test_functions_only():
     plain = {name for name in OPERATIONS if "." not in name and not name.endswith("item")}
     methods = {name.removesuffix("_") for name in dir(torch.Tensor)}
-    assert plain - methods == FUNCTIONS_ONLY
+    outdated = {"qr", "lu", "eig", "lstsq", "lu_solve"}  # methods that are not those of torch.linalg
+    assert plain - methods | outdated == {name for name in FUNCTIONS_ONLY if "." not in name}
 
 
 @pytest.mark.parametrize("name", LAYERS)
 def test_layer_constructors(name):
-    row, kind = LAYERS[name], getattr(nn, name)
+    row, kind = LAYERS[name], getattr(nn, "NLLLoss" if name == "NLLLoss2d" else name)
     recurrent = issubclass(kind, nn.RNNBase)  # these take `*args`, and pass them on after the mode
     real = list(inspect.signature(nn.RNNBase if recurrent else kind).parameters)[recurrent:]
+    if name == "RNN":
+        real.insert(3, "nonlinearity")
     assert list(row.parameters) == real[: len(row.parameters)]
-    assert ("inplace" in real) == ("inplace" in row.parameters)
+    assert ("inplace" in real and "AlphaDropout" not in name) == ("inplace" in row.parameters)
 
 
 @pytest.mark.parametrize("name", LAYERS)
@@ -575,4 +606,4 @@ def test_layer_weights_buffers_and_outputs(name):
     buffers = [buffer.clone() for buffer in call.module.buffers()]
     outputs, _ = run(call)
     assert row.stateful != all(map(torch.equal, buffers, call.module.buffers()))
-    assert len(outputs) == 1 + row.states
+    assert len(outputs) == len(result_names(row_of(name))) + row.states

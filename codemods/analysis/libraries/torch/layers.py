@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from codemods.analysis.facts import memory
+from codemods.analysis.facts import dtypes, memory, shapes
 from codemods.analysis.facts.arguments import Argument, Arguments, flag
 from codemods.analysis.facts.program import Instance
 from codemods.analysis.facts.values import NONE, TRUE, Const, Items, Sequence, Tensor, Value, tensors_in, unknown
 from codemods.analysis.machine import Machine
-from codemods.analysis.table.layers import LAYERS
+from codemods.analysis.table.layers import LAYERS, forward_parameters
 from codemods.analysis.table.operations import OPERATIONS
-from codemods.analysis.table.schema import Layer
-from codemods.analysis.tensors import apply
+from codemods.analysis.table.schema import Layer, Operation
+from codemods.analysis.tensors import apply, variants
 
 
 def run_forward(m: Machine, instance: Instance, arguments: Arguments) -> Value:
@@ -46,7 +46,9 @@ def _run_sequence(m: Machine, members: Items, given: Argument) -> Value:
 
 
 def _run_layer(m: Machine, instance: Instance, row: Layer, arguments: Arguments) -> Value:
-    operation = OPERATIONS[row.runs]
+    operation = _operation(instance, row, arguments)
+    if operation is None:
+        return _unknown_forward(m, arguments)
     bound = {
         name: Argument(argument.value)
         for name, argument in instance.settings.items()
@@ -55,13 +57,18 @@ def _run_layer(m: Machine, instance: Instance, row: Layer, arguments: Arguments)
     if "dropout" in operation.name:
         bound["training"] = Argument(instance.cells.get("training", TRUE))
         bound["p"] = Argument(instance.settings.get("p", Argument(TRUE)).value)
+    if row.name == "Unflatten":
+        bound["sizes"] = Argument(instance.settings.get("unflattened_size", Argument(unknown())).value)
     if row.name == "Flatten":
         bound.setdefault("start_dim", Argument(Const(1)))
     if own := [instance.cells.get(name, NONE) for name in row.weights]:
         bound["weight"], bound["bias"] = Argument(own[0]), Argument(Sequence("tuple", tuple(own[1:])))
-    names = operation.parameters if operation.compares or operation.shape == "loss" else ("input", "hx", "value")
+    names = forward_parameters(row)
     bound |= arguments.bind(names)
     bound.setdefault(names[0], bound.get("query") or Argument(unknown()))
+    padding_mode = instance.settings.get("padding_mode")
+    if padding_mode and not variants.is_one_of(padding_mode, "zeros"):  # the convolution sees a padded copy
+        bound["input"] = Argument(apply.run(m, "pad", Arguments([bound["input"]], {"mode": padding_mode})))
     if instance.settings.get("max_norm", Argument(NONE)).value is not NONE:
         with m.gradient_mode(False):
             apply.apply(m, OPERATIONS["fill"], {"input": bound["weight"]}, in_place=True)
@@ -73,12 +80,36 @@ def _run_layer(m: Machine, instance: Instance, row: Layer, arguments: Arguments)
     if in_place is None and isinstance(result, Tensor):
         for _, source in tensors_in(bound[names[0]].value):
             memory.may_alias(result, source)
+    if operation.cudnn_saves_result and isinstance(result, Tensor):
+        _lay_out_steps(m, result, flag(instance.settings.get("batch_first")))
     return _outputs(row, result)
+
+
+def _operation(instance: Instance, row: Layer, arguments: Arguments) -> Operation | None:
+    settings = instance.settings
+    if "return_indices" in row.parameters:
+        return variants.pool(row.runs, settings.get("return_indices"))
+    if row.runs == "nn.lstm":  # only the CPU's fused kernel saves its output, and two directions are joined in a copy
+        plain = flag(settings.get("bidirectional")) is False and flag(settings.get("proj_size")) is False
+        return OPERATIONS[row.runs if plain and dtypes.of(arguments.value(0, "input")) != "float64" else "nn.recurrent"]
+    return OPERATIONS[row.runs]
+
+
+def _lay_out_steps(m: Machine, output: Tensor, batch_first: bool | None) -> None:
+    """A recurrent layer computes step by step, so a batch-first output is a transposition."""
+    assert output.origin is not None
+    output.contiguous = output.strides = None
+    if batch_first and output.rank in (3, None):
+        given = [o.tensor.shape for o in output.origin.operands_for("input")]
+        batch, steps = given[0][:2] if len(given) == 1 and given[0] else (m.symbol(), m.symbol())
+        output.shape = (batch, steps, width := m.symbol())
+        output.strides = (width, batch * width, 1)
+        output.contiguous = shapes.is_dense(output.shape, output.strides)
 
 
 def _outputs(row: Layer, result: Value) -> Value:
     if not row.states or not isinstance(result, Tensor) or result.origin is None:
         return result
     states = tuple(apply.result_of(result.origin) for _ in range(row.states))
-    result.contiguous = None
+    result.contiguous = None if result.strides is None else result.contiguous
     return Sequence("tuple", (result, states[0] if len(states) == 1 else Sequence("tuple", states)))

@@ -1,6 +1,6 @@
 """Products, decompositions and transforms."""
 
-from codemods.analysis.table.operations.rows import PRODUCT, function, op, shared
+from codemods.analysis.table.operations.rows import FLAT, PRODUCT, function, op, shared
 from codemods.analysis.table.schema import Memory
 
 # fmt: off
@@ -22,6 +22,12 @@ function("pinv", saves="input result", shape="rank", packed=False)
 op("pinverse", saves="input result", shape="rank", packed=False)
 op("addmm", "input mat1 mat2", "mat1:mat2 mat2:mat1")
 op("baddbmm", "input batch1 batch2", "batch1:batch2 batch2:batch1")
+op("addbmm", "input batch1 batch2", "batch1:batch2 batch2:batch1")
+op("addmv", "input mat vec", "mat:vec vec:mat")
+op("addr", "input vec1 vec2", "vec1:vec2 vec2:vec1", dtype="promote")
+op("vdot", "input other", PRODUCT, shape="scalar")
+op("inner", "input other", "own", packed=False)
+function("vecdot", "input other", PRODUCT, dtype="unknown")
 function("tensordot", "input other", "own")
 function("multi_dot", "tensors", "tensors", dtype="promote")
 op("matrix_power", "input n", "own", shape="same", packed=False)
@@ -36,12 +42,39 @@ function("pdist", saves="input result")
 function("pairwise_distance", "x1 x2", "result", dtype="divide", compares=True)
 function("cdist", "x1 x2", "x1 x2 result", compares=True)
 function("cosine_similarity", "x1 x2 dim", "x1:x1 x2:x2 own", dtype="divide", compares=True)
+op("ormqr", "input tau other", "input tau other result", packed=False)
+function("householder_product", "input tau", "input tau result", packed=False)
+function("lu_solve", "input pivots other", "input pivots result", packed=False)
+function("eigvals", saves="result", dtype="unknown")
+function("matrix_rank", dtype="int64", **FLAT)
+
+# Decompositions. `qr`, `lu`, `eig` and `lstsq` are those of torch.linalg.
+function("qr", results="Q R", saves="Q R")
+op("svd", results="U S Vh", saves="U S Vh")
+function("eigh", results="eigenvalues eigenvectors", saves="eigenvalues eigenvectors")
+function("eig", results="eigenvalues eigenvectors", saves="eigenvalues eigenvectors", dtype="unknown")
+op("slogdet", results="sign logabsdet", saves="input sign")
+function("lu", results="P:float L U", saves="P L U")
+function("lu_factor", results="LU pivots:int32", saves="LU pivots")
+function("lu_factor_ex", results="LU pivots:int32 info:int32", saves="LU pivots")
+function("cholesky_ex", results="L info:int32", saves="L")
+function("inv_ex", results="inverse info:int32", saves="inverse")
+function("solve_ex", "input other", results="solution info:int32", saves="input solution")
+function("lstsq", "input other", results="solution residuals rank:int64 singular_values:float",
+   saves="input other solution")
+op("triangular_solve", "input other", results="solution cloned_coefficient", saves="input other solution")
 
 # Complex numbers, whose dtypes are not tracked
 function("fft ifft irfft fft2 ifft2 irfft2 fftn ifftn irfftn", dtype="unknown", shape="rank", packed=False)
-function("rfft rfft2 rfftn", saves="own", dtype="unknown", shape="rank", packed=False)
+function("hfft hfft2 hfftn", dtype="unknown", shape="rank", packed=False)
+function("rfft rfft2 rfftn ihfft ihfft2 ihfftn", saves="own", dtype="unknown", shape="rank", packed=False)
 function("fftshift ifftshift", shape="same")
+op("stft istft", "input n_fft", "own", dtype="unknown", packed=False)
 function("polar", "input other", "result", dtype="unknown", shape="broadcast")
 function("complex", "input other", "input:input other:other", dtype="unknown", shape="broadcast")
 shared("angle", saves="input", dtype="unknown", shape="same")
 function("view_as_real view_as_complex", memory=Memory.VIEW, dtype="unknown")
+
+# Sparse tensors. No other row holds for one, so an operation on one is only known to keep its graph.
+function("sparse_coo_tensor", "indices values size", "result", dtype="unknown", sparse=True, packed=False)
+op("to_sparse to_sparse_coo to_sparse_csr to_sparse_csc", shape="same", sparse=True, packed=False)

@@ -13,6 +13,13 @@ op("scatter_add", "input dim index src", "index:src", index="index", accepts=INT
 op("scatter_reduce", "input dim index src reduce", "input index src result", index="index", accepts=INT, shape="same")
 op("index_add", "input dim index source", "index:source source:source", index="index", accepts=INT, shape="same")
 op("index_copy", "input dim index source", "index source:source", index="index", accepts=LONG, shape="same")
+op("index_reduce", "input dim index source reduce", "input index source result", index="index", accepts=INT,
+   shape="same")
+op("index_put", "input indices values", "indices", index="indices", accepts=SUBSCRIPT["accepts"], shape="same",
+   checks_overlap=False)
+op("slice_scatter diagonal_scatter", "input src", shape="same", packed=False)
+op("as_strided_scatter", "input src size stride", shape="same", packed=False)
+op("select_scatter", "input src dim position", shape="same", packed=False)
 op("index_fill", "input dim index value", "index", index="index", accepts=LONG, shape="same",
    checks_overlap=False)
 shared("put", "input index source", "index source:source", index="index", accepts=LONG, shape="same")
@@ -27,7 +34,9 @@ op("setitem", "input index src", "index", shape="same", in_place_only=True, chec
 # Copies that rearrange
 function("cat concat concatenate", "tensors dim", dtype="promote", shape="rank", linear=True)
 function("stack", "tensors dim", dtype="promote", shape="stack", linear=True)
-function("hstack vstack dstack column_stack", "tensors", dtype="promote")
+function("hstack vstack dstack column_stack row_stack", "tensors", dtype="promote")
+function("block_diag", "tensors", dtype="unknown", variadic=True)
+function("cartesian_prod", "tensors", dtype="promote", variadic=True)
 function("parameters_to_vector", "tensors", dtype="promote", linear=True)
 function("pad_sequence", "tensors", "own")
 op("rot90", shape="rank", packed=False)
@@ -40,4 +49,5 @@ shared("tile", "input dims")
 op("repeat_interleave", "input repeats dim")
 shared("diff", shape="rank")
 shared("diag")
-op("diag_embed")
+op("diag_embed diagflat")
+op("narrow_copy", "input dim start length", shape="rank")

@@ -14,7 +14,9 @@ from codemods.analysis.table.schema import Memory, Operation, parse_saves
 OPERATIONS: dict[str, Operation] = {}
 
 
-def op(names: str, parameters: str = "input", saves: str = "", **columns: Any) -> None:
+def op(names: str, parameters: str = "input", saves: str = "", results: str = "", **columns: Any) -> None:
+    if results:
+        columns |= {"outputs": "named", "results": parse_saves(results), "packed": False}
     for name in names.split():
         OPERATIONS[name] = Operation(name, tuple(parameters.split()), parse_saves(saves), **columns)
 
