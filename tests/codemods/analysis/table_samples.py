@@ -121,6 +121,7 @@ samples("ldexp", {}, {"other": positions(3, 4)})
 samples(
     "stft", {"input": floats(32), "n_fft": 8, "return_complex": True, "window": torch.ones(8).long(), "center": False}
 )
+BY_ROW["stft"] += ({**BY_ROW["stft"][0], "window": None},)
 samples("istft", {"input": torch.complex(floats(5, 9), floats(5, 9)), "n_fft": 8})
 samples("sparse_coo_tensor", {"indices": positions(2, 5), "values": floats(5)})
 samples("baddbmm", {"input": floats(2, 3, 4), "batch1": floats(2, 3, 5), "batch2": floats(2, 5, 4)})

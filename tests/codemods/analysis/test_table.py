@@ -40,6 +40,7 @@ SYNTAX = {
 }
 # What some releases save and others do not. The row claims the lesser.
 SAVED_BY_SOME_RELEASES = {"quantile": {"input"}}
+OPTIONS = {name.partition(".")[2] for name in OPERATIONS}
 IN_PLACE_ONLY = {name for name, row in OPERATIONS.items() if row.in_place_only}
 FUNCTIONS_ONLY = {name for name, row in OPERATIONS.items() if not row.method}
 VARIADIC = {"einsum"} | {name for name, row in OPERATIONS.items() if row.variadic}
@@ -361,6 +362,11 @@ def test_parameters_have_the_names_and_order_of_torch(name):
         assert outputs, call.label
         if call.label.endswith("by keyword") and "empty" not in name and name != "new":
             torch.testing.assert_close(outputs, run(before.having(inplace=False))[0], equal_nan=True, msg=call.label)
+
+
+@rows(lambda row: "." in row.name or any(f"{row.name}.{kind}" in OPERATIONS for kind in OPTIONS), with_layers=False)
+def test_an_option_chooses_its_row(name):
+    assert {predict(call)[1].name for call in calls_of(name)} == {name}
 
 
 @rows(lambda row: row.differentiable)

@@ -35,7 +35,7 @@ def _call(m: Machine, dotted: str, arguments: Arguments) -> Value:
             arguments.keywords["p"] = arguments.keywords.pop("ord")
         if f"{module}.{base}" in NAMESAKES:
             return apply.opaque(m, arguments.all(), pure=True)
-        return apply.run(m, base, arguments, in_place=base != name)
+        return apply.run(m, "unfold.patches" if base == "unfold" else base, arguments, in_place=base != name)
     if module == "torch.cuda":
         return plain()
     if module in _FUNCTION_HOMES and name != "load" and "requires_grad" not in arguments.keywords:
