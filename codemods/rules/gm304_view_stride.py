@@ -4,10 +4,9 @@ import ast
 from collections.abc import Iterator
 
 from codemods import faults
-from codemods.analysis.facts import shapes
-from codemods.analysis.facts.trace import Op, Trace
-from codemods.analysis.facts.values import Symbol
-from codemods.analysis.queries import aliases
+from codemods.analysis.facts.trace import Trace
+from codemods.analysis.queries import aliases, strides
+from codemods.analysis.queries.strides import Proof
 from codemods.analysis.table.schema import Operation
 from codemods.analysis.triggers import flows, operations, when
 from codemods.findings import Effect, Fix, Guess, Severity
@@ -18,6 +17,11 @@ from codemods.source.text import Source
 from codemods.syntax import words
 
 _MESSAGE = "these axes do not lie next to each other in memory, so `view` cannot merge them"
+_BY_PROOF = {
+    Proof.CERTAIN: (Severity.ERROR, Effect.REPAIRS, _MESSAGE),
+    Proof.INHERITED: (Severity.WARNING, Effect.REPAIRS, f"this keeps the layout of a transposed operand: {_MESSAGE}"),
+    Proof.BY_SIZE: (Severity.HINT, Effect.KEEPS, f"{_MESSAGE}, unless one has size 1"),
+}
 
 
 def _changes_strides(row: Operation) -> bool:
@@ -26,8 +30,8 @@ def _changes_strides(row: Operation) -> bool:
 
 class ViewStride(Rule):
     """`view` never copies, so it cannot merge axes that a transposition, a slice or an expansion has pulled apart.
-    `clone()` does not help, because it keeps the strides. `reshape` gives the same view where one exists, and a copy
-    otherwise.
+    `clone()` does not help, because it keeps the strides, and so do comparisons and arithmetic: that is why the usual
+    top-k accuracy fails at `correct[:k].view(-1)`. `reshape` gives the same view where one exists, and else a copy.
 
     Withheld: It is unsafe when the result is written, since a write to a copy does not reach the original.
     """
@@ -47,20 +51,15 @@ class ViewStride(Rule):
 
     def check(self, trace: Trace) -> Iterator[Claim]:
         for op in trace.named("view", "view_as"):
-            source, result = op.operands[0].tensor, op.result
-            if source.strides is None or source.shape is None or result is None or result.shape is None:
+            if (refusal := strides.refusal(op)) is None or op.result is None:
                 continue
-            if not source.is_tensor or shapes.can_view(source.shape, source.strides, result.shape) is not False:
-                continue
-            known = not any(isinstance(size, Symbol) for size in source.shape)
-            proven = known or _fails_for_any_size(op)
-            written = any(view.writes for view in aliases.views_of(result))
-            effect = Effect.REPAIRS if proven else Effect.KEEPS
+            severity, effect, message = _BY_PROOF[refusal.proof]
+            written = any(view.writes for view in aliases.views_of(op.result))
             yield self.claim(
-                Severity.ERROR if proven else Severity.HINT,
+                severity,
                 op.site.span,
-                _MESSAGE if proven else f"{_MESSAGE}, unless one has size 1",
-                related=[(source.origin.site if source.origin else None, "the strides come from here")],
+                message,
+                related=[(refusal.cause.site if refusal.cause else None, "the strides come from here")],
                 fixes=[_reshape(op.site.source, op.site.node, effect, Guess.INTENT if written else None)],
                 advice="Write to the original, then reshape it.",
             )
@@ -68,11 +67,6 @@ class ViewStride(Rule):
     def observed(self, fault: faults.ViewStride) -> Iterator[Claim]:
         fixes = [_reshape(fault.use.source, fault.use.node, Effect.REPAIRS, Guess.FACT)]
         yield self.claim(Severity.ERROR, fault.use.span, _MESSAGE, fixes=fixes, observed=True)
-
-
-def _fails_for_any_size(op: Op) -> bool:
-    """An axis of size 1 can always be merged, but a `view` that spells out several sizes does not count on one."""
-    return op.name == "view" and op.result is not None and len(op.result.shape or ()) > 1
 
 
 def _reshape(source: Source, call: ast.AST, effect: Effect, guess: Guess | None) -> Fix | None:

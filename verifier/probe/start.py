@@ -43,7 +43,7 @@ def _install(config: Config, log: Log) -> None:
     errors = ProgramErrors(config, log, sites)
     errors.install()
     importer.install()
-    record_printing(config.root, log, sites, importer)
+    record_printing(config.root, log, sites, importer.when_imported)
     if config.variation.repeats:
         skew_clock(sites)
         sys.settrace(lambda *_: None)  # as the new version has one, in case the program can tell

@@ -47,6 +47,8 @@ def lay_out(result: Tensor, source: Tensor, row: Operation, bound: dict[str, Arg
     strides = shapes.strides_of(source)
     if memory is Memory.EXPANDED:
         result.repeated_axes = shapes.repeated_axes(source.shape, result.shape)
+        if source.shape is None and shapes.repeats_nothing(source, result.shape):
+            result.repeated_axes = frozenset()
         if result.repeated_axes == frozenset():
             memory = Memory.VIEW
         elif result.repeated_axes and strides is not None and result.shape is not None:

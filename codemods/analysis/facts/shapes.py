@@ -89,9 +89,18 @@ def is_dense(shape: Shape, strides: tuple[int, ...]) -> bool:
     return all(size == 1 or a == b for size, a, b in zip(shape, strides, dense_strides(shape), strict=True))
 
 
+def breaks(shape: Shape, strides: tuple[int, ...]) -> set[int]:
+    """Where one run of adjacent axes ends and the next begins, as the product of the sizes before it."""
+    axes = [(size, stride) for size, stride in zip(shape, strides, strict=True) if size != 1]
+    return {
+        prod(size for size, _ in axes[: position + 1])
+        for position in range(len(axes) - 1)
+        if axes[position][1] != axes[position + 1][0] * axes[position + 1][1]
+    }
+
+
 def can_view(shape: Shape, strides: tuple[int, ...], wanted: Shape) -> bool | None:
     """Whether no wanted axis spans a break in the strides. None if the sizes cannot be matched up."""
-    axes = [(size, stride) for size, stride in zip(shape, strides, strict=True) if size != 1]
     total = prod(shape)
     if not total or not wanted:
         return None
@@ -101,12 +110,7 @@ def can_view(shape: Shape, strides: tuple[int, ...], wanted: Shape) -> bool | No
         if at is None:
             return None
         wanted = (*wanted[:at], total // others[at], *wanted[at + 1 :])
-    breaks = {
-        prod(size for size, _ in axes[: position + 1])
-        for position in range(len(axes) - 1)
-        if axes[position][1] != axes[position + 1][0] * axes[position + 1][1]
-    }
-    return breaks <= {prod(wanted[: position + 1]) for position in range(len(wanted))}
+    return breaks(shape, strides) <= {prod(wanted[: position + 1]) for position in range(len(wanted))}
 
 
 def axis_of(argument: Argument | None, rank: int, default: int | None = None) -> int | None:
@@ -143,6 +147,14 @@ def repeated_axes(before: Shape | None, after: Shape | None) -> frozenset[int] |
     ]
     # A size that is not known may be 1, or may only have another stand-in.
     return frozenset(axis for axis, _ in changed) if all(old == 1 for _, old in changed) else None
+
+
+def repeats_nothing(source: Tensor, after: Shape | None) -> bool:
+    """For a source of unknown shape: each size of the expansion is 1, or was read from the source itself."""
+    asked = (size for key, size in source.members.items() if isinstance(key, tuple) and key[0] == "size")
+    own = {size.value for size in asked if isinstance(size, Const)}
+    sizes = [size for size in after or () if size != 1]
+    return after is not None and len(set(sizes)) == len(sizes) and own.issuperset(sizes)
 
 
 def broadcast(shapes: list[Shape | None]) -> Shape | None:

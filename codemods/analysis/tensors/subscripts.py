@@ -161,10 +161,9 @@ def _measure(m: Machine, result: Tensor, target: Tensor, parts: tuple[Value, ...
         if part is NONE:
             kept.append((1, 1))
         elif isinstance(part, Slice):
-            length = _length(part, size)
-            if length is None or part.step is not NONE:
-                strides = None
-            kept.append((m.symbol() if length is None else length, stride))
+            length, step = _length(m, part, size), 1 if part.step is NONE else whole_number(part.step)
+            strides = strides if step else None
+            kept.append((length, stride * (step or 1)))
         elif not dtypes.is_number(part) and not isinstance(part, Tensor):
             return
     result.shape = tuple(size for size, _ in kept)
@@ -173,12 +172,14 @@ def _measure(m: Machine, result: Tensor, target: Tensor, parts: tuple[Value, ...
         result.contiguous = shapes.is_dense(result.shape, result.strides)
 
 
-def _length(part: Slice, size: int) -> int | None:
+def _length(m: Machine, part: Slice, size: int) -> int:
     bounds = [part.lower, part.upper, part.step]
     numbers = [whole_number(bound) for bound in bounds]
     if any(number is None and bound is not NONE for number, bound in zip(numbers, bounds, strict=True)):
-        return None
+        return m.symbol()
     if numbers[2] == 0:
-        return None
-    length = len(range(size)[slice(*numbers)])
-    return Symbol(length) if isinstance(size, Symbol) and length > size // 2 else length
+        return m.symbol()
+    kept = range(size)[slice(*numbers)]
+    length = max(0, -((kept.start - kept.stop) // kept.step))  # `len` overflows on a product of many stand-ins
+    is_open = part.upper is NONE or (numbers[1] or 0) < 0
+    return Symbol(length) if isinstance(size, Symbol) and is_open and (numbers[0] or 0) >= 0 else length

@@ -195,3 +195,7 @@ def swaps():
 
 def rounded_down():
     return [torch.tensor([0, 0, 20, 20, 40, 40]), torch.tensor([0, 0, 10, 20, 20, 30])]
+
+
+def unknown_shapes():
+    return torch.tensor([4, 4]), torch.arange(24.0).view(1, 2, 3, 4).transpose(1, 2).flatten(2)

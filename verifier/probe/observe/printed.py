@@ -13,7 +13,6 @@ from types import FrameType
 from typing import Any
 
 from ..failures import own_work
-from ..isolation.imports import Importer
 from ..log import Log
 from ..sites import Sites
 
@@ -69,17 +68,19 @@ class _Printing:
             self._log.write("printed", place=[path, line], text=text.replace(self._root + os.sep, ""))
 
 
-def record_printing(root: str, log: Log, sites: Sites, importer: Importer) -> None:
+def record_printing(
+    root: str, log: Log, sites: Sites, when_imported: Callable[[str, Callable[[], None]], None]
+) -> None:
     printing = _Printing(root, log, sites)
     printing.watch_stream(sys.stdout)
     printing.watch_stream(sys.stderr)
-    importer.when_imported("logging", printing.watch_logging)
+    when_imported("logging", printing.watch_logging)
 
     def watch_kernel() -> None:
         stream: Any = sys.modules["ipykernel.iostream"].OutStream
         stream.write = printing.watching(stream.write, 1)
 
-    importer.when_imported("ipykernel.iostream", watch_kernel)
+    when_imported("ipykernel.iostream", watch_kernel)
 
 
 def true_caller(frame: FrameType | None) -> FrameType | None:
