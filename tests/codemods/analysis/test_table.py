@@ -4,7 +4,7 @@ import inspect
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 import pytest
@@ -19,6 +19,7 @@ from codemods.analysis.facts.program import Frame, Method
 from codemods.analysis.interpreter import Interpreter
 from codemods.analysis.libraries.torch import methods
 from codemods.analysis.libraries.torch import nn as layers
+from codemods.analysis.queries import result_types
 from codemods.analysis.table.layers import LAYERS, forward_parameters
 from codemods.analysis.table.operations import NAMESAKES, OPERATIONS
 from codemods.analysis.table.schema import Memory
@@ -425,6 +426,21 @@ def test_dtypes(name):
         for predicted, output in zip(predict(call)[0], run(call)[0], strict=False):
             allowed = (None, name_of(output.dtype), "float" if output.is_floating_point() else None)
             assert predicted.dtype in allowed, (call.label, [t.dtype for t in leaves(call.arguments)], output.dtype)
+
+
+@rows(lambda row: result_types.may_widen(row) and hasattr(torch.Tensor, f"{row.name}_"), with_layers=False)
+def test_a_result_that_does_not_fit_its_target(name):
+    sample = next(call for call in calls_of(name) if call.label == f"Tensor.{name}_")
+    first, *others = sample.float_arguments() or ["input"]
+    for target, other in product((torch.bool, torch.int64), (torch.bool, torch.int32, torch.float32)):
+        call = sample.having(**{n: sample.arguments[n].to(target if n == first else other) for n in (first, *others)})
+        [write] = predict(call)[1].result.writes
+        try:
+            run(call)
+        except (*REFUSALS, ZeroDivisionError) as error:
+            assert result_types.refused_dtype(write) or "can't be cast" not in str(error), (target, other)
+        else:
+            assert not result_types.refused_dtype(write), (target, other)
 
 
 @rows()

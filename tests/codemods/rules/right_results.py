@@ -199,3 +199,8 @@ def rounded_down():
 
 def unknown_shapes():
     return torch.tensor([4, 4]), torch.arange(24.0).view(1, 2, 3, 4).transpose(1, 2).flatten(2)
+
+
+def old_casts():
+    shown = torch.tensor([[True, True, False], [True, False, True]])
+    return [torch.tensor([[0, 3], [2, 0]]), shown, torch.tensor([20, 10, 30])]
