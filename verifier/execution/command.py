@@ -28,6 +28,8 @@ class Command:
     text: str
     words: tuple[str, ...]
     variables: Mapping[str, str] = field(default_factory=dict)  # those set before its first word
+    files: Mapping[str, bytes] = field(default_factory=dict)  # of its own, which are laid over every version
+    steps: int | None = None  # in place of the options'
 
     @staticmethod
     def parse(command: str | Sequence[str], *, windows: bool = os.name == "nt") -> Command:

@@ -9,6 +9,7 @@ import select
 import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,14 +35,18 @@ class Job:
     records: Path
     timeout: float
     mounts: dict[str, Any] | None = None
+    lane: int = 0  # jobs in different lanes may run at the same time
 
 
 class Launcher:
-    def __init__(self, preloads: list[str] | None, trees: Sequence[Path]) -> None:
+    def __init__(self, preloads: list[str] | None, trees: Sequence[Path], lanes: int = 1) -> None:
         """`preloads` are the modules to import before forking. No server imports from the `trees` of the versions."""
         self._preloads = preloads
         self._trees = trees
+        self._lanes = lanes
         self._servers: dict[object, _Server | None] = {}
+        self._starting = threading.Lock()
+        self._is_closed = False
 
     def run(self, job: Job) -> tuple[int | None, bytes]:
         """The exit status, or None if the time ran out, and the end of the output."""
@@ -50,7 +55,8 @@ class Launcher:
         return status, tail.kept
 
     def close(self) -> None:
-        for server in filter(None, self._servers.values()):
+        self._is_closed = True
+        for server in filter(None, list(self._servers.values())):
             server.close()
         self._servers.clear()
 
@@ -72,34 +78,45 @@ class Launcher:
     def _server(self, interpreter: str, preloads: list[str], environment: dict[str, str], cwd: Path) -> _Server | None:
         """None if it does not start. A fresh run will then show what is wrong."""
         key = (interpreter, *preloads, *sorted(environment.items()))
-        if key not in self._servers or ((old := self._servers[key]) and not old.is_alive):
-            # The folder may choose the interpreter, as it does under pyenv.
-            self._servers[key] = server = _Server([interpreter, "-c", _SERVE, *preloads], environment, cwd)
-            if server.reply(300) != "ready":
-                server.close()
-                self._servers[key] = None
-        return self._servers[key]
+        with self._starting:
+            if self._is_closed:
+                raise VerifierError("the session has ended")
+            if key not in self._servers or ((old := self._servers[key]) and not old.is_alive):
+                # The folder may choose the interpreter, as it does under pyenv.
+                self._servers[key] = server = _Server(interpreter, preloads, environment, cwd, self._lanes)
+                if not all(server.reply(300, lane) == "ready" for lane in range(self._lanes)):
+                    server.close()
+                    self._servers[key] = None
+            return self._servers[key]
 
 
 class _Server:
-    def __init__(self, words: list[str], environment: dict[str, str], cwd: Path) -> None:
-        self._process = subprocess.Popen(
-            words,
-            cwd=cwd if cwd.is_dir() else None,
-            env={name: value for name, value in environment.items() if name != VARIABLE},
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            bufsize=0,
-            start_new_session=True,
-        )
+    def __init__(self, python: str, preloads: list[str], environment: dict[str, str], cwd: Path, lanes: int) -> None:
+        jobs, replies = [os.pipe() for _ in range(lanes)], [os.pipe() for _ in range(lanes)]
+        theirs = [(job[0], reply[1]) for job, reply in zip(jobs, replies, strict=True)]
+        self._jobs = [os.fdopen(writing, "wb") for _, writing in jobs]
+        self._replies = [os.fdopen(reading, "rb", buffering=0) for reading, _ in replies]
+        descriptors = [descriptor for pair in theirs for descriptor in pair]
+        try:
+            self._process = subprocess.Popen(
+                [python, "-c", _SERVE, json.dumps(theirs), *preloads],
+                cwd=cwd if cwd.is_dir() else None,
+                env={name: value for name, value in environment.items() if name != VARIABLE},
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                pass_fds=descriptors,
+                start_new_session=True,
+            )
+        finally:
+            for descriptor in descriptors:
+                os.close(descriptor)
 
     @property
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
     def run(self, job: Job, arguments: list[str] | None) -> int | None:
-        assert self._process.stdin is not None
         request = {
             "command": job.words,
             "arguments": arguments,
@@ -109,9 +126,10 @@ class _Server:
             "records": str(job.records),
             "output": str(job.records / "output"),
         }
-        with contextlib.suppress(BrokenPipeError), open(self._process.stdin.fileno(), "wb", closefd=False) as stream:
-            stream.write(json.dumps(request).encode() + b"\n")
-        child = self.reply(60)
+        with contextlib.suppress(BrokenPipeError, ValueError):  # another lane may have closed the server
+            self._jobs[job.lane].write(json.dumps(request).encode() + b"\n")
+            self._jobs[job.lane].flush()
+        child = self.reply(60, job.lane)
         if not child:
             self.close()
             return -signal.SIGKILL
@@ -119,29 +137,35 @@ class _Server:
 
         def poll(seconds: float) -> int | None:
             nonlocal ended
-            reply = self.reply(seconds)
+            reply = self.reply(seconds, job.lane)
             ended = bool(reply)
             return None if reply is None else int(reply or -signal.SIGKILL)
 
         status = ProcessTree(int(child), job.records).wait(poll, job.timeout)
-        if not ended and not self.reply(10):
+        if not ended and not self.reply(10, job.lane):
             self.close()
         return status
 
-    def reply(self, seconds: float) -> str | None:
+    def reply(self, seconds: float, lane: int) -> str | None:
         """None if there is none yet, and empty if the server has gone."""
-        assert self._process.stdout is not None
-        if not select.select([self._process.stdout], [], [], seconds)[0]:
-            return None
-        return self._process.stdout.readline().decode(errors="replace").strip()
+        try:
+            if not select.select([self._replies[lane]], [], [], seconds)[0]:
+                return None
+            return self._replies[lane].readline().decode(errors="replace").strip()
+        except (OSError, ValueError):  # another thread has closed the server
+            return ""
 
     def close(self) -> None:
         """At the end of its input it ends what is left of a run, and then itself."""
-        if self._process.stdin is not None and not self._process.stdin.closed:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self._process.communicate(timeout=1)
+        for stream in self._jobs:
+            with contextlib.suppress(BrokenPipeError):
+                stream.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(1)
         self._process.kill()
         self._process.wait()
+        for replies in self._replies:
+            replies.close()
 
 
 def _run_fresh(job: Job, output: int) -> int | None:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import itertools
 import json
 import os
+import queue
 import re
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from verifier.diffs.async_keyword import respell
@@ -35,9 +36,23 @@ _TRIAL = "rm -r trial && mkdir trial && ! test -e trial/file"  # needs the file 
 Watches = Mapping[str, Sequence[Sequence[int]]]
 
 
+@dataclass(frozen=True)
+class ForUnits:
+    """For commands that drive one unit each. They get no network, and several threads may run them."""
+
+    preloads: tuple[str, ...]
+    lanes: int
+
+
 class Runner:
-    def __init__(self, commands: Sequence[Command], options: Options, roots: Sequence[Path]) -> None:
+    def __init__(
+        self, commands: Sequence[Command], options: Options, roots: Sequence[Path], units: ForUnits | None = None
+    ) -> None:
         self._options = options
+        self._is_offline = units is not None
+        self._lanes: queue.LifoQueue[int] = queue.LifoQueue()
+        for lane in reversed(range(units.lanes if units else 1)):
+            self._lanes.put(lane)
         self._roots = sorted(set(roots), key=lambda root: -len(root.parts))  # one may hold the other
         self._numbers = itertools.count(1)
         try:
@@ -50,8 +65,9 @@ class Runner:
             sources = {
                 root: {path: Version(root).read(path) or b"" for path in self.layouts[root].code} for root in roots
             }
-            preloads = _preloads([text for texts in sources.values() for text in texts.values()])
-            self._launcher = Launcher(preloads, [*self._roots, self._folder])
+            texts = [text for texts in sources.values() for text in texts.values()]
+            preloads = list(units.preloads) if units else _preloads(texts)
+            self._launcher = Launcher(preloads, [*self._roots, self._folder], self._lanes.qsize())
             self._isolation = self._isolate(" ".join(command.text for command in commands))
             self._stamps = self._isolation.stamps()
             if os.name == "posix":
@@ -87,7 +103,9 @@ class Runner:
         variation: Variation,
     ) -> Run:
         """With a plan, even an empty one, it is a reference run."""
-        area = self._folder / "tree"  # the same path each time, in case the program depends on it
+        version = replace(version, replaced={**version.replaced, **command.files})
+        lane = self._lanes.get()
+        area = self._folder / f"tree{lane or ''}"  # the same path each time, in case the program depends on it
         records = self._folder / f"run-{next(self._numbers)}"
         try:
             area.mkdir()
@@ -104,7 +122,7 @@ class Runner:
                     key=lambda path: (os.path.basename(path) not in command.text, len(path), path),
                 ),
                 output=str(records),
-                steps=self._options.steps,
+                steps=command.steps or self._options.steps,
                 seed=self._options.seed,
                 cpu=self._options.cpu,
                 reference=plan is not None,
@@ -113,11 +131,12 @@ class Runner:
                 variation=variation,
             )
             (records / "config.json").write_text(json.dumps(config._asdict()), encoding="utf-8")
-            status, output = self._launcher.run(self._job(command, version, stage, records))
+            status, output = self._launcher.run(replace(self._job(command, version, stage, records), lane=lane))
         except OSError as error:
             raise VerifierError(f"cannot run {command.text} in {self._folder}: {error}") from error
         finally:
             remove(area)
+            self._lanes.put(lane)
         if refusal := _marker(records, NOT_ISOLATED):
             raise VerifierError(f"cannot protect your files ({refusal}); {NO_OVERLAY}=1 runs in a copy instead")
         if reason := _marker(records, NOT_STARTED):
@@ -185,7 +204,8 @@ class Runner:
             environment["PATH"] = os.pathsep.join((str(self._folder / "bin"), given.get("PATH", os.defpath)))
         if not stage.mounts:
             environment["GIT_CEILING_DIRECTORIES"] = str(self._folder)  # which may itself lie in a repository
-        return Job(words, cwd, environment, records, self._options.timeout, stage.mounts)
+        mounts = stage.mounts and {**stage.mounts, "offline": self._is_offline}
+        return Job(words, cwd, environment, records, self._options.timeout, mounts)
 
 
 def _preloads(sources: list[bytes]) -> list[str] | None:

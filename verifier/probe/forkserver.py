@@ -1,7 +1,8 @@
 """Starts each run as its child, and ends all that the run leaves behind. Linux only.
 
 It imports torch once where the command allows that. It runs no tensor operation, or its children would hang. Each line
-on standard input is a job. The replies are the child's process id, and then its exit status.
+on standard input is a job. The replies are the child's process id, and then its exit status. For runs side by side it
+forks into lanes, each of which is such a server on a pair of pipes of its own.
 """
 
 from __future__ import annotations
@@ -31,9 +32,9 @@ from .start import start
 _SET_CHILD_SUBREAPER = 36  # a daemon that leaves its parent becomes a child of this process
 
 
-def serve(preloads: list[str]) -> None:
-    replies = os.fdopen(os.dup(1), "w", buffering=1)
-    os.dup2(2, 1)
+def serve(arguments: list[str]) -> None:
+    """The descriptors of each lane's jobs and replies, as JSON, and then the modules to import."""
+    lanes, preloads = json.loads(arguments[0]), arguments[1:]
     if sys.path[0] == "":  # the working folder of `python -c`
         del sys.path[0]
     for name in preloads:
@@ -43,6 +44,7 @@ def serve(preloads: list[str]) -> None:
         for finalizer in vars(weakref.finalize)["_registry"]:
             finalizer.atexit = False
     gc.freeze()
+    replies = os.fdopen(_take_lane(lanes), "w", buffering=1)
     ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
     print("ready", file=replies)
     while line := sys.stdin.readline():
@@ -58,6 +60,21 @@ def serve(preloads: list[str]) -> None:
             _end_descendants()
         print(status, file=replies)
     os._exit(0)
+
+
+def _take_lane(lanes: list[list[int]]) -> int:
+    """Returns its descriptor for replies. A lane ends all its descendants, so none may be another's parent."""
+    own = next((lane for lane in lanes if len(lanes) == 1 or os.fork() == 0), None)
+    for descriptor in (descriptor for lane in lanes if lane is not own for descriptor in lane):
+        os.close(descriptor)
+    if own is None:
+        for _ in lanes:
+            os.wait()
+        os._exit(0)
+    os.dup2(own[0], 0)
+    os.close(own[0])
+    os.set_inheritable(own[1], False)
+    return own[1]
 
 
 def _wait(child: int) -> int:

@@ -6,7 +6,7 @@ import ctypes
 import os
 from typing import Any
 
-_NEW_MOUNTS, _NEW_USER = 0x20000, 0x10000000
+_NEW_MOUNTS, _NEW_USER, _NEW_NETWORK = 0x20000, 0x10000000, 0x40000000
 _READ_ONLY, _REMOUNT, _BIND, _RECURSIVE, _SLAVE = 1, 32, 4096, 16384, 1 << 19
 _LOCKED_FLAGS = 2 | 4 | 8  # nosuid, nodev and noexec, which a remount in a user namespace must repeat
 _CAPABILITY_VERSION = 0x20080522
@@ -21,6 +21,8 @@ def enter(plan: dict[str, Any]) -> None:
     unprivileged = libc.unshare(_NEW_MOUNTS) != 0
     if unprivileged:
         _become_own_user(libc)
+    if plan.get("offline"):
+        libc.unshare(_NEW_NETWORK)  # where this is refused, Python's own sockets are still denied
     _mount(libc, None, "/", _RECURSIVE | _SLAVE)
     for layer in plan["layers"]:
         try:

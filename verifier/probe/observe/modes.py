@@ -26,6 +26,10 @@ def inside() -> contextlib.AbstractContextManager[None]:
     return _arranged(_installed) if _installed else contextlib.nullcontext()
 
 
+def without(kind: type) -> contextlib.AbstractContextManager[None]:
+    return _arranged([mode for mode in _installed if not isinstance(mode, kind)])
+
+
 unobserved = private.unobserved or outside  # neither a mode nor a tensor subclass sees what is done in there
 
 

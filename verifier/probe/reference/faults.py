@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from ..log import Log
@@ -12,6 +13,7 @@ Choices = dict[str, list[dict[str, str]]]
 ALWAYS = ""  # the choice of a fault that has only one reading
 ONE_THREAD = "run it in one thread; DataParallel does so with one device, as under CUDA_VISIBLE_DEVICES=0"
 _LATEST = {"starved"}  # details that a later step may take back
+listeners: list[Callable[[dict[str, Any]], None]] = []  # told of every report, repeated or not
 
 
 class Faults:
@@ -35,6 +37,8 @@ class Faults:
         old = self._known.get(identity)
         new = {"number": len(self._known), "kind": kind, "places": stacks, "details": details, "choices": choices or {}}
         new["library"] = library
+        for listener in listeners:
+            listener(new)
         if old is not None:
             new = _merged(old, new)
         if new != old:
