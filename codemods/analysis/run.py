@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from codemods.analysis import libraries
 from codemods.analysis.facts.arguments import Argument, Arguments
 from codemods.analysis.facts.guards import TRAINING
-from codemods.analysis.facts.program import Class, Frame, Function
+from codemods.analysis.facts.program import Class, Frame, Function, Instance
 from codemods.analysis.facts.trace import Backward, Trace
-from codemods.analysis.facts.values import NONE, Kind, Mapping, Value, plain, tensors_in, unknown
-from codemods.analysis.interpreter import Interpreter, definitions, names, objects
+from codemods.analysis.facts.values import NONE, Mapping, tensors_in, unknown
+from codemods.analysis.interpreter import Interpreter, assumptions, definitions, names, objects
 from codemods.analysis.libraries.torch import custom_functions
 from codemods.analysis.machine import Machine
 from codemods.analysis.modules import Modules
@@ -20,9 +20,8 @@ from codemods.analysis.reach import Reach
 from codemods.analysis.resolution import calls_and_classes
 from codemods.analysis.tensors import apply
 from codemods.analysis.triggers import Triggers, when
-from codemods.source.text import Source
 from codemods.syntax import tree
-from codemods.syntax.scopes import PLAIN_TYPES, Scope, last_name, parameters_of
+from codemods.syntax.scopes import Scope, parameters_of
 
 # Expressions evaluated, and calls nested, before calls stop being followed.
 PROGRAM_LIMITS = 150_000, 12
@@ -97,9 +96,7 @@ def _run_function(modules: Modules, scope: Scope, *, repeated: bool = False) -> 
     m.frame, m.statement, m.node = frame, node, node
     trains = "backward" in scope.words
     m.budget += (300 if trains else 8) * sum(len(inner.statements) for inner in scope.descendants()) + 4_000 * trains
-    values: dict[str, Value] = {
-        parameter.arg: _any_argument(scope.source, parameter) for parameter in parameters_of(node)
-    }
+    values = {one.arg: assumptions.parameter(m, function, one, "argument") for one in parameters_of(node)}
     if node.args.kwarg:
         values[node.args.kwarg.arg] = Mapping({}, True)
     function.assumed = values
@@ -108,7 +105,7 @@ def _run_function(modules: Modules, scope: Scope, *, repeated: bool = False) -> 
     if first is not None and custom_functions.is_custom_backward(m, function, first):
         custom_functions.prepare_backward(m, None if repeated else owner, values, first)
     elif first is not None and owner is not None and function.binding != "staticmethod":
-        values[first] = owner if function.binding == "classmethod" else objects.instantiate(m, owner, None)
+        values[first] = owner if function.binding == "classmethod" else _any_object(m, owner, node.name)
     if owner is not None and custom_functions.is_custom_function(m, owner):
         m.recording = False
     m.call(decorated, Arguments(open=True))
@@ -118,18 +115,11 @@ def _run_function(modules: Modules, scope: Scope, *, repeated: bool = False) -> 
     return m.trace
 
 
-def _any_argument(source: Source, parameter: ast.arg) -> Value:
-    name = last_name(source, parameter.annotation)
-    if name in PLAIN_TYPES:
-        return plain(PLAIN_TYPES[name])
-    value = unknown()
-    value.role = "argument"
-    if name == "ndarray":
-        value.kind, value.has_graph = Kind.ARRAY, False
-    elif name in ("Tensor", "FloatTensor", "LongTensor"):
-        value.kind = Kind.TENSOR
-        value.dtype_tested = name == "LongTensor"
-    return value
+def _any_object(m: Machine, cls: Class, method: str) -> Instance:
+    instance = objects.instantiate(m, cls, None)
+    if method == "__init__":  # the entry itself gives it its attributes
+        instance.pending = lambda _: None
+    return instance
 
 
 def _assume_backward(m: Machine) -> None:

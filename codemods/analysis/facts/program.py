@@ -90,6 +90,7 @@ class Instance(Value):
     """An object of a project class (`cls`), of a library's class, or of both. Libraries subclass it through `Model`."""
 
     pending: Callable[[str], Value | None] | None = None  # works out an attribute on first use
+    passes_over: Callable[[ast.stmt], bool] | None = None  # which statements of its methods to leave out for now
     open = False  # it may have attributes that are not known
     members: Sequence | Mapping | None = None  # of a container, such as `nn.ModuleList`
     is_optimizer = False

@@ -83,6 +83,7 @@ class Tensor(Value):
     returned = False  # by the function that the trace began in
     role: str | None = None  # "argument", "loaded", "gradient", "saved", "size", or "type" for a test of one
 
+    default: str | None = None  # of an option or a parameter: one text that it may be
     length_of: Items | None = None  # it is the length of these
     holder: Tensor | None = None  # the unknown object that it is an attribute of
     weights: Tensor | None = None  # for an unknown module: one stand-in for all its parameters

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from codemods.analysis.facts.arguments import Argument
-from codemods.analysis.facts.program import Class, Instance, Method, Module
+from codemods.analysis.facts.program import Class, Function, Instance, Method, Module
 from codemods.analysis.facts.values import (
     NONE,
     Const,
@@ -18,7 +18,7 @@ from codemods.analysis.facts.values import (
     options,
     unknown,
 )
-from codemods.analysis.interpreter import names, objects
+from codemods.analysis.interpreter import choices, names, objects
 from codemods.analysis.machine import Machine, Model
 from codemods.analysis.tensors import apply
 
@@ -30,6 +30,10 @@ class Super(Value):
 
 def read(m: Machine, holder: Value, name: str, expression: ast.expr | None = None) -> Value:
     match holder:
+        case Module() | External() if name == "__dict__":
+            return choices.Namespace(holder)
+        case Class() | Function() if name == "__name__":
+            return Const(getattr(holder.node, "name", "<lambda>"))
         case External():
             return names.library_member(m, f"{holder.name}.{name}")
         case Instance():

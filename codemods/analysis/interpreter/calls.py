@@ -109,6 +109,8 @@ def _call_instance(m: Machine, instance: Instance, arguments: Arguments) -> Valu
 def _follow(m: Machine, function: Function, arguments: Arguments) -> Value:
     if function.assumed is not None:
         return enter(m, function, function.assumed, None)
+    if _is_left_to_subclasses(function, arguments.value(0)):
+        return unknown_calls.unfollowed(m, arguments)
     repeats = sum(
         site.frame.scope.node is function.node and site.frame.parent is function.frame for site in m.site.stack()
     )
@@ -126,6 +128,20 @@ def _follow(m: Machine, function: Function, arguments: Arguments) -> Value:
     if key not in m.memoised or any("cache_clear" in Scope.of(source, source.tree).words for source in sources):
         m.heap.store(m.memoised, key, enter(m, function, values, m.site))
     return m.memoised[key]
+
+
+def _is_left_to_subclasses(function: Function, receiver: Value) -> bool:
+    """An empty method of an object that stands for any of its class, and so for one of a subclass."""
+    if function.owner is None or not isinstance(receiver, Instance) or receiver.site is not None:
+        return False
+    return isinstance(function.node, ast.FunctionDef) and all(map(_does_nothing, function.node.body))
+
+
+def _does_nothing(statement: ast.stmt) -> bool:
+    match statement:
+        case ast.Pass() | ast.Expr(ast.Constant()) | ast.Return(None | ast.Constant(None) | ast.Name("NotImplemented")):
+            return True
+    return False
 
 
 def _attributed_to_call(m: Machine, result: Value, stub: Function, arguments: Arguments) -> Value:

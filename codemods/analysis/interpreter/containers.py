@@ -25,7 +25,7 @@ from codemods.analysis.facts.values import (
     unknown,
     whole_number,
 )
-from codemods.analysis.interpreter import attributes, loops
+from codemods.analysis.interpreter import attributes, choices, loops
 from codemods.analysis.machine import Machine
 from codemods.analysis.tensors import apply, subscripts, unknown_calls
 
@@ -59,6 +59,8 @@ def any_of(m: Machine, values: tuple[Value, ...]) -> Value:
     """An element at a position that is not known."""
     if values and all(isinstance(value, Const) for value in values):
         return plain()
+    if values and all(_is_twin(value, values[0]) for value in values):
+        return values[0]
     result = apply.opaque(m, map(Argument, values), pure=all(isinstance(value, Tensor) for value in values))
     if not values:
         result.has_graph = None
@@ -69,6 +71,14 @@ def any_of(m: Machine, values: tuple[Value, ...]) -> Value:
         result.dtype = first.dtype if all(getattr(value, "dtype", None) == first.dtype for value in values) else None
     m.trace.handed_over += [value for value in values if isinstance(value, Instance) and value.is_optimizer]
     return result
+
+
+def _is_twin(value: Value, first: Value) -> bool:
+    """Whether both are layers that one expression made, so that either tells what the other does."""
+    if not isinstance(value, Instance) or not isinstance(first, Instance) or value.is_optimizer:
+        return False
+    alike = value.library_class is not None and (value.cls, value.library_class) == (first.cls, first.library_class)
+    return alike and value.site is not None and first.site is not None and value.site.node is first.site.node
 
 
 def unpack(m: Machine, given: Argument, count: int) -> list[Value]:
@@ -112,6 +122,8 @@ def read_item(m: Machine, holder: Value, expression: ast.expr | None, index: Arg
         return m.each(present, lambda one: read_item(m, one, expression, index))
     if isinstance(holder, Instance) and (own := attributes.known_attribute(m, holder, "__getitem__")):
         return m.call(own, Arguments([index]))
+    if isinstance(holder, choices.Namespace):
+        return choices.attribute(m, holder.holder, index.value) or unknown()
     members = members_of(holder)
     if isinstance(members, Sequence):
         found = _sequence_item(m, members, index.value)
@@ -124,6 +136,8 @@ def read_item(m: Machine, holder: Value, expression: ast.expr | None, index: Arg
         key = _key(index.value)
         if key in members.cells:
             return m.narrow(members.cells[key])
+        if chosen := choices.item(m, members, index.value):
+            return chosen
         return any_of(m, () if members.open and key is not None else tuple(members.cells.values()))
     return plain() if isinstance(holder, Const | loops.Counting) else unknown()
 
@@ -258,6 +272,8 @@ def _call_mapping_method(m: Machine, holder: Mapping, name: str, arguments: Argu
             if name == "pop":
                 m.heap.store(holder.cells, key, None)
             return found
+        case "get" if chosen := choices.item(m, holder, arguments.value(0)):
+            return chosen
         case "update":
             more = mapping_from(m, arguments.value(0))
             more.cells.update({keyword: value for keyword, (value, _) in arguments.keywords.items()})

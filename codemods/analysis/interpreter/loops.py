@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 from codemods.analysis.facts.arguments import Argument
-from codemods.analysis.facts.guards import ALWAYS
+from codemods.analysis.facts.guards import ALWAYS, Guard
 from codemods.analysis.facts.program import members_of
 from codemods.analysis.facts.trace import Loop
 from codemods.analysis.facts.values import (
@@ -86,9 +86,23 @@ def elements(m: Machine, given: Argument) -> Elements:
             return Elements(lambda _: subscripts.member(value, ("element", object())))
         case Model() if get := value.elements(m):
             return Elements(get)
+        case Union() if all(isinstance(members_of(one), Sequence) for _, one in value.options):
+            return _one_of([(guard, elements(m, Argument(one))) for guard, one in value.options])
         case Union() if len({id(option) for _, option in options(value)}) > 1:
             return Elements(lambda _: apply.opaque(m, [given]))
     return Elements(lambda _: unknown())
+
+
+def _one_of(parts: list[tuple[Guard, Elements]]) -> Elements:
+    """The elements of one of several sequences. Each holds only where its own sequence was chosen."""
+
+    def get(at: int) -> Value:
+        present = [(guard, part.get(at)) for guard, part in parts if at < part.count]
+        return Union(tuple((guard | inner, one) for guard, value in present for inner, one in options(value)))
+
+    counts = {part.count for _, part in parts}
+    exact = len(counts) == 1 and all(part.exact for _, part in parts)
+    return Elements(get, max(counts), exact, False, all(part.certain for _, part in parts))
 
 
 def _most_counted(m: Machine) -> int:

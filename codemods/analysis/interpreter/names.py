@@ -11,9 +11,10 @@ from codemods.analysis.facts.guards import ALWAYS
 from codemods.analysis.facts.heap import join
 from codemods.analysis.facts.program import Frame, Module
 from codemods.analysis.facts.values import Const, External, Kind, Mapping, Sequence, Tensor, Value, options, unknown
-from codemods.analysis.interpreter import definitions
+from codemods.analysis.interpreter import choices, definitions
 from codemods.analysis.machine import Machine
 from codemods.analysis.modules import CUSTOMARY, stub_defining
+from codemods.syntax import tree
 from codemods.syntax.scopes import Scope, alias_for
 
 _BUILTINS = frozenset(dir(builtins))
@@ -128,12 +129,22 @@ def _bound_value(m: Machine, frame: Frame, statement: ast.stmt, name: str) -> Va
                 return definitions.define(m, statement)
             case ast.Assign([ast.Name()], value) | ast.AnnAssign(ast.Name(), _, ast.expr() as value):
                 if isinstance(value, ast.Dict) and not value.keys and frame.parent is None:
-                    return Mapping({}, True)  # a cache, in which what this run stores is found again
+                    return choices.Registry(frame, name)  # or a cache, in which what this run stores is found again
+                if isinstance(value, ast.Dict) and _lists_parts(value):
+                    table = m.evaluate(value)
+                    return Mapping(table.cells, True) if isinstance(table, Mapping) else unknown()
                 if isinstance(value, ast.List | ast.Dict | ast.Set | ast.ListComp | ast.DictComp):
                     return unknown()
                 found = settled(m.evaluate(value))
                 return _widened(found) if frame.parent is None else found
     return unknown()
+
+
+def _lists_parts(table: ast.Dict) -> bool:
+    """Whether it may be a short table of classes or functions. Reading a long one would import too many files."""
+    return len(table.values) <= 16 and all(
+        isinstance(one, ast.Name | ast.Attribute | ast.Lambda) for one in table.values
+    )
 
 
 def settled(value: Value) -> Value:

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import ast
 
-from codemods.analysis.facts.arguments import Argument, Arguments
-from codemods.analysis.facts.program import Bound, Class, Frame, Function, Instance
-from codemods.analysis.facts.values import External, Tensor, Value, unknown
-from codemods.analysis.interpreter import definitions, names, parameters
+from codemods.analysis.facts.arguments import Arguments
+from codemods.analysis.facts.program import Bound, Class, Function, Instance
+from codemods.analysis.facts.values import External, Value, unknown
+from codemods.analysis.interpreter import definitions, members, names
 from codemods.analysis.machine import Machine, Model
-from codemods.syntax.scopes import Definition, Scope
 
-_FREEZING = {"requires_grad", "requires_grad_"}
 _TRANSPARENT_BASES = (
     "builtins.object",
     "abc.ABC",
@@ -79,13 +77,19 @@ def bind_member(m: Machine, name: str, found: Value, receiver: Instance | Class)
 def instantiate(m: Machine, cls: Class, arguments: Arguments | None) -> Instance:
     """Makes an object of the class. Without `arguments`, it stands for one made with any."""
     model, name = library_base(m, cls) or (Instance, None)
-    instance = model(cls, m.site, name)
+    instance = model(cls, None if arguments is None else m.site, name)
     foreign = [base for base in ancestry(m, cls) if not isinstance(base, Class)]
     instance.open = any(not isinstance(base, External) or base.name not in _TRANSPARENT_BASES for base in foreign)
-    constructor = class_member(m, cls, "__init__")
     if m.lazily or arguments is None:
-        _defer(m, instance, cls, constructor, arguments)
-    elif isinstance(constructor, Function):
+        members.defer(m, instance, cls, arguments)
+    else:
+        construct(m, instance, cls, arguments)
+    return instance
+
+
+def construct(m: Machine, instance: Instance, cls: Class, arguments: Arguments) -> None:
+    constructor = class_member(m, cls, "__init__")
+    if isinstance(constructor, Function):
         m.call(Bound(instance, constructor), arguments)
     elif isinstance(instance, Model):
         instance.construct(m, arguments)
@@ -93,62 +97,7 @@ def instantiate(m: Machine, cls: Class, arguments: Arguments | None) -> Instance
         instance.cells.update({name: value for name, (value, _) in arguments.bind(fields_of(cls)).items()})
         if isinstance(finish := class_member(m, cls, "__post_init__"), Function):
             m.call(Bound(instance, finish), Arguments())
-    return instance
 
 
 def fields_of(cls: Class) -> tuple[str, ...]:
     return tuple(s.target.id for s in cls.node.body if isinstance(s, ast.AnnAssign) and isinstance(s.target, ast.Name))
-
-
-def _defer(m: Machine, instance: Instance, cls: Class, first: Value | None, arguments: Arguments | None) -> None:
-    frames: dict[ast.AST, Frame] = {}
-    classes = [holder for holder in ancestry(m, cls) if isinstance(holder, Class)]
-    site = None if arguments is None else m.site
-    unsure = m.unsure_weights or any(
-        method.own_words.features & _FREEZING for c in classes for method in c.scope.children
-    )
-
-    def frame_for(holder: Class, method: Definition) -> Frame:
-        if method not in frames:
-            function = Function(method, holder.frame, holder)
-            frame = frames[method] = Frame(Scope.of(holder.frame.source, method), holder.frame, site, function)
-            frame.lazy, frame.receiver = True, instance
-            if arguments is not None and isinstance(first, Function) and first.node is method:
-                given = parameters.match_parameters(m, function, arguments.after(Argument(instance)))
-                frame.cells.update({name: value for name, value in given.items() if name not in frame.scope.bindings})
-            frame.cells[method.args.args[0].arg] = instance
-        return frames[method]
-
-    def attribute(name: str) -> Value | None:
-        found = [(holder, *entry) for holder in classes for entry in holder.scope.attribute_bindings.get(name, ())]
-        if not found:
-            return None
-        instance.cells[name] = unknown()
-        if len(found) > 3 or any(method.name != "__init__" for _, method, _ in found):
-            return instance.cells[name]
-        values = []
-        for holder, method, statement in found:
-            with names.evaluate_at_definition(m, frame_for(holder, method), statement):
-                m.unsure_weights = unsure
-                values.append(_assigned_value(m, statement))
-        instance.cells[name] = values[0] if len(values) == 1 else _one_of(m, values)
-        return instance.cells[name]
-
-    instance.pending, instance.open = attribute, True
-
-
-def _one_of(m: Machine, values: list[Value]) -> Value:
-    return (
-        unknown() if any(isinstance(v, Tensor) and not v.is_tensor for v in values) else names.alternatives(m, values)
-    )
-
-
-def _assigned_value(m: Machine, statement: ast.stmt) -> Value:
-    match statement:
-        case ast.Assign([ast.Attribute() as target], value) | ast.AnnAssign(target, _, ast.expr() as value):
-            found = names.settled(m.evaluate(value))
-            m.mention(found, target, stored=True, container=m.frame.receiver)
-            return found
-        case ast.Expr(ast.Call(ast.Attribute(ast.Name()), [ast.Constant(), value, *_])):
-            return names.settled(m.evaluate(value))
-    return unknown()

@@ -8,7 +8,7 @@ from typing import Any
 
 from codemods.analysis.facts.arguments import Argument, Arguments
 from codemods.analysis.facts.guards import Guard
-from codemods.analysis.facts.program import Function, Instance
+from codemods.analysis.facts.program import Function, Instance, members_of
 from codemods.analysis.facts.values import (
     NONE,
     Const,
@@ -34,9 +34,13 @@ _LEAVING = (ast.Raise, ast.Break, ast.Continue)
 
 
 def run_block(m: Machine, block: list[ast.stmt]) -> None:
+    receiver = m.frame.receiver
+    passes_over = receiver.passes_over if isinstance(receiver, Instance) else None
     for statement in block:
         if not m.alive:
             return
+        if passes_over is not None and passes_over(statement):
+            continue
         m.statement = m.node = statement
         handler = _HANDLERS.get(type(statement))
         if handler is not None:
@@ -116,8 +120,8 @@ def _augmented(m: Machine, node: ast.AugAssign) -> None:
     m.node = node
 
     def update(one: Value) -> Value:
-        if isinstance(one, Sequence) and one.kind == "list" and name == "add":
-            containers.extend(m, one, containers.contents(m, right.value))
+        if isinstance(listed := members_of(one), Sequence) and listed.kind == "list" and name == "add":
+            containers.extend(m, listed, containers.contents(m, right.value))
             return one
         if isinstance(one, Tensor) and one.kind is Kind.ARRAY:
             return one

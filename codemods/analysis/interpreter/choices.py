@@ -1,0 +1,104 @@
+"""Classes and functions that are chosen by a name: from a dict, a registry or a module."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterator
+
+from codemods.analysis.facts.arguments import Argument
+from codemods.analysis.facts.guards import ALWAYS, Guard
+from codemods.analysis.facts.heap import join
+from codemods.analysis.facts.program import Class, Frame, Function, Instance, Module
+from codemods.analysis.facts.values import Const, External, Mapping, Sequence, Tensor, Value, unknown
+from codemods.analysis.interpreter import attributes, names, operators
+from codemods.analysis.machine import Machine, Native
+from codemods.syntax import tree
+from codemods.syntax.scopes import DEFINITIONS, Scope
+
+_MOST_CHOICES = 4  # each is interpreted, so a longer dict gives only what the default names
+_MOST_FILES = 32  # searched for what was registered
+
+
+class Namespace(Value):
+    """The `__dict__` of a module, or the `globals()` of a file."""
+
+    def __init__(self, holder: Module | External) -> None:
+        self.holder = holder
+
+
+class Registry(Mapping):
+    """A file's empty dict, which decorators in files that were not run may have filled."""
+
+    def __init__(self, frame: Frame, name: str) -> None:
+        super().__init__({}, True)
+        self.frame, self.name = frame, name
+
+
+def is_part(value: Value) -> bool:
+    """Whether it is a layer or a function, or makes one."""
+    if isinstance(value, Sequence):
+        return value.kind == "tuple" and any(map(is_part, value.items.values))
+    return isinstance(value, Class | Function | Native | External | Instance)
+
+
+def attribute(m: Machine, holder: Value, key: Value) -> Value | None:
+    """What `getattr` gives for a name that may not be known."""
+    return _by_name(m, key, lambda name: attributes.read(m, holder, name))
+
+
+def item(m: Machine, table: Mapping, key: Value) -> Value | None:
+    """The entry for a key that is not among the known ones. None if the dict is no table of parts."""
+    if isinstance(table, Registry):
+        return _by_name(m, key, lambda name: table.cells.get(name) or _registered(m, table, name))
+    parts = {name: one for name, one in table.cells.items() if isinstance(name, str) and is_part(one)}
+    if not isinstance(key, Tensor) or not parts or any(getattr(one, "is_optimizer", False) for one in parts.values()):
+        return None
+    if key.default in parts or len(table.cells) > _MOST_CHOICES:
+        return _by_name(m, key, parts.get)
+    return _one_of(m, key, parts)
+
+
+def _by_name(m: Machine, key: Value, find: Callable[[str], Value | None]) -> Value | None:
+    if isinstance(key, Const) and isinstance(key.value, str):
+        return find(key.value)
+    name = key.default if isinstance(key, Tensor) else None
+    found = None if name is None else find(name)
+    return _one_of(m, key, {name: found}) if name is not None and found is not None and is_part(found) else None
+
+
+def _one_of(m: Machine, key: Value, entries: dict[str, Value]) -> Value:
+    """Each entry holds where the key equals its name, so that other tests of that key agree. Any other is unknown."""
+    arms: list[tuple[Guard, Value]] = []
+    others = ALWAYS
+    for name, value in entries.items():
+        equal = operators.compare(m, ast.Eq(), Argument(key), Argument(Const(name)), as_test=True)
+        yes, no = operators.truth(m, equal)
+        if no is None:
+            return value
+        arms += [] if yes is None else [(others | yes, value)]
+        others |= no
+    return m.narrow(join([*arms, (others, unknown())]))
+
+
+def _registered(m: Machine, registry: Registry, name: str) -> Value | None:
+    """The definition that one of the registry's decorators lists under the name, or under its own."""
+    home = registry.frame.scope
+    writers = {one.name for one in home.children if registry.name in one.words}
+    paths = [home.source.path, *m.modules.project.importers(home.source.path)[:_MOST_FILES]] if writers else []
+    for frame in filter(None, (names.module_frame(m, path) for path in paths)):
+        for definition, decorator, label in _decorated(frame.scope):
+            if label == name and decorator in writers:
+                return names.look_up(m, definition, frame)
+    return None
+
+
+def _decorated(scope: Scope) -> Iterator[tuple[str, str, str]]:
+    """Each definition's name, the last name of its decorator, and the name that it would be listed under."""
+    for statement in scope.statements:
+        for decorator in statement.decorator_list if isinstance(statement, DEFINITIONS) else ():
+            own = label = getattr(statement, "name", "")
+            if isinstance(decorator, ast.Call):
+                given = [*decorator.args, *(word.value for word in decorator.keywords)]
+                label = next((str(one.value) for one in given[:1] if isinstance(one, ast.Constant)), own)
+            called = tree.dotted(decorator.func if isinstance(decorator, ast.Call) else decorator) or ""
+            yield own, called.rpartition(".")[2], label

@@ -1,0 +1,192 @@
+"""The attributes of an object whose constructor was not run where the object was made.
+
+The constructor runs when the first attribute is needed, and a set-up method when one that only it sets is. Most of a
+constructor makes parts that the code at hand never touches, so each such statement waits until its attribute is read.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from codemods.analysis.facts.arguments import Arguments
+from codemods.analysis.facts.guards import Guard
+from codemods.analysis.facts.program import Bound, Class, Frame, Function, Instance, Site, members_of
+from codemods.analysis.facts.values import NONE, Cells, Kind, Mapping, Sequence, Tensor, Value, options, unknown
+from codemods.analysis.interpreter import assumptions, names, objects
+from codemods.analysis.machine import Machine, Native
+from codemods.syntax import tree
+from codemods.syntax.scopes import Definition, Scope, last_name, names_bound_by, statements_in, targets_of
+from codemods.syntax.words import Words
+
+_LIMITS = 400, 4  # expressions evaluated and calls nested, for a constructor and for each part that it makes
+_FREEZING = {"requires_grad", "requires_grad_"}
+_ADDING = ("append", "extend", "insert", "update", "add_module", "register_", "setattr", "__init__")
+
+
+def defer(m: Machine, instance: Instance, cls: Class, arguments: Arguments | None) -> None:
+    """Without `arguments`, the object stands for one made with any."""
+    instance.pending, instance.open = _Builder(m, instance, cls, arguments).attribute, True
+
+
+class _Builder:
+    def __init__(self, m: Machine, instance: Instance, cls: Class, arguments: Arguments | None) -> None:
+        self.m, self.instance, self.cls, self.arguments = m, instance, cls, arguments
+        self.site = instance.site or Site(cls.frame, cls.node, cls.node)
+        self.classes = [holder.scope for holder in objects.ancestry(m, cls) if isinstance(holder, Class)]
+        self.unsure = m.unsure_weights
+        self.constructed = self.running = False
+        self.ran: set[ast.AST] = set()  # the methods that have had a part in building it
+        self.waiting: dict[str, Callable[[], None]] = {}
+
+    def attribute(self, name: str) -> Value | None:
+        setters, cells = self._setters(name), self.instance.cells
+        if not setters and (name.startswith("__") or any(name in scope.bindings for scope in self.classes)):
+            return self._declared(name)
+        if not self.constructed:
+            self._construct()
+        if name not in self.waiting and not self.running and _is_blank(cells.get(name)):
+            self._set_up(name, setters)
+        if name in self.waiting:
+            self.waiting.pop(name)()
+        if name not in cells and setters and not self.running:
+            cells[name] = unknown()
+        return cells.get(name) or self._declared(name)
+
+    def _setters(self, name: str) -> list[Definition]:
+        return [method for scope in self.classes for method, _ in scope.attribute_bindings.get(name, ())]
+
+    def _declared(self, name: str) -> Value | None:
+        """An attribute that the class only annotates, as it does a buffer that a helper registers."""
+        for scope in self.classes:
+            for statement in scope.statements if name not in scope.bindings else ():
+                is_it = isinstance(statement, ast.AnnAssign) and tree.dotted(statement.target) == name
+                if is_it and last_name(scope.source, getattr(statement, "annotation", None)) == "Tensor":
+                    tensor = self.instance.cells[name] = unknown()
+                    tensor.kind = Kind.TENSOR
+                    return tensor
+        return None
+
+    def _construct(self) -> None:
+        m, self.constructed = self.m, True
+        self.unsure |= any(method.own_words.features & _FREEZING for c in self.classes for method in c.children)
+        with self._earlier(self.site.frame, self.site.statement):
+            m.node, arguments = self.site.node, self.arguments
+            if arguments is None and isinstance(constructor := objects.class_member(m, self.cls, "__init__"), Function):
+                arguments = assumptions.arguments(m, constructor)
+            objects.construct(m, self.instance, self.cls, arguments or Arguments(open=True))
+
+    def _set_up(self, name: str, setters: list[Definition]) -> None:
+        m, cells = self.m, self.instance.cells
+        busy = {site.frame.scope.node for site in m.site.stack()}
+        for node in setters:
+            if node in self.ran or node in busy or not self._only_builds(node):
+                continue
+            method = objects.class_member(m, self.cls, node.name)
+            if isinstance(method, Function) and method.binding == "function":
+                self.ran.add(node)
+                with self._earlier(self.site.frame, self.site.statement):
+                    m.call(Bound(self.instance, method), assumptions.arguments(m, method))
+                if name in self.waiting or not _is_blank(cells.get(name)):
+                    return
+
+    def _only_builds(self, method: Definition) -> bool:
+        """Whether it is a set-up method: it runs no member, and trains nothing."""
+        words = next(scope.child(method) for scope in self.classes if method in scope.statements).own_words
+        own = (chain.split(".") for chain in words.calls)
+        runs_member = any(len(c) == 2 and c[0] == method.args.args[0].arg and self._setters(c[1]) for c in own)
+        return (
+            not runs_member and "backward" not in words.features and method.name not in self.m.libraries.CALLED_METHODS
+        )
+
+    @contextmanager
+    def _earlier(self, frame: Frame, statement: ast.stmt) -> Iterator[None]:
+        """Runs building code as if it had run before the entry. It is no caller, and leaves only lasting attributes."""
+        m, instance, trace = self.m, self.instance, self.m.trace
+        state = m.budget, m.deepest_call, trace.complete, trace.called, self.running, instance.passes_over
+        held, effects = dict(instance.cells), len(trace.effects)
+        m.budget, m.deepest_call, trace.called = _LIMITS[0], frame.depth + _LIMITS[1], set()
+        self.running, instance.passes_over = True, self._passes_over
+        with names.evaluate_at_definition(m, frame, statement):
+            m.unsure_weights = self.unsure
+            yield
+        m.budget, m.deepest_call, trace.complete, trace.called, self.running, instance.passes_over = state
+        del trace.effects[effects:]
+        if not self.running:
+            for name in [name for name, value in instance.cells.items() if not self._lasts(str(name), value)]:
+                del instance.cells[name]
+            instance.cells.update(held)
+
+    def _passes_over(self, statement: ast.stmt) -> bool:
+        m, frame = self.m, self.m.frame
+        self.ran.add(frame.scope.node)
+        receiver = frame.scope.parameters[0]
+        if isinstance(statement, ast.Expr | ast.Assert | ast.For):
+            return not _may_build(frame.scope, statement, receiver)
+        match statement:
+            case ast.Assign([ast.Attribute(ast.Name(holder), name)], ast.Call() | ast.IfExp() as value):
+                # An optimizer ties weights to the objects that it is given, which their first call must know.
+                waits = holder == receiver and len(self._setters(name)) == 1 and not m.iterations
+                if waits and statement is not m.statement and "parameters" not in Words([value]).features:
+                    self.waiting[name] = partial(self._resume, frame, dict(frame.cells), m.guard, statement)
+                    return True
+        return False
+
+    def _resume(self, frame: Frame, variables: Cells, guard: Guard, statement: ast.stmt) -> None:
+        latest, frame.cells = frame.cells, variables
+        with self._earlier(frame, statement):
+            self.m.guard = guard
+            self.m.run_block([statement])
+        frame.cells = latest
+
+    def _lasts(self, name: str, value: Value) -> bool:
+        """Whether a method may take it to be there still. Parts are, but state is what other methods have left."""
+        setters, held = self._setters(name), [one for _, one in options(value)]
+        constructed = all(method.name == "__init__" for method in setters)
+        if any(isinstance(one, Mapping) or (isinstance(one, Sequence) and one.kind != "tuple") for one in held):
+            return self.ran.issuperset(setters) and any(map(_is_part, held))
+        if _is_blank(value):
+            return constructed
+        return constructed or any(map(_is_part, held)) or (len(setters) == 1 and all(map(_is_made, held)))
+
+
+def _is_blank(value: Value | None) -> bool:
+    held = None if value is None else members_of(value)
+    return held is None or held is NONE or (isinstance(held, Sequence) and not held.items.values)
+
+
+def _is_part(value: Value, depth: int = 2) -> bool:
+    """Whether it is a layer, an optimizer, a parameter or a function, or holds one."""
+    if isinstance(value, Sequence | Mapping):
+        items = value.items.values if isinstance(value, Sequence) else value.cells.values()
+        return depth > 0 and any(_is_part(one, depth - 1) for item in items for _, one in options(item))
+    if isinstance(value, Tensor):
+        return value.parameter or value.weights is not None
+    return isinstance(value, Instance | Function | Class | Native)
+
+
+def _is_made(value: Value) -> bool:
+    """Whether it is an unknown object that some call made, and that may be a module."""
+    made = value.origin if isinstance(value, Tensor) and value.kind is Kind.UNKNOWN else None
+    return made is not None and made.name == "call" and not made.calls_object
+
+
+def _may_build(scope: Scope, whole: ast.stmt, receiver: str) -> bool:
+    """Whether it sets an attribute or a variable of the method, or fills a container. Initialising weights does not."""
+    inside = list(statements_in([whole]))
+    for statement in inside:
+        match statement:
+            case ast.Expr(ast.Call(ast.Attribute(ast.Name(holder), name))) if holder == receiver and name != "apply":
+                return True
+            case ast.Expr(ast.Call(ast.Attribute(_, name) | ast.Name(name))) if name.startswith(_ADDING):
+                return True
+        for target in targets_of(statement):
+            holder_name = tree.dotted(getattr(target, "value", target)) or ""
+            if not isinstance(target, ast.Name) and (isinstance(target, ast.Subscript) or holder_name == receiver):
+                return True
+        bound = () if isinstance(statement, ast.For) else names_bound_by(statement)
+        if any(name in scope.parameters or scope.bindings[name][0] not in inside for name in bound):
+            return True
+    return False
