@@ -11,7 +11,7 @@ from codemods.analysis.facts.guards import TRAINING
 from codemods.analysis.facts.program import Class, Frame, Function, Instance
 from codemods.analysis.facts.trace import Backward, Trace
 from codemods.analysis.facts.values import NONE, Mapping, tensors_in, unknown
-from codemods.analysis.interpreter import Interpreter, assumptions, definitions, names, objects
+from codemods.analysis.interpreter import Interpreter, assumptions, definitions, members, names
 from codemods.analysis.libraries.torch import custom_functions
 from codemods.analysis.machine import Machine
 from codemods.analysis.modules import Modules
@@ -116,7 +116,7 @@ def _run_function(modules: Modules, scope: Scope, *, repeated: bool = False) -> 
 
 
 def _any_object(m: Machine, cls: Class, method: str) -> Instance:
-    instance = objects.instantiate(m, cls, None)
+    instance = members.instantiate(m, cls, assumptions.ANY)
     if method == "__init__":  # the entry itself gives it its attributes
         instance.pending = lambda _: None
     return instance

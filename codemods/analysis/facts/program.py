@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from codemods.analysis.facts.arguments import Argument
-from codemods.analysis.facts.values import Cells, Const, Mapping, Sequence, Value
+from codemods.analysis.facts.values import Cells, Const, External, Mapping, Sequence, Value
 from codemods.findings import Span
 from codemods.source.text import Source
 from codemods.syntax.scopes import Scope
@@ -115,6 +115,21 @@ class Method(Value):
     receiver: Value
     name: str
     expression: ast.expr | None = None
+
+
+@dataclass(eq=False)
+class Namespace(Value):
+    """The `__dict__` of a module, or the `globals()` of a file."""
+
+    holder: Module | External
+
+
+class Registry(Mapping):
+    """A file's empty dict, which decorators in files that were not run may have filled."""
+
+    def __init__(self, frame: Frame, name: str) -> None:
+        super().__init__({}, True)
+        self.frame, self.name = frame, name
 
 
 def members_of(value: Value) -> Value:

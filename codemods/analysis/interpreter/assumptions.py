@@ -12,6 +12,8 @@ from codemods.analysis.machine import Machine
 from codemods.syntax import tree
 from codemods.syntax.scopes import PLAIN_TYPES, Scope, defaults_of, last_name
 
+ANY = Arguments(open=True)  # a class that is called with these gives an object that stands for any of its own
+
 
 def parameter(m: Machine, function: Function, declared: ast.arg, role: str | None = None) -> Value:
     name = last_name(function.frame.source, declared.annotation)
@@ -44,7 +46,7 @@ def _annotated(m: Machine, function: Function, declared: ast.arg, name: str, rol
         with names.evaluate_at_definition(m, function.frame, m.statement):
             cls = m.evaluate(declared.annotation)
         if isinstance(cls, Class) and any(objects.class_member(m, cls, run) for run in m.libraries.CALLED_METHODS):
-            return objects.instantiate(m, cls, None)
+            return m.call(cls, ANY)
     return value
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from codemods.analysis.facts.arguments import Argument
-from codemods.analysis.facts.program import Class, Function, Instance, Method, Module
+from codemods.analysis.facts.program import Class, Function, Instance, Method, Module, Namespace
 from codemods.analysis.facts.values import (
     NONE,
     Const,
@@ -31,7 +31,7 @@ class Super(Value):
 def read(m: Machine, holder: Value, name: str, expression: ast.expr | None = None) -> Value:
     match holder:
         case Module() | External() if name == "__dict__":
-            return choices.Namespace(holder)
+            return Namespace(holder)
         case Class() | Function() if name == "__name__":
             return Const(getattr(holder.node, "name", "<lambda>"))
         case External():
@@ -60,6 +60,11 @@ def read(m: Machine, holder: Value, name: str, expression: ast.expr | None = Non
         case Sequence() | Mapping() | Const():
             return Method(holder, name, expression)
     return unknown()
+
+
+def named(m: Machine, holder: Value, key: Value) -> Value | None:
+    """What `getattr` gives for a name that may be an option."""
+    return choices.by_name(m, key, lambda name: read(m, holder, name))
 
 
 def known_attribute(m: Machine, instance: Instance, name: str) -> Value | None:

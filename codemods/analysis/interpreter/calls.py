@@ -21,7 +21,7 @@ from codemods.analysis.facts.values import (
     tensors_in,
     unknown,
 )
-from codemods.analysis.interpreter import attributes, containers, definitions, objects, parameters
+from codemods.analysis.interpreter import attributes, containers, definitions, members, objects, parameters
 from codemods.analysis.machine import Exits, Machine, Model, Native
 from codemods.analysis.tensors import unknown_calls
 from codemods.syntax.scopes import Scope, parameters_of
@@ -87,7 +87,7 @@ def call(m: Machine, callee: Value, arguments: Arguments) -> Value:
         case Class():
             if any(getattr(base, "name", "") == "typing.NamedTuple" for base in objects.ancestry(m, callee)):
                 return containers.named_tuple(objects.fields_of(callee), arguments)
-            return objects.instantiate(m, callee, arguments)
+            return members.instantiate(m, callee, arguments)
         case Native():
             return callee.run(m, arguments)
         case Union():

@@ -5,33 +5,17 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterator
 
-from codemods.analysis.facts.arguments import Argument
 from codemods.analysis.facts.guards import ALWAYS, Guard
 from codemods.analysis.facts.heap import join
-from codemods.analysis.facts.program import Class, Frame, Function, Instance, Module
+from codemods.analysis.facts.program import Class, Function, Instance, Registry
 from codemods.analysis.facts.values import Const, External, Mapping, Sequence, Tensor, Value, unknown
-from codemods.analysis.interpreter import attributes, names, operators
+from codemods.analysis.interpreter import names
 from codemods.analysis.machine import Machine, Native
 from codemods.syntax import tree
 from codemods.syntax.scopes import DEFINITIONS, Scope
 
 _MOST_CHOICES = 4  # each is interpreted, so a longer dict gives only what the default names
 _MOST_FILES = 32  # searched for what was registered
-
-
-class Namespace(Value):
-    """The `__dict__` of a module, or the `globals()` of a file."""
-
-    def __init__(self, holder: Module | External) -> None:
-        self.holder = holder
-
-
-class Registry(Mapping):
-    """A file's empty dict, which decorators in files that were not run may have filled."""
-
-    def __init__(self, frame: Frame, name: str) -> None:
-        super().__init__({}, True)
-        self.frame, self.name = frame, name
 
 
 def is_part(value: Value) -> bool:
@@ -41,24 +25,20 @@ def is_part(value: Value) -> bool:
     return isinstance(value, Class | Function | Native | External | Instance)
 
 
-def attribute(m: Machine, holder: Value, key: Value) -> Value | None:
-    """What `getattr` gives for a name that may not be known."""
-    return _by_name(m, key, lambda name: attributes.read(m, holder, name))
-
-
 def item(m: Machine, table: Mapping, key: Value) -> Value | None:
     """The entry for a key that is not among the known ones. None if the dict is no table of parts."""
     if isinstance(table, Registry):
-        return _by_name(m, key, lambda name: table.cells.get(name) or _registered(m, table, name))
+        return by_name(m, key, lambda name: table.cells.get(name) or _registered(m, table, name))
     parts = {name: one for name, one in table.cells.items() if isinstance(name, str) and is_part(one)}
     if not isinstance(key, Tensor) or not parts or any(getattr(one, "is_optimizer", False) for one in parts.values()):
         return None
     if key.default in parts or len(table.cells) > _MOST_CHOICES:
-        return _by_name(m, key, parts.get)
+        return by_name(m, key, parts.get)
     return _one_of(m, key, parts)
 
 
-def _by_name(m: Machine, key: Value, find: Callable[[str], Value | None]) -> Value | None:
+def by_name(m: Machine, key: Value, find: Callable[[str], Value | None]) -> Value | None:
+    """What `find` gives for the key, or, as one possibility, for the key's default."""
     if isinstance(key, Const) and isinstance(key.value, str):
         return find(key.value)
     name = key.default if isinstance(key, Tensor) else None
@@ -71,11 +51,8 @@ def _one_of(m: Machine, key: Value, entries: dict[str, Value]) -> Value:
     arms: list[tuple[Guard, Value]] = []
     others = ALWAYS
     for name, value in entries.items():
-        equal = operators.compare(m, ast.Eq(), Argument(key), Argument(Const(name)), as_test=True)
-        yes, no = operators.truth(m, equal)
-        if no is None:
-            return value
-        arms += [] if yes is None else [(others | yes, value)]
+        yes, no = m.condition(("eq", key, (str, name)))
+        arms.append((others | yes, value))
         others |= no
     return m.narrow(join([*arms, (others, unknown())]))
 

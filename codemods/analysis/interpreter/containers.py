@@ -7,7 +7,7 @@ import ast
 from codemods.analysis.facts import memory
 from codemods.analysis.facts.arguments import Argument, Arguments
 from codemods.analysis.facts.heap import MOST_ITEMS
-from codemods.analysis.facts.program import Instance, Method, members_of
+from codemods.analysis.facts.program import Instance, Method, Namespace, members_of
 from codemods.analysis.facts.trace import Emptying
 from codemods.analysis.facts.values import (
     NONE,
@@ -122,8 +122,8 @@ def read_item(m: Machine, holder: Value, expression: ast.expr | None, index: Arg
         return m.each(present, lambda one: read_item(m, one, expression, index))
     if isinstance(holder, Instance) and (own := attributes.known_attribute(m, holder, "__getitem__")):
         return m.call(own, Arguments([index]))
-    if isinstance(holder, choices.Namespace):
-        return choices.attribute(m, holder.holder, index.value) or unknown()
+    if isinstance(holder, Namespace):
+        return attributes.named(m, holder.holder, index.value) or unknown()
     members = members_of(holder)
     if isinstance(members, Sequence):
         found = _sequence_item(m, members, index.value)

@@ -14,21 +14,38 @@ from functools import partial
 from codemods.analysis.facts.arguments import Arguments
 from codemods.analysis.facts.guards import Guard
 from codemods.analysis.facts.program import Bound, Class, Frame, Function, Instance, Site, members_of
-from codemods.analysis.facts.values import NONE, Cells, Kind, Mapping, Sequence, Tensor, Value, options, unknown
+from codemods.analysis.facts.values import (
+    NONE,
+    Cells,
+    Kind,
+    Mapping,
+    Sequence,
+    Tensor,
+    Value,
+    constant,
+    options,
+    unknown,
+)
 from codemods.analysis.interpreter import assumptions, names, objects
 from codemods.analysis.machine import Machine, Native
 from codemods.syntax import tree
 from codemods.syntax.scopes import Definition, Scope, last_name, names_bound_by, statements_in, targets_of
 from codemods.syntax.words import Words
 
-_LIMITS = 400, 4  # expressions evaluated and calls nested, for a constructor and for each part that it makes
+_LIMITS = 300, 3  # expressions evaluated and calls nested, for a constructor and for each part that it makes
 _FREEZING = {"requires_grad", "requires_grad_"}
 _ADDING = ("append", "extend", "insert", "update", "add_module", "register_", "setattr", "__init__")
 
 
-def defer(m: Machine, instance: Instance, cls: Class, arguments: Arguments | None) -> None:
-    """Without `arguments`, the object stands for one made with any."""
-    instance.pending, instance.open = _Builder(m, instance, cls, arguments).attribute, True
+def instantiate(m: Machine, cls: Class, arguments: Arguments) -> Instance:
+    is_any = arguments is assumptions.ANY
+    instance = objects.blank(m, cls, None if is_any else m.site)
+    if m.lazily or is_any:
+        instance.pending = _Builder(m, instance, cls, None if is_any else arguments).attribute
+        instance.open = True
+    else:
+        objects.construct(m, instance, cls, arguments)
+    return instance
 
 
 class _Builder:
@@ -36,6 +53,7 @@ class _Builder:
         self.m, self.instance, self.cls, self.arguments = m, instance, cls, arguments
         self.site = instance.site or Site(cls.frame, cls.node, cls.node)
         self.classes = [holder.scope for holder in objects.ancestry(m, cls) if isinstance(holder, Class)]
+        self.inherits = instance.open  # a library's constructor may give it attributes
         self.unsure = m.unsure_weights
         self.constructed = self.running = False
         self.ran: set[ast.AST] = set()  # the methods that have had a part in building it
@@ -43,8 +61,10 @@ class _Builder:
 
     def attribute(self, name: str) -> Value | None:
         setters, cells = self._setters(name), self.instance.cells
-        if not setters and (name.startswith("__") or any(name in scope.bindings for scope in self.classes)):
+        if not setters and (not self.inherits or name[:2] == "__" or any(name in c.bindings for c in self.classes)):
             return self._declared(name)
+        if not self.constructed and (literal := self._literal(name)):
+            return cells.setdefault(name, literal)
         if not self.constructed:
             self._construct()
         if name not in self.waiting and not self.running and _is_blank(cells.get(name)):
@@ -57,6 +77,15 @@ class _Builder:
 
     def _setters(self, name: str) -> list[Definition]:
         return [method for scope in self.classes for method, _ in scope.attribute_bindings.get(name, ())]
+
+    def _literal(self, name: str) -> Value | None:
+        """A flag or a count that is only ever set to constants needs no constructor."""
+        found = [entry for scope in self.classes for entry in scope.attribute_bindings.get(name, ())]
+        match found:
+            case [(ast.FunctionDef("__init__"), ast.Assign([_], ast.Constant(value)))]:
+                return constant(value)
+        is_state = any(isinstance(getattr(getattr(s, "value", None), "value", None), int | float) for _, s in found)
+        return unknown() if is_state and any(method.name != "__init__" for method, _ in found) else None
 
     def _declared(self, name: str) -> Value | None:
         """An attribute that the class only annotates, as it does a buffer that a helper registers."""
@@ -112,7 +141,9 @@ class _Builder:
         with names.evaluate_at_definition(m, frame, statement):
             m.unsure_weights = self.unsure
             yield
+        spent = _LIMITS[0] - m.budget
         m.budget, m.deepest_call, trace.complete, trace.called, self.running, instance.passes_over = state
+        m.budget -= spent // 2 if instance.site else 0  # so that a deep model costs no more than its entry's share
         del trace.effects[effects:]
         if not self.running:
             for name in [name for name, value in instance.cells.items() if not self._lasts(str(name), value)]:

@@ -9,12 +9,11 @@ from contextlib import contextmanager
 
 from codemods.analysis.facts.guards import ALWAYS
 from codemods.analysis.facts.heap import join
-from codemods.analysis.facts.program import Frame, Module
+from codemods.analysis.facts.program import Frame, Module, Registry
 from codemods.analysis.facts.values import Const, External, Kind, Mapping, Sequence, Tensor, Value, options, unknown
-from codemods.analysis.interpreter import choices, definitions
+from codemods.analysis.interpreter import definitions
 from codemods.analysis.machine import Machine
 from codemods.analysis.modules import CUSTOMARY, stub_defining
-from codemods.syntax import tree
 from codemods.syntax.scopes import Scope, alias_for
 
 _BUILTINS = frozenset(dir(builtins))
@@ -129,7 +128,7 @@ def _bound_value(m: Machine, frame: Frame, statement: ast.stmt, name: str) -> Va
                 return definitions.define(m, statement)
             case ast.Assign([ast.Name()], value) | ast.AnnAssign(ast.Name(), _, ast.expr() as value):
                 if isinstance(value, ast.Dict) and not value.keys and frame.parent is None:
-                    return choices.Registry(frame, name)  # or a cache, in which what this run stores is found again
+                    return Registry(frame, name)  # or a cache, in which what this run stores is found again
                 if isinstance(value, ast.Dict) and _lists_parts(value):
                     table = m.evaluate(value)
                     return Mapping(table.cells, True) if isinstance(table, Mapping) else unknown()

@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 
 from codemods.analysis.facts.arguments import Arguments
-from codemods.analysis.facts.program import Bound, Class, Function, Instance
+from codemods.analysis.facts.program import Bound, Class, Function, Instance, Site
 from codemods.analysis.facts.values import External, Value, unknown
-from codemods.analysis.interpreter import definitions, members, names
+from codemods.analysis.interpreter import definitions, names
 from codemods.analysis.machine import Machine, Model
 
 _TRANSPARENT_BASES = (
@@ -74,16 +74,12 @@ def bind_member(m: Machine, name: str, found: Value, receiver: Instance | Class)
     return value
 
 
-def instantiate(m: Machine, cls: Class, arguments: Arguments | None) -> Instance:
-    """Makes an object of the class. Without `arguments`, it stands for one made with any."""
+def blank(m: Machine, cls: Class, site: Site | None) -> Instance:
+    """An object of the class, whose constructor has not run. One with no site stands for any."""
     model, name = library_base(m, cls) or (Instance, None)
-    instance = model(cls, None if arguments is None else m.site, name)
+    instance = model(cls, site, name)
     foreign = [base for base in ancestry(m, cls) if not isinstance(base, Class)]
     instance.open = any(not isinstance(base, External) or base.name not in _TRANSPARENT_BASES for base in foreign)
-    if m.lazily or arguments is None:
-        members.defer(m, instance, cls, arguments)
-    else:
-        construct(m, instance, cls, arguments)
     return instance
 
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from codemods.analysis.facts.arguments import Arguments
-from codemods.analysis.facts.program import Method, Module
+from codemods.analysis.facts.program import Method, Module, Namespace
 from codemods.analysis.facts.values import NONE, Const, External, Sequence, Value, plain
-from codemods.analysis.interpreter import choices
+from codemods.analysis.interpreter import attributes
 from codemods.analysis.libraries.registry import CLASSES, models, register
 from codemods.analysis.machine import Machine, Model
 
@@ -49,13 +49,13 @@ def _parser(m: Machine, arguments: Arguments) -> Value:
 
 @models("globals")
 def _globals(m: Machine, arguments: Arguments) -> Value:
-    return choices.Namespace(Module(m.frame.source.path))
+    return Namespace(Module(m.frame.source.path))
 
 
 @models("vars")
 def _vars(m: Machine, arguments: Arguments) -> Value | None:
     holder = arguments.value(0)
-    return choices.Namespace(holder) if isinstance(holder, Module | External) else None
+    return Namespace(holder) if isinstance(holder, Module | External) else None
 
 
 @models("eval")
@@ -64,7 +64,7 @@ def _eval(m: Machine, arguments: Arguments) -> Value | None:
     text = arguments.value(0)
     name = text.value if isinstance(text, Const) else getattr(text, "default", None)
     is_name = isinstance(name, str) and name.isidentifier() and len(arguments.all()) == 1
-    return choices.attribute(m, Module(m.frame.source.path), text) if is_name else None
+    return attributes.named(m, Module(m.frame.source.path), text) if is_name else None
 
 
 @models("importlib.import_module")

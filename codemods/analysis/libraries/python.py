@@ -26,7 +26,7 @@ from codemods.analysis.facts.values import (
     unknown,
     whole_number,
 )
-from codemods.analysis.interpreter import attributes, choices, containers, loops, objects, operators
+from codemods.analysis.interpreter import attributes, containers, loops, objects, operators
 from codemods.analysis.libraries.registry import DECORATORS, FUNCTIONS, MEMBERS, Handler, models, register
 from codemods.analysis.machine import Machine, Model, Native
 from codemods.analysis.table.schema import Memory
@@ -278,7 +278,7 @@ def _is_of_torch_class(tensor: Tensor, name: str) -> bool | None:
 def _getattr(m: Machine, arguments: Arguments) -> Value:
     holder, name = arguments.value(0), arguments.value(1)
     if not isinstance(name, Const) or not isinstance(name.value, str):
-        return choices.attribute(m, holder, name) or unknown_calls.unfollowed(m, Arguments(arguments.positional[1:]))
+        return attributes.named(m, holder, name) or unknown_calls.unfollowed(m, Arguments(arguments.positional[1:]))
     if len(arguments.positional) < 3 or isinstance(holder, Module):
         return attributes.read(m, holder, name.value)
     found = attributes.known_attribute(m, holder, name.value) if isinstance(holder, Instance) else None
