@@ -9,7 +9,7 @@ from codemods import faults
 from codemods.analysis.facts.program import Site
 from codemods.analysis.facts.trace import Marker, Op, Trace, Write
 from codemods.analysis.facts.values import Tensor
-from codemods.analysis.queries import aliases, graph
+from codemods.analysis.queries import aliases, graph, other_uses
 from codemods.analysis.table.schema import Memory
 from codemods.findings import Effect, Fix, Guess, Rewrite
 from codemods.repairs import in_place
@@ -20,6 +20,7 @@ from codemods.syntax import tree
 from codemods.syntax.places import NodeAt
 
 LEAF_ADVICE = "If it updates the leaf, put it under `torch.no_grad()`. If it computes a new value, write to a clone."
+ALSO_RECORDED = "The same statement also writes to a computed value, whose gradient `no_grad` would cut."
 FLAG_LAST = "ask for the gradient last"
 
 
@@ -56,6 +57,8 @@ def leaf_fixes(trace: Trace, write: Write) -> list[Fix | None]:
     sources_are_leaves = all(not graph.walk([o]).reached or _is_arithmetic(o.node) for o in write.sources)
     plain_update = (descends and not any(o.graph for o in write.sources)) or sources_are_leaves
     plain_update |= learned and _projects_after_step(trace, write)
+    if any(other.op.site.node is site.node and other_uses.needs_recording(other) for other in trace.writes):
+        unsure = Guess.FACT
     return [no_grad_fix(write.op, unsure if plain_update and not _feeds_result(write) else Guess.INTENT), copy]
 
 

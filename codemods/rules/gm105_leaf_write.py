@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from codemods import faults
 from codemods.analysis.facts.trace import Trace
-from codemods.analysis.queries import aliases, graph, paths
+from codemods.analysis.queries import aliases, graph, other_uses, paths
 from codemods.analysis.table.schema import Memory
 from codemods.analysis.triggers import LEAVES, WRITING, flows, when
 from codemods.findings import Severity
@@ -34,6 +34,8 @@ class LeafWrite(Rule):
 
     def check(self, trace: Trace) -> Iterator[Claim]:
         for write in trace.writes:
+            if write.op.site.frame.caller and other_uses.needs_recording(write):
+                yield self.object_to(write.op.site.span, leaves.ALSO_RECORDED)
             if not write.leaf or write.op.graph is not True or aliases.linked_by(write.target, Memory.EXPANDED):
                 continue
             leaf = write.target.root

@@ -4,8 +4,9 @@ import ast
 from collections.abc import Iterator
 
 from codemods import faults
+from codemods.analysis.facts import dtypes
 from codemods.analysis.facts.trace import Trace
-from codemods.analysis.queries import index_uses, paths
+from codemods.analysis.queries import index_arithmetic, index_uses, paths
 from codemods.analysis.triggers import CONSTRUCTING, LEAVES, flows, operations, when
 from codemods.findings import Effect, Severity
 from codemods.repairs import casts
@@ -14,20 +15,25 @@ from codemods.syntax import tree, words
 
 _KEEP_OR_GIVE_INT64 = ("same", "promote", "choice", "sum", "int64", "bool", "unknown")
 _OTHER_DTYPES = operations(lambda row: row.dtype not in _KEEP_OR_GIVE_INT64) | CONSTRUCTING | LEAVES | {"dtype="}
+_POSITIONS = operations(lambda row: row.outputs == "pair" or row.name in index_arithmetic.POSITIONS)
 
 
 class IndexDtype(Rule):
     """Indices and class targets must be int64. `scatter`, `gather` and `index_select` also take int32, but nothing
     takes floats, which is what `torch.Tensor([...])`, `torch.zeros` and `/` give. In a subscript uint8 is read as a
     mask, with no error. The cast goes where the variable is bound when it is an index several times, and at the use
-    when it also serves as data. A quotient that other indices are computed from becomes `//`, as a cast at each use
-    would leave those wrong. Soft targets, masks and the arguments of other libraries' `scatter` are never cast.
+    when it also serves as data. A quotient of integers is mended at the division, since a float32 cannot hold a large
+    position: with `//` where it cannot be negative, and otherwise with `rounding_mode="trunc"`. Arithmetic in a narrow
+    dtype is widened at its inputs, before it can overflow. Soft targets, masks and the
+    arguments of other libraries' `scatter` are never cast.
 
-    Withheld: When the index has no expression of its own, as when it is unpacked from a list with `*`.
+    Withheld: When the index has no expression of its own, as when it is unpacked from a list with `*`. It is unsafe
+    when the same expression may also be a soft target, a mask or a list, or was updated in place in a narrow dtype.
     """
 
     summary = "An index or class target is not int64, where that fails or is misread."
     triggers = when(operations(lambda row: row.index), _OTHER_DTYPES) + when(flows(_OTHER_DTYPES, into=[words.INDEXES]))
+    triggers += when(flows(_POSITIONS, into=["Div", "div"]), flows(_POSITIONS, into=["Mod", "remainder", "fmod"]))
     before = """
         labels = torch.Tensor([[2], [0]])
         one_hot = torch.zeros(2, 3).scatter_(1, labels, 1.0)
@@ -38,21 +44,37 @@ class IndexDtype(Rule):
         for op, operand in trace.derived(index_uses.index_uses):
             misread = index_uses.is_misread(trace, op, operand)
             if not misread and not index_uses.is_refused(op, operand):
+                is_soft = "float" in op.traits.accepts and dtypes.is_float(operand.tensor.dtype)
+                is_mask = operand.tensor.dtype == "bool" and len(op.operands_for("index")) == 1
+                if op.site.frame.caller and (is_soft or is_mask):
+                    yield self.object_to(op.site.span, "Another caller passes a mask or a soft target here.")
                 continue
             site, tensor = op.site, operand.tensor
             name = tree.quoted(site.source, operand.expression, "the index")
             what = "a subscript" if op.name.endswith("item") else f"`{op.name}`"
             origin = list(index_uses.carriers(tensor))[-1].origin
+            mended, risk = casts.mend_index(trace, op, operand, Effect.CORRECTS if misread else Effect.REPAIRS)
             yield self.claim(
                 Severity.WARNING if misread else Severity.ERROR,
                 site.span,
                 f"{name} is uint8, so it is read as a mask and not as positions" if misread
                 else f"{name} is {tensor.dtype}, and {what} needs int64",
                 related=[(origin.site if origin else None, f"it is {tensor.dtype} from here")],
-                fixes=[casts.mend_index(trace, op, operand, Effect.CORRECTS if misread else Effect.REPAIRS)],
-                advice="Cast it with `.long()`.",
+                fixes=[mended],
+                advice=f"{risk} Make it int64 where it is made." if risk else "Cast it with `.long()`.",
                 doubt=paths.doubt(trace, op, operand.guard, origin.guard if origin else 0),
             )  # fmt: skip
+        for quotient, remainder in index_arithmetic.unrounded_quotients(trace):
+            mended, risk = casts.at_quotient(trace, quotient, Effect.CORRECTS)
+            yield self.claim(
+                Severity.WARNING,
+                quotient.site.span,
+                "this quotient of positions keeps its fraction",
+                related=[(remainder.site, "their remainder is taken here")],
+                fixes=[mended],
+                advice=risk,
+                assuming=trace,
+            )
 
     def observed(self, fault: faults.IndexDtype) -> Iterator[Claim]:
         use = fault.use

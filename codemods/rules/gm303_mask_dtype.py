@@ -4,19 +4,20 @@ import ast
 from collections.abc import Iterator
 
 from codemods import faults
+from codemods.analysis.facts import dtypes
 from codemods.analysis.facts.trace import Op, Operand, Trace
-from codemods.analysis.facts.values import Const
+from codemods.analysis.facts.values import Const, whole_number
 from codemods.analysis.queries import index_uses, paths
 from codemods.analysis.triggers import flows, operations, when
 from codemods.findings import Effect, Guess, Severity
-from codemods.repairs.plan import by_method, fix
+from codemods.repairs import masks
+from codemods.repairs.plan import fix
 from codemods.rewrites import builders
 from codemods.rules.base import Claim, Rule
 from codemods.syntax import tree
 
 _DEPRECATED = Effect.KEEPS, "is a uint8 mask, which is deprecated"
 _BOOL = operations(lambda row: row.dtype == "bool") | {"bool", "BoolTensor"}
-_TO_BOOL = "make it bool"
 
 
 class MaskDtype(Rule):
@@ -24,7 +25,8 @@ class MaskDtype(Rule):
     and `1 - mask` raises on bool. `~` on uint8 flips every bit and gives 254 and 255, so the inverted mask is true
     everywhere, with no error. `torch.where` and subscripts still take uint8 with a warning.
 
-    Withheld: When the mask has no expression of its own.
+    Withheld: When the mask has no expression of its own. It is unsafe when the same expression may also have another
+    dtype, as in a helper that takes both masks and weights.
     """
 
     summary = "A mask is uint8, or a bool mask is subtracted."
@@ -44,7 +46,7 @@ class MaskDtype(Rule):
                 if index_uses.is_binary(op.operands[0].tensor) and not any(
                     "bitwise" in user.name for user in op.consumers
                 ):
-                    yield self._flipped(op, None)
+                    yield self._flipped(trace, op, None)
             elif row is not None and (row.mask or op.name in ("getitem", "setitem")):
                 for operand in op.operands_for(row.mask or row.index):
                     if operand.tensor.dtype == "uint8" and not index_uses.is_misread(trace, op, operand):
@@ -53,7 +55,7 @@ class MaskDtype(Rule):
     def _byte_mask(self, trace: Trace, op: Op, operand: Operand) -> Iterator[Claim]:
         flip = list(index_uses.carriers(operand.tensor))[-1].origin
         if flip is not None and flip.name == "bitwise_not":
-            yield self._flipped(flip, op)
+            yield self._flipped(trace, flip, op)
         elif operand.tensor.is_tensor and all(o.tensor.is_tensor for o in op.operands_for("input")):
             site, raises = op.site, op.name.startswith("masked")
             name = tree.quoted(site.source, operand.expression, "the mask")
@@ -62,27 +64,32 @@ class MaskDtype(Rule):
                 Severity.ERROR if raises else Severity.HINT,
                 site.span,
                 f"{name} {problem}",
-                fixes=[by_method(_TO_BOOL, effect, site.source, operand.expression, "bool")],
+                fixes=[masks.to_bool(trace, op, operand, effect)],
                 advice="Cast it with `.bool()`.",
                 doubt=paths.doubt(trace, op, operand.guard),
             )
 
-    def _flipped(self, flip: Op, use: Op | None) -> Claim:
-        site, inner = flip.site, flip.operands[0].expression
+    def _flipped(self, trace: Trace, flip: Op, use: Op | None) -> Claim:
+        site, inner = flip.site, flip.operands[0]
         return self.claim(
             Severity.WARNING,
             site.span,
             "`~` on uint8 gives 254 and 255, and not the inverted mask",
             related=[(use.site if use else None, "it is true everywhere here")],
-            fixes=[by_method(_TO_BOOL, Effect.CORRECTS, site.source, inner, "bool")],
+            fixes=[masks.to_bool(trace, flip, inner, Effect.CORRECTS)],
+            advice="It is not always uint8. Make it bool where it is made.",
+            doubt=paths.doubt(trace, flip, inner.guard, use.guard if use else 0),
         )
 
     def _subtraction(self, trace: Trace, op: Op) -> Iterator[Claim]:
-        masks = [o for o in op.operands if o.tensor.dtype == "bool" and o.tensor.is_tensor and o.expression is not None]
+        bools = [o for o in op.operands if o.tensor.dtype == "bool" and o.tensor.is_tensor and o.expression is not None]
         site, node = op.site, op.site.node
-        if not masks or (op.in_place and masks[0].parameter == "input"):
+        is_complement = site.frame.caller and op.operands and whole_number(op.arguments["input"].value) == 1
+        if is_complement and dtypes.is_float(op.operands[0].tensor.dtype):
+            yield self.object_to(site.span, "It may also be a float.")
+        if not bools or (op.in_place and bools[0].parameter == "input"):
             return
-        if paths.asks_dtype(trace, op.guard | masks[0].guard):
+        if paths.asks_dtype(trace, op.guard | bools[0].guard):
             return  # this branch may be the one for other dtypes
         first = op.arguments["input"].value
         if (
@@ -95,13 +102,17 @@ class MaskDtype(Rule):
         else:
             cast = "float" if isinstance(first, Const) and isinstance(first.value, float) else "long"
             title = f"cast it with `.{cast}()`"
-            rewrites = [builders.method(site.source, mask.expression, cast) for mask in masks if mask.expression]
+            rewrites = [builders.method(site.source, mask.expression, cast) for mask in bools if mask.expression]
+        sure = all(masks.is_always(trace, op, mask.expression, ("bool",)) for mask in bools if mask.expression)
         yield self.claim(
             Severity.ERROR,
             site.span,
-            f"{tree.quoted(site.source, masks[0].expression, 'this mask')} is bool, which cannot be subtracted",
-            fixes=[fix(title, Effect.REPAIRS, site.source, *dict.fromkeys(rewrites))],
-            doubt=paths.doubt(trace, op, masks[0].guard),
+            f"{tree.quoted(site.source, bools[0].expression, 'this mask')} is bool, which cannot be subtracted",
+            fixes=[
+                fix(title, Effect.REPAIRS, site.source, *dict.fromkeys(rewrites), guess=None if sure else Guess.FACT)
+            ],
+            advice="It is not always bool here. Give it one dtype where it is made.",
+            doubt=paths.doubt(trace, op, bools[0].guard),
         )
 
     def observed(self, fault: faults.MaskDtype) -> Iterator[Claim]:

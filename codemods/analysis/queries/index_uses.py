@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from codemods.analysis.facts import dtypes
-from codemods.analysis.facts.heap import same
 from codemods.analysis.facts.trace import Op, Operand, Trace
 from codemods.analysis.facts.values import Sequence, Symbol, Tensor, Value, whole_number
 from codemods.analysis.queries import aliases, graph
 from codemods.analysis.table.schema import Memory
 
-_SUBSCRIPTS = ("getitem", "setitem")
+SUBSCRIPTS = ("getitem", "setitem")
 _WIDE = 16  # from this width on, the fast path for an expanded index takes int64 only
 
 
@@ -34,10 +33,10 @@ def carriers(tensor: Tensor) -> Iterator[Tensor]:
 def is_misread(trace: Trace, op: Op, operand: Operand) -> bool:
     """Whether class numbers of dtype uint8 are used in a subscript, where torch reads them as a mask."""
     tensor = operand.tensor
-    if op.name not in _SUBSCRIPTS or tensor.dtype != "uint8":
+    if op.name not in SUBSCRIPTS or tensor.dtype != "uint8":
         return False
     source = list(carriers(tensor))[-1]
-    numbered = (o for use, o in trace.derived(index_uses) if use.name not in _SUBSCRIPTS)
+    numbered = (o for use, o in trace.derived(index_uses) if use.name not in SUBSCRIPTS)
     return tensor.has_values_above_one or any(source in carriers(other.tensor) for other in numbered)
 
 
@@ -98,39 +97,6 @@ def serves_only_as_index(tensor: Tensor, depth: int = 6) -> bool:
     return True
 
 
-def whole_quotient(tensor: Tensor) -> Op | None:
-    """The true division of two integers that gave this index. Before torch 1.6 that rounded down."""
-    op = list(carriers(tensor))[-1].origin
-    if op is None or op.name != "div" or op.in_place or "other" not in op.arguments:
-        return None
-    sides = [dtypes.of(argument.value) for name, argument in op.arguments.items() if name in ("input", "other")]
-    return op if dtypes.is_integer(sides[0]) and not dtypes.is_float(sides[-1]) else None
-
-
-def quotient_multiplied_back(tensor: Tensor) -> Op | None:
-    """A quotient in this sum that is multiplied by its own divisor, which does nothing unless it was rounded."""
-    terms = [list(carriers(tensor))[-1].origin]
-    for op in terms:
-        if op is not None and op.traits.additive and len(terms) < 16:
-            terms += [operand.node for operand in op.operands]
-        for factor in op.operands if op is not None and op.name == "mul" else ():
-            quotient = whole_quotient(factor.tensor)
-            if op and quotient and any(same(v, quotient.arguments["other"].value) for v, _ in op.arguments.values()):
-                return quotient
-    return None
-
-
-def is_meant_whole(trace: Trace, quotient: Op) -> bool:
-    """Whether it is only ever an index, another index is computed from it, or its remainder is taken too."""
-    after = graph.downstream([quotient], lambda op, _: op.traits.additive or op.name == "mul" or graph.is_reshaping(op))
-    users = (user for operand in quotient.operands_for("input") for user in operand.tensor.users)
-    return (
-        any(o.node in after and whole_quotient(o.tensor) is not quotient for _, o in trace.derived(index_uses))
-        or any(user.name in ("remainder", "fmod") and user.site.frame is quotient.site.frame for user in users)
-        or (quotient.result is not None and serves_only_as_index(quotient.result))
-    )
-
-
 def is_binary(tensor: Tensor) -> bool:
     """Known to hold only zeros and ones."""
     source = list(carriers(tensor))[-1]
@@ -144,7 +110,11 @@ def is_binary(tensor: Tensor) -> bool:
         return False
     if op.name == "tensor":
         return "data" in op.arguments and _lists_bits(op.arguments["data"].value)
-    return op.name in ("zeros", "ones") or (graph.is_reshaping(op) and op.operands[0].tensor.dtype == "bool")
+    if op.name in ("triu", "tril") or graph.is_reshaping(op):
+        return bool(op.operands) and all(
+            o.tensor.dtype == "bool" or is_binary(o.tensor) for o in op.operands_for("input")
+        )
+    return op.name.removeprefix("new_").removesuffix("_like") in ("zeros", "ones", "eye")
 
 
 def _lists_bits(value: Value, depth: int = 4) -> bool:
