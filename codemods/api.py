@@ -9,6 +9,8 @@ import os.path
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
+from codemods.analysis.queries.age import Dating, Stated
+from codemods.analysis.table.removed import release
 from codemods.checking import Checker
 from codemods.findings import Effect, Finding, Fix, Related, Severity, Span
 from codemods.fixing import Applied, Fixer
@@ -51,13 +53,15 @@ def check(
     modules: Mapping[str, str] | None = None,
     select: Iterable[str] | None = None,
     ignore: Iterable[str] = (),
+    from_torch: str | None = None,
 ) -> list[Finding]:
     """The findings in `text`. Their spans count its characters from 0, a BOM aside, and have absolute paths.
 
     `modules` maps the paths of the program's other files to their texts, so that calls can be followed into them.
-    `select` and `ignore` take rule codes, prefixes and names.
+    `select` and `ignore` take rule codes, prefixes and names. `from_torch` is the release that it was written for.
     """
     checker = _checker(text, path, modules, select, ignore)
+    checker.dating = _dating(from_torch)
     findings = checker.findings()
     _raise_failure(checker)
     return findings
@@ -72,9 +76,11 @@ def fix(
     ignore: Iterable[str] = (),
     unsafe_fixes: bool = False,
     preserve_results: bool = False,
+    from_torch: str | None = None,
 ) -> Fixed:
     """Fixes `text` as `gradmend fix` would. The other arguments are those of `check`; `modules` are not changed."""
     checker = _checker(text, path, modules, select, ignore)
+    checker.dating = _dating(from_torch)
     outcome = Fixer(
         checker, lambda found: found.choose_fix(unsafe=unsafe_fixes, preserve_results=preserve_results)
     ).run()
@@ -94,6 +100,11 @@ def _checker(
     project = Project.of_texts({os.path.abspath(name): code.removeprefix(_BOM) for name, code in files.items()})
     codes = select_codes(default_codes(), None if select is None else _listed(select), (), _listed(ignore))
     return Checker(project, {os.path.abspath(path): codes})
+
+
+def _dating(from_torch: str | None) -> Dating:
+    stated = None if from_torch is None else Stated(release(from_torch))
+    return Dating(lambda _: stated)
 
 
 def _listed(selectors: Iterable[str]) -> Iterable[str]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
+from codemods.analysis.queries.age import Dating
 from codemods.findings import Finding, Severity, Span
 from codemods.observations import Observation
 from codemods.project import MOST_IMPORTERS, Project
@@ -73,6 +74,7 @@ class Checker:
         self.project = project
         self.selected = selected
         self.failures: dict[str, Failure] = {}
+        self.dating = Dating()
         self._surveyor = surveyor
         self._most_importers = most_importers
         self._options = Options(frozenset().union(*selected.values()))
@@ -104,7 +106,8 @@ class Checker:
 
         found = []
         suppressions: dict[str, Suppressions] = {}
-        for finding in conclude([result for result in results.values() if isinstance(result, FileResult)]):
+        surveys = [result for result in results.values() if isinstance(result, FileResult)]
+        for finding in conclude(surveys, self.dating):
             path = finding.span.path
             if finding.code not in self.selected.get(path, ()):
                 continue

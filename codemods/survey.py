@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from codemods import faults
 from codemods.analysis.facts.trace import Trace
 from codemods.analysis.modules import STUBS, Modules
+from codemods.analysis.queries.age import Age, Dating
 from codemods.analysis.resolution import calls_and_classes
 from codemods.analysis.run import traces_of, traces_of_callers
 from codemods.analysis.triggers import fire
@@ -32,6 +33,7 @@ class FileResult:
     claims: tuple[Claim, ...] = ()
     run_by_program: frozenset[FunctionKey] = frozenset()
     run_by_function: frozenset[FunctionKey] = frozenset()
+    age: Age = Age()  # noqa: RUF009  (it is a tuple)
 
 
 def survey(project: Project, path: str, options: Options, observations: Iterable[Observation] = ()) -> FileResult:
@@ -39,7 +41,7 @@ def survey(project: Project, path: str, options: Options, observations: Iterable
     scope = modules.scope(path)
     if scope is None:
         return FileResult(path, frozenset({path}))
-    rules = [rule() for code, rule in all_rules().items() if code in options.select]
+    rules = [rule() for code, rule in all_rules().items() if code in options.select or rule.dating]
     claims = [claim for rule in rules for claim in rule.check_file(modules, scope)]
     claims += _check_tree(modules, scope, rules)
     # The default rules always share the same traces, and any other gets its own: no selection changes a finding.
@@ -51,15 +53,17 @@ def survey(project: Project, path: str, options: Options, observations: Iterable
         for trace, found in (
             _check_traces(modules, scope, group) if any(r.code in options.select for r in group) else ()
         ):
-            claims += [claim for claim in found if claim.key[0] in options.select]
+            claims += found
             if group is usual:
                 (by_function if trace.entry or trace.speculative else by_program).update(trace.called - {trace.key})
     for observation in observations:
         home = next((stack[0].path for stack in observation.places.values() if stack), None)
         if home == path and (fault := faults.record_of(project, observation)):
             claims += [claim for rule in rules if rule.observes(fault) for claim in rule.observed(fault)]
-    unique = tuple(claim for claim in dict.fromkeys(claims) if not claim.key[1].path.startswith(str(STUBS)))
-    return FileResult(path, frozenset(modules.files_read), unique, frozenset(by_program), frozenset(by_function))
+    age = Age.of(scope.words, (claim.dates for claim in claims if claim.dates))
+    selected = (claim for claim in dict.fromkeys(claims) if claim.key[0] in options.select)
+    unique = tuple(claim for claim in selected if not claim.key[1].path.startswith(str(STUBS)))
+    return FileResult(path, frozenset(modules.files_read), unique, frozenset(by_program), frozenset(by_function), age)
 
 
 def _check_traces(modules: Modules, scope: Scope, group: list[type[Rule]]) -> Iterator[tuple[Trace, list[Claim]]]:
@@ -93,9 +97,10 @@ def _check_tree(modules: Modules, scope: Scope, rules: list[Rule]) -> Iterator[C
             yield from (claim for rule in rules for claim in rule.check_class(found, node, bases))
 
 
-def conclude(surveys: Iterable[FileResult]) -> list[Finding]:
+def conclude(surveys: Iterable[FileResult], dating: Dating) -> list[Finding]:
     """One finding a place and rule. What a caller shows replaces what was assumed of a function on its own."""
     surveys = list(surveys)
+    dating.learn({found.path: found.age for found in surveys})
     by_program = set().union(*(found.run_by_program for found in surveys))
     by_function = set().union(*(found.run_by_function for found in surveys))
     best: dict[tuple[str, Span], Claim] = {}
@@ -103,6 +108,8 @@ def conclude(surveys: Iterable[FileResult]) -> list[Finding]:
     objections: dict[tuple[str, Span], str] = {}
     for claim in (claim for found in surveys for claim in found.claims):
         if claim.assumes in by_program or (claim.assumes in by_function and not claim.public):
+            continue
+        if claim.since and not dating.predates(claim.key[1].path, claim.since):
             continue
         if claim.objection is not None:
             objections[claim.key] = claim.objection

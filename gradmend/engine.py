@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 
+from codemods.analysis.queries.age import Dating
 from codemods.checking import Checker, Result, survey_in_turn
 from codemods.findings import Finding, Fix
 from codemods.observations import Observation
@@ -63,6 +64,7 @@ class Engine:
         self.project = project_on_disk(import_root(self._context), self.disk.source, self._nearby_files)
         selected = {path: self.settings.for_file(path).codes_for(path) for path in self.paths}
         self.checker = Checker(self.project, selected, self._survey)
+        self.checker.dating = Dating(self.settings.written_for)
 
     def choose_fix(self, finding: Finding) -> Fix | None:
         """The best fix that the settings of the finding's file allow."""

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from codemods.analysis.queries.age import Stated
+from codemods.analysis.table.removed import release
 from codemods.selection import UnknownRuleError, codes_of, default_codes, did_you_mean, select_codes
 from gradmend.errors import UsageError
 from gradmend.patterns import Patterns
+from gradmend.pins import pinned_in
 
 _LISTS = ("select", "extend-select", "ignore", "exclude")
 _SWITCHES = ("force-exclude", "respect-gitignore", "unsafe-fixes", "preserve-results")
-_KEYS = (*_LISTS, *_SWITCHES, "per-file-ignores")
+_AT_THE_TOP = (".git", "README.md", "LICENSE")  # of a repository, which may have been unpacked from an archive
+_KEYS = (*_LISTS, *_SWITCHES, "per-file-ignores", "from-torch")
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,7 @@ class Overrides:
     unsafe_fixes: bool | None = None
     preserve_results: bool | None = None
     config: str | None = None
+    from_torch: str | None = None
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,7 @@ class Settings:
     respect_gitignore: bool
     unsafe_fixes: bool
     preserve_results: bool
+    from_torch: Stated | None = None
 
     def codes_for(self, path: str) -> frozenset[str]:
         return self.codes.difference(*(codes for patterns, codes in self.per_file_ignores if patterns.match(path)))
@@ -51,6 +58,18 @@ class Settings:
 class SettingsFinder:
     overrides: Overrides = field(default_factory=Overrides)
     _by_folder: dict[str, Settings] = field(default_factory=dict)
+    _pins: dict[str, Stated | None] = field(default_factory=dict)
+
+    def written_for(self, path: str) -> Stated | None:
+        """The torch that the settings name, or else the nearest requirements within the repository."""
+        return self.for_file(path).from_torch or self._pin(os.path.dirname(path))
+
+    def _pin(self, folder: str) -> Stated | None:
+        if folder not in self._pins:
+            pinned, parent = pinned_in(folder), os.path.dirname(folder)
+            is_top = parent == folder or any(os.path.exists(os.path.join(folder, name)) for name in _AT_THE_TOP)
+            self._pins[folder] = Stated(pinned, is_pin=True) if pinned else None if is_top else self._pin(parent)
+        return self._pins[folder]
 
     def for_file(self, path: str) -> Settings:
         return self.for_folder(os.path.dirname(path))
@@ -110,6 +129,14 @@ def _validate(table: Mapping[str, Any]) -> None:
             raise UsageError('`per-file-ignores` must map patterns to lists of rules, as in "old/*" = ["GM402"]')
 
 
+def _stated(name: str, version: object) -> Stated | None:
+    if version is None:
+        return None
+    if not isinstance(version, str) or not re.fullmatch(r"[0-9]{1,3}(\.[0-9]{1,3}){1,2}", version):
+        raise UsageError(f'`{name}` takes a release of torch, such as "0.4" or "1.0.1"')
+    return Stated(release(version))
+
+
 def _is_strings(value: object) -> bool:
     return isinstance(value, list) and all(isinstance(item, str) for item in value)
 
@@ -121,6 +148,7 @@ def _build(table: Mapping[str, Any], file: str, overrides: Overrides) -> Setting
         codes = select_codes(
             default_codes(), table.get("select"), table.get("extend-select", ()), table.get("ignore", ())
         )
+        from_torch = _stated("from-torch", table.get("from-torch"))
         exclude = Patterns(folder, table.get("exclude", ()))
         per_file_ignores = tuple(
             (Patterns(folder, [pattern]), frozenset[str]().union(*map(codes_of, selectors)))
@@ -144,4 +172,5 @@ def _build(table: Mapping[str, Any], file: str, overrides: Overrides) -> Setting
         respect_gitignore=table.get("respect-gitignore", True),
         unsafe_fixes=switch("unsafe-fixes", overrides.unsafe_fixes),
         preserve_results=switch("preserve-results", overrides.preserve_results),
+        from_torch=_stated("--from-torch", overrides.from_torch) or from_torch,
     )

@@ -14,6 +14,7 @@ from codemods.analysis.modules import Modules
 from codemods.analysis.queries import graph
 from codemods.analysis.queries.paths import Doubt
 from codemods.analysis.resolution import Resolved
+from codemods.analysis.table.removed import Release, release
 from codemods.analysis.triggers import Triggers
 from codemods.faults import ObservedFault
 from codemods.findings import Finding, Fix, Guess, Related, Severity, Span
@@ -41,6 +42,8 @@ class Claim:
     public: bool = False  # only a whole program counts as such a caller
     settled: bool = False  # reading showed the intent, which no run can overrule
     objection: str | None = None  # why a fix at this place would harm what this trace does there
+    since: Release | None = None  # it holds only for code that was written before this release
+    dates: Release | None = None  # it shows that the code was
 
 
 class Rule:
@@ -52,6 +55,7 @@ class Rule:
     before: ClassVar[str]
     after: ClassVar[str] = ""  # what `fix --unsafe-fixes` makes of `before`, which a test checks
     default: ClassVar[bool] = True
+    dating: ClassVar[bool] = False  # `check_file` may show a file's age, so it runs whatever is selected
     triggers: ClassVar[Triggers] = ()  # what code must hold for `check`, `check_call` or `check_class` to see it
 
     def __init_subclass__(cls) -> None:
@@ -96,6 +100,8 @@ class Rule:
         observed: bool = False,
         settled: bool = False,
         doubt: Doubt | None = None,
+        since: str | None = None,
+        dates: str | None = None,
     ) -> Claim:
         """`assuming` marks a claim that rests on how the function at the start of that trace is called.
 
@@ -120,6 +126,8 @@ class Rule:
             entry,
             bool(entry and assuming and graph.records_gradients(assuming)),
             settled,
+            since=release(since) if since else None,
+            dates=release(dates) if dates else None,
         )
 
     def withdraw(self, span: Span, rank: int = 9, *, settled: bool = False) -> Claim:

@@ -41,6 +41,10 @@ class FileOptions:
     ] = None
     extend_select: Annotated[list[str] | None, _option(panel="Rules", metavar="RULES", help="These as well.")] = None
     ignore: Annotated[list[str] | None, _option(panel="Rules", metavar="RULES", help="Not these.")] = None
+    from_torch: Annotated[
+        str | None,
+        _option(panel="Rules", metavar="VERSION", help="The torch that the code was written for, such as 0.4."),
+    ] = None
     exclude: Annotated[
         list[str] | None, _option(panel="Files", metavar="PATTERNS", help="Pass over these, written as in .gitignore.")
     ] = None
@@ -64,6 +68,7 @@ class FileOptions:
         from gradmend.settings import Overrides
 
         overrides = Overrides(
+            from_torch=self.from_torch,
             select=_items(self.select) if self.select else None,
             extend_select=_items(self.extend_select),
             ignore=_items(self.ignore),

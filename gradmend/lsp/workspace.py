@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from codemods.analysis.queries.age import Dating
 from codemods.checking import Checker, Failure, unreadable
 from codemods.findings import Finding
 from codemods.project import Project
@@ -50,6 +51,7 @@ class Workspace:
             self.complain(f"{error} (using the defaults)", "")
             settings, is_skipped = None, False
         checker = root.checker(document.path, (settings or default_settings()).codes_for(document.path))
+        checker.dating = Dating(finder.written_for) if settings else Dating()
         if is_skipped:
             return Analysis(document, (), checker, settings)
         if not _is_of_usable_size(document.source):

@@ -6,6 +6,7 @@ import pytest
 
 import verifier
 from codemods import faults
+from codemods.analysis.queries.age import Dating
 from codemods.findings import Guess
 from codemods.fixing import propose
 from codemods.observations import Observation, Place
@@ -45,7 +46,7 @@ def test_first_candidate(kind, text, roles, details, fixed, columns):
     project = Project.of_texts({PATH: text})
     places = {role: (place(text, fragment, columns),) for role, fragment in roles.items()}
     seen = [Observation(kind, places, details)]
-    (finding,) = conclude([survey(project, PATH, Options(frozenset(all_rules())), seen)])
+    (finding,) = conclude([survey(project, PATH, Options(frozenset(all_rules())), seen)], Dating())
     source = project.source(PATH)
     assert finding.observed
     assert finding.fixes[0].guess is Guess.FACT

@@ -1,0 +1,55 @@
+"""Which torch a file was written for. A change that raises nothing matters only to code that is older than it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import NamedTuple
+
+from codemods.analysis.table.removed import INTRODUCED, OUTDATED, Release, release
+
+
+class Age(NamedTuple):
+    """What one file's idioms show."""
+
+    before: frozenset[Release] = frozenset()  # it has one that nobody wrote from each of these releases on
+    least: Release = ()  # and one that needs this release
+
+    @classmethod
+    def of(cls, words: Collection[str], shown: Iterable[Release]) -> Age:
+        old = (release(since) for word, since in OUTDATED.items() if word in words)
+        new = (release(since) for word, since in INTRODUCED.items() if word in words)
+        return cls(frozenset({*old, *shown}), max(new, default=()))
+
+
+class Stated(NamedTuple):
+    release: Release
+    is_pin: bool = False  # a requirements file says so, and may be out of date
+
+
+class Dating:
+    """Keeps what it first learns of a file, since fixes remove the old idioms and bring in new ones."""
+
+    def __init__(self, stated: Callable[[str], Stated | None] = lambda _: None) -> None:
+        self.stated = stated
+        self._ages: dict[str, Age] = {}
+        self._whole = Age()
+
+    def learn(self, ages: Mapping[str, Age]) -> None:
+        self._ages = {**ages, **self._ages}
+        known = self._ages.values()
+        before = frozenset[Release]().union(*(age.before for age in known))
+        self._whole = Age(before, max((age.least for age in known), default=()))
+
+    def predates(self, path: str, change: Release) -> bool:
+        """An old idiom speaks for the other files too, unless any of them needs a later torch."""
+        own, stated = self._ages.get(path, Age()), self.stated(path)
+        if stated and not stated.is_pin:
+            return stated.release < change
+        if stated and own.least <= stated.release < change:
+            return True
+        return any(age.least < limit <= change for age in (own, self._whole) for limit in age.before)
+
+    @property
+    def limit(self) -> Release | None:
+        """The earliest release that the project's idioms are older than."""
+        return min((limit for limit in self._whole.before if limit > self._whole.least), default=None)
