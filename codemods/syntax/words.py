@@ -35,7 +35,7 @@ class Words:
     def __init__(self, nodes: Iterable[ast.AST], barriers: Collection[str] = ()) -> None:
         self._barriers = barriers  # attributes and calls that are left out, with all that they are applied to
         # Attributes; "name=" for a keyword that is not False; "name/2" for a call with two positional arguments;
-        # "name[]" for an attribute with a subscript.
+        # "name(x)" for one whose only argument is computed; "name[]" for an attribute with a subscript.
         self.features: set[str] = set()
         self.operands: list[tuple[str, ast.expr]] = []  # what a call, an operator, a write or an index applies to
         self.reads: set[str] = set()  # names and chains of attributes, such as "F.relu"
@@ -75,6 +75,8 @@ class Words:
             self.calls.add(callee)
             self.operands += [(callee, argument) for argument in node.args if type(argument) is not ast.Constant]
             self.features.add(f"{callee.rpartition('.')[2]}/{len(node.args)}")
+            if not node.keywords and len(node.args) == 1 and type(node.args[0]) not in (ast.Constant, ast.UnaryOp):
+                self.features.add(f"{callee.rpartition('.')[2]}(x)")
         if type(node.func) is ast.Attribute:
             self.operands.append((node.func.attr, node.func.value))
             self.operands += [(WRITTEN, argument) for argument in node.args if node.func.attr[-1] == "_"]
