@@ -63,6 +63,7 @@ class Engine:
         self._context = reading_root(named, [os.getcwd()])
         self.project = project_on_disk(import_root(self._context), self.disk.source, self._nearby_files)
         selected = {path: self.settings.for_file(path).codes_for(path) for path in self.paths}
+        self._collector = Collector(self.project)
         self.checker = Checker(self.project, selected, self._survey)
         self.checker.dating = Dating(self.settings.written_for)
 
@@ -109,8 +110,7 @@ class Engine:
         shares = sum(map(_code_size, paths)) // BYTES_A_PROCESS
         processes = min(self._jobs, len(paths), shares)
         if processes < 2:
-            prepared = Collector(project).preparing(paths) if shares else paths
-            results = survey_in_turn(project, prepared, options, observations)
+            results = survey_in_turn(project, self._collector.preparing(paths), options, observations)
         else:
             from gradmend.workers.pool import Job, survey_in_pool
 

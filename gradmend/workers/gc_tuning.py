@@ -13,12 +13,15 @@ from codemods.source.limits import RECURSION_LIMIT
 if TYPE_CHECKING:
     from codemods.project import Project
 
+# Trees and traces are many small objects: at the default threshold, collecting costs more than making them.
+_THRESHOLD = 100_000
+_THRESHOLD_IN_A_FILE = 1_500_000  # a trace is alive until it has been checked, so an earlier collection frees nothing
+_UNCOLLECTED = 400_000  # objects that are left to the end of the process, so that a small project needs no collection
 _SWEEP_CHARACTERS = 3_000_000  # of sources that only a full collection can free
 
 
 def tune_interpreter() -> None:
-    # Trees are many small objects: at the default threshold, collecting costs more than parsing.
-    gc.set_threshold(100_000, 4, 4)
+    gc.set_threshold(_THRESHOLD, 4, 4)
     sys.setrecursionlimit(RECURSION_LIMIT)
 
 
@@ -27,7 +30,8 @@ class Collector:
 
     def __init__(self, project: Project) -> None:
         self._project = project
-        gc.freeze()
+        self._allowance = _UNCOLLECTED
+        self._is_entry_point = gc.get_threshold()[0] >= _THRESHOLD
 
     def preparing(self, paths: Iterable[str]) -> Iterator[str]:
         for path in paths:
@@ -36,12 +40,18 @@ class Collector:
 
     def prepare(self, path: str) -> None:
         """Clears away the last file's analysis, parses this file, and hides all that is alive from the collector."""
+        if not self._is_entry_point:
+            return
+        gc.set_threshold(_THRESHOLD_IN_A_FILE, 4, 4)
         if self._project.cache.lingering_characters > _SWEEP_CHARACTERS:
             gc.unfreeze()
-        gc.collect()
+            self._allowance = 0
+        young, *collections = gc.get_count()
+        if young < self._allowance and not any(collections):
+            self._allowance -= young
+        else:
+            gc.collect()
         if source := self._project.source(path):
-            gc.disable()
             with suppress(Exception):  # the survey will meet it again, and report it
                 _ = source.tree
-            gc.enable()
         gc.freeze()
