@@ -30,7 +30,7 @@ def _own_copy(entry: Spoiled) -> Rewrite | None:
         return None
     if op.in_place and aliases.seen_elsewhere(aliases.sharing(tensor), op.time + 1, site.frame, site.statement, None):
         return None
-    if op.name in ("nn.lstm", "apply") or (op.traits.outputs != "one"):
+    if op.name == "apply" or op.traits.cudnn_saves_result or (op.traits.outputs != "one"):
         binding = aliases.binding_of(tensor, site.frame)
         return binding and builders.at_binding(site.source, binding.site.node, "clone")
     return builders.method(site.source, site.node, "clone")

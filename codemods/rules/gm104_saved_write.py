@@ -10,6 +10,7 @@ from codemods.findings import Severity
 from codemods.repairs import in_place, saved_copies
 from codemods.rules.base import Claim, Rule
 from codemods.syntax import tree, words
+from codemods.syntax.scopes import Scope
 
 
 class SavedWrite(Rule):
@@ -18,13 +19,15 @@ class SavedWrite(Rule):
     A write through `.data` hides the error, and the gradient is then computed from values that the loss never saw.
     The write goes out of place where nothing else reads its target and the dtype stays. Otherwise the operation gets
     a copy of its own to save, and the write still reaches everything that it reached.
+    cuDNN saves the output of every recurrent layer, where the CPU's kernels mostly do not. A write to one is a warning
+    in a program that uses CUDA, and otherwise a hint.
 
     Withheld: When the saved tensor is a layer's own weight, or lies in the middle of an `nn.Sequential`. It is unsafe
     for a write through `.data` to a parameter, which can be deliberate.
     """
 
     summary = "A write changes a tensor that a pending backward pass needs."
-    triggers = on_write(BACKWARD | {words.RETURNS}, LEAVES | operations(lambda row: "result" in dict(row.saves)))
+    triggers = on_write(BACKWARD | {words.RETURNS}, LEAVES | operations(lambda row: row.saves_a_result))
     before = """
         gate = torch.sigmoid(nn.Linear(4, 4)(torch.randn(2, 4)))
         gate[gate < 0.5] = 0
@@ -35,6 +38,9 @@ class SavedWrite(Rule):
     def check(self, trace: Trace) -> Iterator[Claim]:
         for write, found in saved_tensors.spoiled_by_write(trace).items():
             found = [entry for entry in found if entry.certain] or found
+            if found[0].saved.by_cudnn:
+                yield self._on_a_gpu(trace, write, found)
+                continue
             proven = found[0].certain and (graph.records_gradients(trace) or not found[0].backward.assumed)
             silent = write.untracked
             what = "its result" if found[0].saved.operand is None else "it"
@@ -49,6 +55,19 @@ class SavedWrite(Rule):
                 assuming=trace if found[0].backward.assumed else None,
                 doubt=_doubt(trace, write, found),
             )
+
+    def _on_a_gpu(self, trace: Trace, write: Write, found: list[saved_tensors.Spoiled]) -> Claim:
+        uses_gpu = not found[0].backward.assumed and "cuda" in Scope.of(trace.source, trace.source.tree).words
+        return self.claim(
+            Severity.WARNING,
+            write.op.site.span,
+            f"this write changes {in_place.written(write)}, which backward needs under cuDNN alone",
+            related=[(found[0].op.site, f"`{found[0].op.label}` saves its output on a GPU")],
+            fixes=[saved_copies.keep_saved(trace, write, found, False)],
+            advice="It runs on the CPU and raises on a GPU. Write to a clone of the output.",
+            assuming=trace if found[0].backward.assumed else None,
+            doubt=_doubt(trace, write, found) if uses_gpu else paths.Doubt("so it raises on a GPU"),
+        )
 
     def observed(self, fault: faults.SavedWrite) -> Iterator[Claim]:
         write = fault.write

@@ -80,6 +80,7 @@ class Saved(NamedTuple):
     tensor: Tensor
     operand: Operand | None  # none for the result
     certain: bool
+    by_cudnn: bool = False  # certain on a GPU, and not saved on the CPU
 
 
 class Marker(StrEnum):
@@ -113,6 +114,7 @@ class Op(Event):
     calls_object = False  # an unknown object was called, as a model or a loss is
     constructs = False  # a library's call that took no tensor, so it may have made a module
     in_place = False
+    autocast = False  # it may have run under autocast
     layer: Instance | None = None
     custom: Class | None = None  # the autograd function that it applies
     inside_container = False  # it ran inside a container, and no expression stands for its result
@@ -132,7 +134,7 @@ class Op(Event):
     @property
     def label(self) -> str:
         """Its name as a message gives it."""
-        return (self.layer.library_class if self.layer else None) or self.name
+        return (self.layer.library_class if self.layer else None) or self.traits.spelling or self.name
 
     def operands_for(self, parameter: str | None) -> list[Operand]:
         return [operand for operand in self.operands if operand.parameter == parameter]
@@ -241,6 +243,7 @@ class Trace:
         self.exits: Guard = ALWAYS  # the outcomes of tests that only decide whether to raise or to leave a loop
         self.complete = True  # no limit cut the interpretation short
         self.mixed_precision = False
+        self.autocast: dict[ast.AST, bool] = {}  # the `with` blocks and functions that switch it on or off
         self.speculative = False  # a lone expression, read without what comes before it
         self._derived: dict[Callable[..., Any], Any] = {}
 

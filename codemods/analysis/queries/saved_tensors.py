@@ -32,7 +32,9 @@ def spoiled_by_write(trace: Trace) -> dict[Write, list[Spoiled]]:
         for op in run.reached:
             for saved in op.saved if op not in retried else ():
                 certain = saved.certain and op in sure.reached
-                if not certain and not (event.assumed and saved.operand is None and saved.tensor.is_tensor):
+                if not (
+                    certain or saved.by_cudnn or (event.assumed and saved.operand is None and saved.tensor.is_tensor)
+                ):
                     continue
                 for write in by_owner.get(saved.tensor.owner, ()):
                     if (

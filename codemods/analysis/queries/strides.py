@@ -9,6 +9,7 @@ from typing import NamedTuple
 from codemods.analysis.facts import memory, shapes, slices
 from codemods.analysis.facts.trace import Op
 from codemods.analysis.facts.values import NONE, Sequence, Shape, Slice, Symbol, Tensor, whole_number
+from codemods.analysis.table import kernels
 from codemods.analysis.table.schema import Memory
 
 _REORDERING = ("transpose", "permute")
@@ -59,7 +60,7 @@ def _history(tensor: Tensor) -> Iterator[Op]:
 def _keeps_order(op: Op) -> bool:
     row = op.traits
     if row.memory is Memory.FRESH:
-        return row.shape == "broadcast" and row.mask is None
+        return kernels.keeps_order(row) and row.packed
     return row.shape == "same" and not row.rarely_copies
 
 

@@ -63,6 +63,10 @@ class Operation:
     template: bool = False  # its tensor arguments lend a shape or type, and no values
 
     @property
+    def saves_a_result(self) -> bool:
+        return self.cudnn_saves_result or not dict(self.saves).keys().isdisjoint(["result", *dict(self.results)])
+
+    @property
     def spelling(self) -> str:
         """What a program calls it. "pad.edge" is the row that `pad` runs under some option."""
         return self.name if self.name.startswith("nn.") else self.name.partition(".")[0]

@@ -14,6 +14,7 @@ from codemods.analysis.facts.values import (
     Const,
     Kind,
     Sequence,
+    Shape,
     Slice,
     Tensor,
     Value,
@@ -23,7 +24,7 @@ from codemods.analysis.facts.values import (
     whole_number,
 )
 from codemods.analysis.machine import Machine
-from codemods.analysis.table import parameters
+from codemods.analysis.table import kernels, parameters
 from codemods.analysis.table.operations import OPERATIONS
 from codemods.analysis.table.schema import Memory, Operation
 from codemods.analysis.tensors import saves, variants
@@ -203,18 +204,18 @@ def is_sparse(tensor: Tensor) -> bool:
 
 def _takes_sparse(row: Operation, bound: dict[str, Argument]) -> bool:
     given = (bound[name].value for name in row.parameters[:3] if name in bound)
-    return row.differentiable and any(isinstance(value, Tensor) and is_sparse(value) for value in given)
+    is_product = row.shape in ("matmul", "linear")  # it saves its factors, as for dense ones
+    return (
+        row.differentiable and not is_product and any(isinstance(value, Tensor) and is_sparse(value) for value in given)
+    )
 
 
 def _of_sparse(m: Machine, row: Operation, bound: dict[str, Argument]) -> Value:
-    """Sparse kernels copy where dense ones give a view, and save other things."""
+    """A sparse tensor has no strides, and kernels of its own."""
     if row.outputs != "one":
         return opaque(m, bound.values(), pure=True)
-    dense = row.shape == "matmul" or any(not is_sparse(t) for value, _ in bound.values() for _, t in tensors_in(value))
-    result = derive(m, row.spelling if dense else "sparse", bound.values(), frees_buffers=False)
-    assert result.origin is not None
-    result.origin.frees_buffers = row.shape == "matmul" and result.graph is True
-    return result
+    dense = any(not is_sparse(t) for value, _ in bound.values() for _, t in tensors_in(value))
+    return derive(m, "mixed" if dense else "sparse", bound.values(), frees_buffers=False)
 
 
 def _start(m: Machine, row: Operation, bound: dict[str, Argument]) -> tuple[Op, list[Value]]:
@@ -227,6 +228,7 @@ def _start(m: Machine, row: Operation, bound: dict[str, Argument]) -> tuple[Op, 
     operands = [] if lends_only else [operand for name in names for operand in operands_of(m, name, bound[name])]
     op = record(m, row.name, operands, bound)
     op.row, op.random = row, row.random
+    op.autocast = bool(m.trace.autocast) and saves.is_under_autocast(m.trace, op.site)
     if row.differentiable:
         op.graph = recorded_graph(m, (o for o in operands if o.parameter not in _without_gradient(row, o)))
     data: list[Value] = []
@@ -245,11 +247,13 @@ def _compute(m: Machine, row: Operation, bound: dict[str, Argument], proves: boo
     certain = proves or any(operand.tensor.is_tensor for operand in op.operands)
     result = result_of(op, Kind.TENSOR if certain else Kind.UNKNOWN)
     result.dtype = dtypes.infer(row, bound, data)
+    if op.autocast and dtypes.is_float(result.dtype):
+        result.dtype = "float"
     result.shape = shapes.infer(row, bound, data, m.symbol)
     ordered = row.shape not in _KEEPS_LAYOUT or all(o.tensor.contiguous for o in op.operands)
     ordered &= row.shape not in ("rank", "resize") or not memory.takes_reordered_input(op)
     result.contiguous = True if ordered and row.packed and "_like" not in row.name else None
-    if result.contiguous is None and row.packed and row.shape in _KEEPS_LAYOUT and op.operands:
+    if result.contiguous is None and row.packed and kernels.keeps_order(row) and op.operands:
         result.strides = shapes.strides_like(op.operands[0].tensor, result.shape)
         result.contiguous = (
             None if result.strides is None or not result.shape else shapes.is_dense(result.shape, result.strides)
@@ -318,11 +322,22 @@ def write(m: Machine, row: Operation, bound: dict[str, Argument], target: Tensor
     return target
 
 
+def _proves_rank(m: Machine, row: Operation) -> bool:
+    """`.t()` takes at most two axes, and is pointless on fewer. `.T` runs the same row, and takes any number."""
+    return row.name != "t" or isinstance(m.node, ast.Call)
+
+
+def with_rank(m: Machine, tensor: Tensor, rank: int) -> Shape:
+    """A shape for a tensor of which only the rank has become known, with the sizes that were read from it before."""
+    read = (tensor.members.get(("size", axis)) or tensor.members.get(("size", axis - rank)) for axis in range(rank))
+    return tuple(m.symbol() if size is None else shapes.size_from(size, m.symbol) for size in read)
+
+
 def _share(m: Machine, row: Operation, bound: dict[str, Argument], source: Tensor) -> Value:
     op, data = _start(m, row, bound)
-    if row.shape in ("transpose", "permute") and source.shape is None and row.name != "t":
+    if row.shape in ("transpose", "permute") and source.shape is None and _proves_rank(m, row):
         order = shapes.axis_order(row, bound, None)
-        source.shape = None if order is None else tuple(m.symbol() for _ in order)
+        source.shape = None if order is None else with_rank(m, source, len(order))
     dtype, shape = dtypes.infer(row, bound, data), shapes.infer(row, bound, data, m.symbol)
 
     def output() -> Tensor:

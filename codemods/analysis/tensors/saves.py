@@ -2,9 +2,16 @@
 
 from __future__ import annotations
 
-from codemods.analysis.facts.trace import Op, Saved
+import ast
+
+from codemods.analysis.facts.program import Site
+from codemods.analysis.facts.trace import Op, Operand, Saved, Trace
 from codemods.analysis.facts.values import Tensor
-from codemods.analysis.table.schema import Operation, parse_saves
+from codemods.analysis.table import kernels
+from codemods.analysis.table.schema import Memory, Operation, parse_saves
+from codemods.syntax import tree
+
+_KEEP = ("relu", "gelu", "silu", "tanh", "sigmoid", "dropout")  # their result has the precision of their input
 
 
 def note(op: Op, row: Operation, results: dict[str, Tensor]) -> None:
@@ -22,10 +29,39 @@ def note(op: Op, row: Operation, results: dict[str, Tensor]) -> None:
             saved.append(Saved(results[what], None, certain))
         elif not (op.in_place and what == "input"):  # in place, autograd copies the input that it needs
             saved += [
-                Saved(operand.tensor, operand, certain and not _may_copy(row, operand.tensor))
+                Saved(
+                    operand.tensor,
+                    operand,
+                    certain and not _may_copy(row, operand.tensor) and not _may_cast(op, operand),
+                )
                 for operand in op.operands_for(what)
             ]
+    if row.cudnn_saves_result and "result" not in dict(saves):
+        saved.append(Saved(results["result"], None, False, by_cudnn=op.graph is True))
     op.saved = tuple(saved)
+
+
+def is_under_autocast(trace: Trace, site: Site) -> bool:
+    for at in site.stack():
+        around = [node for node in trace.autocast if tree.contains(node, at.statement) and _is_in(at, node)]
+        if around:
+            return trace.autocast[max(around, key=tree.start_of)]
+    return False
+
+
+def _is_in(site: Site, node: ast.AST) -> bool:
+    return node is site.frame.scope.node or node in site.frame.scope.statements
+
+
+def _may_cast(op: Op, operand: Operand) -> bool:
+    """Whether autocast may have given the operation a copy, which is then what it saves."""
+    row = op.traits
+    if not op.autocast or op.in_place or row.name in kernels.NOT_CAST or operand.parameter in (row.index, row.mask):
+        return False
+    made = operand.tensor.origin
+    while made is not None and len(made.operands) == 1 and (made.traits.memory is Memory.VIEW or made.name in _KEEP):
+        made = made.operands[0].tensor.origin
+    return not (row.name in kernels.LOWERED and made is not None and made.autocast and made.name in kernels.LOWERED)
 
 
 def _may_copy(row: Operation, operand: Tensor) -> bool:

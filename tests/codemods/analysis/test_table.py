@@ -20,6 +20,7 @@ from codemods.analysis.interpreter import Interpreter
 from codemods.analysis.libraries.torch import methods
 from codemods.analysis.libraries.torch import nn as layers
 from codemods.analysis.queries import result_types
+from codemods.analysis.table import kernels
 from codemods.analysis.table.layers import LAYERS, forward_parameters
 from codemods.analysis.table.operations import NAMESAKES, OPERATIONS
 from codemods.analysis.table.schema import Memory
@@ -467,6 +468,30 @@ def test_a_result_is_contiguous_where_predicted(name):
         first = tree_map_only(torch.Tensor, channels_last, sample.arguments[sample.first])
         for call in (sample, sample.having(**{sample.first: first})):
             assert not predict(call)[0][0].contiguous or run(call)[0][0].is_contiguous(), call.label
+
+
+@rows(lambda row: row.memory is Memory.FRESH and row.shape in ("same", "broadcast") and row.packed, with_layers=False)
+def test_a_result_keeps_the_order_of_its_operand(name):
+    kept = set()
+    for call in (call for call in calls_of(name) if not call.in_place):
+        first = call.arguments[call.first]
+        if first.ndim > 1 and 1 not in first.shape:
+            transposed = first.transpose(0, -1).contiguous().transpose(0, -1)
+            kept.add(run(call.having(**{call.first: transposed}))[0][0].stride() == transposed.stride())
+    assert all(kept) == kernels.keeps_order(OPERATIONS[name])
+
+
+@pytest.mark.parametrize("name", sorted(kernels.LOWERED | kernels.NOT_CAST))
+def test_saves_under_autocast(name):
+    call, lowers = calls_of(name)[0], name in kernels.LOWERED
+    on_cuda = torch._C._dispatch_get_registrations_for_dispatch_key("AutocastCUDA")
+    assert any(kernel.partition(".")[0] == f"aten::{name}" for kernel in on_cuda) == lowers
+    floating = set(call.float_arguments())
+    plainly = observe_saves(call, floating)
+    call = replace(call, real=torch.autocast("cpu")(call.real))
+    low = call.having(**{n: tree_map_only(torch.Tensor, torch.Tensor.bfloat16, call.arguments[n]) for n in floating})
+    assert observe_saves(call, floating) == (plainly - floating if lowers else plainly)
+    assert observe_saves(low, floating) == plainly
 
 
 def shares_memory(a, b):

@@ -51,12 +51,6 @@ def _gives_plain_data(m: Machine, arguments: Arguments) -> Value:
     return plain()
 
 
-@models("torch.*.autocast", "torch.*.set_default_dtype", "torch.*.set_default_tensor_type")
-def _mix_precision(m: Machine, arguments: Arguments) -> Value:
-    m.trace.mixed_precision = True
-    return External("torch.context()")
-
-
 @models("torch.*.device")
 def _device(m: Machine, arguments: Arguments) -> Value:
     first = arguments.value(0)

@@ -81,7 +81,7 @@ def _run_layer(m: Machine, instance: Instance, row: Layer, arguments: Arguments)
         for _, source in tensors_in(bound[names[0]].value):
             memory.may_alias(result, source)
     if operation.cudnn_saves_result and isinstance(result, Tensor):
-        _lay_out_steps(m, result, flag(instance.settings.get("batch_first")))
+        _lay_out_steps(m, result, instance.settings)
     return _outputs(row, result)
 
 
@@ -95,14 +95,21 @@ def _operation(instance: Instance, row: Layer, arguments: Arguments) -> Operatio
     return OPERATIONS[row.runs]
 
 
-def _lay_out_steps(m: Machine, output: Tensor, batch_first: bool | None) -> None:
+def _lay_out_steps(m: Machine, output: Tensor, settings: dict[str, Argument]) -> None:
     """A recurrent layer computes step by step, so a batch-first output is a transposition."""
     assert output.origin is not None
     output.contiguous = output.strides = None
-    if batch_first and output.rank in (3, None):
+    if flag(settings.get("batch_first")) and output.rank in (3, None):
         given = [o.tensor.shape for o in output.origin.operands_for("input")]
         batch, steps = given[0][:2] if len(given) == 1 and given[0] else (m.symbol(), m.symbol())
-        output.shape = (batch, steps, width := m.symbol())
+        both_ways, size = flag(settings.get("bidirectional")), settings.get("hidden_size")
+        known = size and both_ways is not None and flag(settings.get("proj_size")) is False
+        width = (
+            shapes.count((shapes.size_from(size.value, m.symbol), 1 + bool(both_ways)))
+            if size and known
+            else m.symbol()
+        )
+        output.shape = (batch, steps, width)
         output.strides = (width, batch * width, 1)
         output.contiguous = shapes.is_dense(output.shape, output.strides)
 

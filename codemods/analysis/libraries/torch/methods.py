@@ -170,6 +170,8 @@ def _call_one(m: Machine, tensor: Value, name: str, expression: ast.expr | None,
         case "numpy":
             tensor.owner.escaped = True
             return computed_from(arrays.array(tensor.dtype), by=apply.note(m, "numpy", receiver))
+        case "to_dense" | "coalesce" if tensor.is_tensor and apply.is_sparse(tensor):
+            return apply.derive(m, name if name == "to_dense" else "sparse", [receiver], frees_buffers=False)
         case "backward":
             return autograd.backward_method(m, receiver, arguments)
         case "requires_grad_":

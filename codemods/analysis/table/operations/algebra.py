@@ -75,6 +75,6 @@ function("complex", "input other", "input:input other:other", dtype="unknown", s
 shared("angle", saves="input", dtype="unknown", shape="same")
 function("view_as_real view_as_complex", memory=Memory.VIEW, dtype="unknown")
 
-# Sparse tensors. No other row holds for one, so an operation on one is only known to keep its graph.
+# Sparse tensors. Of any operation on one but a product, it is only known that it keeps the graph.
 function("sparse_coo_tensor", "indices values size", "result", dtype="unknown", sparse=True, packed=False)
 op("to_sparse to_sparse_coo to_sparse_csr to_sparse_csc", shape="same", sparse=True, packed=False)
