@@ -53,6 +53,10 @@ class Model(Instance):
     def attribute(self, m: Machine, name: str, expression: ast.expr | None) -> Value | None:
         return Method(self, name, expression) if name in self.methods else None
 
+    def refine(self, name: str, value: Value) -> Value:
+        """What is read from an attribute that the project's own code has set to the value."""
+        return value
+
     def storing(self, m: Machine, name: str, value: Value) -> None:
         """An attribute is about to be set."""
 

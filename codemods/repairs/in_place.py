@@ -161,7 +161,8 @@ def clone_expansion(write: Write, expanded: Tensor, raises: bool, *, proven: boo
     if any(op.time < other.time < last_read for other in others):
         return None
     site, first_reads = op.site, {m.site.node for base in bases for m in base.mentions if m.time < write.time}
-    base_read = any(m.site.node not in first_reads for m in aliases.reads_after(bases, write.time))
+    older = (base for base in bases if base.origin is None or base.origin.is_modelled or base.origin.time < op.time)
+    base_read = any(m.site.node not in first_reads for m in aliases.reads_after(older, write.time))
     if op.traits.outputs == "many":
         binding = aliases.binding_of(expanded, site.frame)
         each = builders.template(site.source, site.node, "tuple(part.clone() for part in __0)", site.node)
@@ -170,7 +171,8 @@ def clone_expansion(write: Write, expanded: Tensor, raises: bool, *, proven: boo
         rewrite = builders.method(site.source, site.node, "clone")
     effect = Effect.REPAIRS if raises else Effect.CORRECTS
     gives_value = isinstance(write.op.site.node, ast.Call) and not isinstance(write.op.site.statement, ast.Expr)
-    only_for_base = last_read < write.time and not gives_value
+    stays_in_view = write.op.site.frame.parent is None  # later cells, or the code that it is pasted into, read it
+    only_for_base = last_read < write.time and not gives_value and not stays_in_view
     guess = Guess.FACT if (base_read or only_for_base) and not proven else None
     return fix(CLONE_EXPANSION, effect, site.source, rewrite, guess=guess)
 

@@ -6,7 +6,7 @@ import ast
 
 from codemods import faults
 from codemods.analysis.facts.trace import Trace, Write
-from codemods.analysis.queries import aliases
+from codemods.analysis.queries import aliases, other_uses
 from codemods.analysis.queries.saved_tensors import Spoiled
 from codemods.analysis.table.layers import LAYERS
 from codemods.findings import Effect, Fix, Guess, Rewrite
@@ -19,6 +19,36 @@ from codemods.syntax.places import NodeAt
 from codemods.syntax.scopes import last_name
 
 _OWN_COPY = "give backward its own copy"
+
+
+def _at_call(entry: Spoiled, write: Write) -> tuple[Source, Rewrite] | None:
+    """Where the tensor is saved inside a layer or helper, clones it at this call, so that no other caller pays."""
+    op, tensor = entry.op, entry.saved.tensor
+    frame = op.site.common_frame(write.op.site)
+    call = op.site.within(frame) if frame is not None and frame is not op.site.frame else None
+    if call is None or not isinstance(call.node, ast.Call) or call.source.is_stub:
+        return None
+    shared = aliases.sharing(tensor)
+    inside = [
+        m for one in shared for m in one.mentions if m.site.frame is not frame and m.site.within(call.frame) == call
+    ]
+    if any(m.stored and m.container is not None for m in inside) or write.op.site.within(call.frame) == call:
+        return None  # the callee keeps it, or makes the write
+    is_new = tensor.owner.origin is not None and tensor.owner.origin.site.within(call.frame) == call
+    own = [m for one in shared for m in one.mentions if m.site.frame is frame and m.direct]
+    if is_new:
+        bound = [m for m in own if m.stored and m.site.statement is call.statement and m.time < write.time]
+        is_result = bound and getattr(call.statement, "value", None) is call.node
+        rewrite = builders.at_binding(call.source, bound[0].site.node, "clone") if is_result else None
+        return (call.source, rewrite) if rewrite and len({m.site.node for m in bound}) == 1 else None
+    given = [*call.node.args, *(keyword.value for keyword in call.node.keywords)]
+    passed = {m.site.node for m in own if m.site.node in given and other_uses.may_be_tensor(m.held)}
+    is_written = any(other.op.site.within(call.frame) == call for one in shared for other in one.writes)
+    by_attribute = any(not isinstance(m.site.node, ast.Name | ast.arg) for m in inside)
+    comes_back = any(m.stored and m.site.statement is call.statement for m in own)
+    if len(passed) != 1 or is_written or by_attribute or comes_back:
+        return None
+    return call.source, builders.method(call.source, passed.pop(), "clone")
 
 
 def _own_copy(entry: Spoiled) -> Rewrite | None:
@@ -73,7 +103,7 @@ def keep_saved(trace: Trace, write: Write, found: list[Spoiled], proven: bool) -
     private = name is not None and not write.untracked and aliases.is_private(write, name)
     if private and (rewrite := in_place.out_of_place(trace, write)):
         return fix("compute it out of place", effect, site.source, rewrite)
-    copies = {(entry.op.site.source, _own_copy(entry)): None for entry in found}
+    copies = dict.fromkeys(_at_call(entry, write) or (entry.op.site.source, _own_copy(entry)) for entry in found)
     sources = {source for source, _ in copies}
     savers = [entry.op.site.within(site.frame) for entry in found]
     earlier = all(saver is None or saver.statement is not site.statement for saver in savers)
@@ -83,7 +113,7 @@ def keep_saved(trace: Trace, write: Write, found: list[Spoiled], proven: bool) -
     at_write = private and earlier and not (nearby and (in_loop or by_result))
     if at_write and name and (rewrite := in_place.clone_first(write, name)):
         return fix("write to a clone", effect, site.source, rewrite)
-    source = found[0].op.site.source
+    source = next(iter(copies))[0]
     return fix(_OWN_COPY, effect, source, *(r for s, r in copies if s is source), guess=guess)
 
 

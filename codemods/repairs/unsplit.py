@@ -13,6 +13,7 @@ from codemods.findings import Effect, Fix, Guess, Rewrite
 from codemods.repairs import in_place
 from codemods.repairs.plan import fix
 from codemods.rewrites import builders
+from codemods.rewrites.kinds import Respell
 from codemods.source.text import Source
 from codemods.syntax import tree
 from codemods.syntax.places import NodeAt
@@ -21,24 +22,59 @@ from codemods.syntax.scopes import last_name
 _KEEP_BASE = "take plain slices, which may be written"
 
 
-def rows(source: Source, tensor: ast.expr | None) -> Rewrite | None:
+def rows(source: Source, tensor: ast.expr | None) -> tuple[Rewrite | None, ...]:
+    """Takes the rows by position where they are iterated over or unpacked. That also suits a list."""
     if tensor is None:
-        return None
-    return builders.template(source, tensor, f"({_each(source, tensor, '0')})", tensor)
+        return (None,)
+    if unpacked := _unpacked(source, tensor, tensor, "{}[{}]"):
+        return unpacked
+    loop, at = tree.parent_of(source, tensor), tree.unused_name(source, "index")
+    name = tree.dotted(tensor)
+    match loop:
+        case ast.For(ast.Name(row)) if name and tree.assigned([loop]).isdisjoint({name, *tree.free_names(tensor)}):
+            return (
+                Respell(source.range_of(loop.target), at),
+                builders.template(source, tensor, "range(len(__0))", tensor),
+                builders.beside(source, loop.body[0], f"{row} = {name}[{at}]"),
+            )
+    return (builders.template(source, tensor, _each(source, tensor, "{}[{}]", "len({})"), tensor),)
 
 
-def _each(source: Source, tensor: ast.expr, axis: str) -> str:
-    at = tree.unused_name(source, "at")
-    if tree.dotted(tensor):
-        return f"__0.select({axis}, {at}) for {at} in range(__0.size({axis}))"
+def _unpacked(source: Source, value: ast.expr, tensor: ast.expr, item: str) -> tuple[Rewrite, ...]:
+    """For `a, b = value`, where the value stands for the pieces of the tensor. `item` spells one from its position."""
+    match tree.parent_of(source, value):
+        case ast.Assign([ast.Tuple(targets) | ast.List(targets) as pattern]) as statement:
+            if ast.Starred in map(type, targets):
+                return ()
+            name = "__0" if tree.dotted(tensor) else tree.unused_name(source, "stacked")
+            items = ", ".join(item.format(name, at) for at in range(len(targets))) + "," * (len(targets) == 1)
+            if dotted := tree.dotted(tensor):
+                return (Respell(source.range_of(value), items.replace(name, dotted)),)
+            return (
+                Respell(source.range_of(pattern), name),
+                *([] if value is tensor else [builders.template(source, value, "__0", tensor)]),
+                builders.beside(
+                    source,
+                    statement,
+                    f"{', '.join(map(ast.unparse, targets))}{',' * (len(targets) == 1)} = {items}",
+                    after=True,
+                ),
+            )
+    return ()
+
+
+def _each(source: Source, tensor: ast.expr, item: str, length: str) -> str:
+    at = tree.unused_name(source, "index")
+    if not any(isinstance(node, ast.Call | ast.BinOp | ast.NamedExpr) for node in ast.walk(tensor)):
+        return f"[{item.format('__0', at)} for {at} in range({length.format('__0')})]"
     whole = tree.unused_name(source, "whole")
-    return f"{whole}.select({axis}, {at}) for {whole} in [__0] for {at} in range({whole}.size({axis}))"
+    return f"[{item.format(whole, at)} for {whole} in [__0] for {at} in range({length.format(whole)})]"
 
 
-def slices(source: Source, call: ast.AST, shape: Shape | None, *, listed: bool) -> Rewrite | None:
+def slices(source: Source, call: ast.AST, shape: Shape | None, *, listed: bool) -> tuple[Rewrite | None, ...]:
     """`listed` says that a size which is not written out holds a list of sizes."""
     if not isinstance(call, ast.Call) or any(isinstance(a, ast.Starred) for a in call.args):
-        return None
+        return (None,)
     name = last_name(source, call.func)
     given = list(call.args)
     if isinstance(call.func, ast.Attribute) and tree.dotted(call.func.value) != builders.torch_name(source)[0]:
@@ -48,18 +84,20 @@ def slices(source: Source, call: ast.AST, shape: Shape | None, *, listed: bool) 
     wanted = 1 if name == "unbind" else 2
     dim = dim or next(iter(given[wanted:]), None)
     if name not in ("chunk", "split", "unbind") or len(given) < wanted:
-        return None
+        return (None,)
     axis = "0" if dim is None else ast.unparse(dim)
     if name == "unbind":
-        return builders.template(source, call, f"[{_each(source, given[0], axis)}]", given[0])
+        item = f"{{}}.select({axis}, {{}})"
+        each = builders.template(source, call, _each(source, given[0], item, f"{{}}.size({axis})"), given[0])
+        return _unpacked(source, call, given[0], item) or (each,)
     if name == "split" and listed and tree.dotted(given[1]):
         at = tree.unused_name(source, "at")
         points: str | None = f"[sum(__1[:{at}]) for {at} in range(1, len(__1))]"
     else:
         points = _cut_points(name, given[0], given[1], axis, shape)
     if points is None:
-        return None
-    return builders.template(source, call, f"__0.tensor_split({points}, dim={axis})", given[0], given[1])
+        return (None,)
+    return (builders.template(source, call, f"__0.tensor_split({points}, dim={axis})", given[0], given[1]),)
 
 
 def _cut_points(name: str, tensor: ast.expr, size: ast.expr, axis: str, shape: Shape | None) -> str | None:
@@ -94,15 +132,15 @@ def free_piece(trace: Trace, write: Write, piece: Tensor) -> Fix | None:
         return fix("write to a copy of the piece", Effect.REPAIRS, write.op.site.source, own)
     site = op.site
     if op.name == "iterate":
-        return fix(_KEEP_BASE, Effect.REPAIRS, site.source, rows(site.source, op.operands[0].expression))
+        return fix(_KEEP_BASE, Effect.REPAIRS, site.source, *rows(site.source, op.operands[0].expression))
     sizes = op.arguments["split_size"].value if "split_size" in op.arguments else NONE
     listed = isinstance(sizes, Sequence)
-    rewrite = slices(site.source, site.node, piece.parent.shape if piece.parent else None, listed=listed)
+    rewrites = slices(site.source, site.node, piece.parent.shape if piece.parent else None, listed=listed)
     guess = None if listed or dtypes.is_number(sizes) else Guess.FACT
-    return fix(_KEEP_BASE, Effect.REPAIRS, site.source, rewrite, guess=guess)
+    return fix(_KEEP_BASE, Effect.REPAIRS, site.source, *rewrites, guess=guess)
 
 
 def slices_to_try(view: NodeAt) -> list[Fix | None]:
     looped = rows(view.source, view.node.iter) if isinstance(view.node, ast.For) else None
     ways = (looped or slices(view.source, view.node, None, listed=listed) for listed in (False, True))
-    return [fix(_KEEP_BASE, Effect.REPAIRS, view.source, way, guess=Guess.FACT) for way in dict.fromkeys(ways)]
+    return [fix(_KEEP_BASE, Effect.REPAIRS, view.source, *way, guess=Guess.FACT) for way in dict.fromkeys(ways)]

@@ -43,6 +43,7 @@ class GradOutputWrite(Rule):
     """
 
     def check(self, trace: Trace) -> Iterator[Claim]:
+        reported = set()
         for write in trace.writes:
             shared = write.target.owner
             while shared.may_alias is not None and shared.origin is not None and shared.origin.traits.rarely_copies:
@@ -51,6 +52,9 @@ class GradOutputWrite(Rule):
                 continue
             if shared.role == "saved" and not _shapes_result(write):
                 continue  # state that backward keeps on purpose, such as a memory bank
+            if (write.op.site.statement, shared) in reported:
+                continue  # a chain of writes is one fault
+            reported.add((write.op.site.statement, shared))
             what = "the incoming gradient" if shared.role == "gradient" else "a saved tensor"
             binding = aliases.binding_of(shared)
             yield self.claim(

@@ -18,6 +18,13 @@ _TORCH_ONLY = operations(lambda row: not row.shared_name) | CONSTRUCTING
 _PARTS = {words.SUBSCRIPTS, "t", "T", "mT", "transpose"}
 _TITLE = "clone the source"
 _MESSAGE = "this write reads memory that it has already overwritten"
+_SOME_SHAPES = "this write overlaps its source, which torch refuses for some shapes"
+_KINDS = {
+    Overlap.HARMFUL: (Severity.WARNING, _MESSAGE, Effect.CORRECTS),
+    Overlap.FRAGILE: (Severity.HINT, _SOME_SHAPES, Effect.KEEPS),
+    Overlap.REPEATED: (Severity.WARNING, _SOME_SHAPES, Effect.KEEPS),
+    Overlap.REFUSED: (Severity.ERROR, "this tensor is its own index, which torch refuses in a write", Effect.REPAIRS),
+}
 
 
 class OverlappingWrite(Rule):
@@ -30,7 +37,7 @@ class OverlappingWrite(Rule):
     """
 
     summary = "A write reads memory that it has already overwritten."
-    triggers = when(WRITES, flows(_PARTS, into=[words.WRITTEN]), _TORCH_ONLY)
+    triggers = when(WRITES, flows(_PARTS, into=[words.WRITTEN]), _TORCH_ONLY) + when({words.OWN_INDEX})
     before = """
         def root_relative(joints: torch.Tensor):
             joints -= joints[:, :1]
@@ -47,13 +54,13 @@ class OverlappingWrite(Rule):
                     continue
                 site = write.op.site
                 rewrite = builders.method(site.source, operand.expression, "clone")
-                harmful = found is Overlap.HARMFUL
+                severity, message, effect = _KINDS[found]
                 yield self.claim(
-                    Severity.WARNING if harmful else Severity.HINT,
+                    severity,
                     site.span,
-                    _MESSAGE if harmful else "this write overlaps its source, which torch refuses for some shapes",
+                    message,
                     related=[(site._replace(node=operand.expression), "this is a view of the same tensor")],
-                    fixes=[fix(_TITLE, Effect.CORRECTS if harmful else Effect.KEEPS, site.source, rewrite)],
+                    fixes=[fix(_TITLE, effect, site.source, rewrite)],
                 )
             if previous is not None and (stale := overlap.read_after_overwrite(previous, write)) is not None:
                 site = stale.site

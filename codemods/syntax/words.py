@@ -10,6 +10,7 @@ from typing import Any
 STORES_ITEM = "x[i] = y"
 UPDATES = "x += y"
 INDEXES = "x[i]"  # with an index that is not written out, and so may be a tensor
+OWN_INDEX = "x[x] = y"
 SUBSCRIPTS = "x[0]"  # with any index that is no string
 SLICES = "x[a:b]"
 KEEPS = "self.x = f(y)"  # its operand is y: what an attribute is computed from
@@ -97,7 +98,10 @@ class Words:
             self.features.add(f"{getattr(node.value, 'attr', '')}[]")
             self.features.update([SLICES] * (type(node.slice) in (ast.Tuple, ast.Slice)), [SUBSCRIPTS])
             self.operands += [(INDEXES, part) for part in parts if type(part) not in (ast.Constant, ast.Slice)]
-            self.operands += [(STORES_ITEM, node.value)] * (type(node.ctx) is ast.Store)
+            if type(node.ctx) is ast.Store:
+                self.operands.append((STORES_ITEM, node.value))
+                if type(node.slice) is type(node.value) and ast.dump(node.slice) == ast.dump(node.value):
+                    self.features.add(OWN_INDEX)
         elif kind is ast.AugAssign and not _is_text(node.value) and not isinstance(node.value, _NO_TENSOR):
             self.operands += [(UPDATES, node.target), (WRITTEN, node.value), (type(node.op).__name__, node.value)]
         elif kind is ast.BinOp:

@@ -80,7 +80,7 @@ def known_attribute(m: Machine, instance: Instance, name: str) -> Value | None:
 def _of_instance(m: Machine, instance: Instance, name: str, expression: ast.expr | None) -> Value:
     found = known_attribute(m, instance, name)
     if found is not None:
-        return m.narrow(found)
+        return m.narrow(instance.refine(name, found) if isinstance(instance, Model) else found)
     if name in instance.settings:
         return instance.settings[name].value
     if isinstance(instance, Model) and (found := instance.attribute(m, name, expression)):

@@ -93,5 +93,9 @@ def base_is_private(write: Write, view: Tensor) -> bool:
     site = write.op.site
     others = sharing(view) - views_of(view)
     if view.link is Memory.PIECE:
+        whole = view.parent
+        is_new = whole is not None and whole.owner is whole and not whole.outside and whole.may_alias is None
+        if whole and is_new and not whole.parameter and not any(mention.stored for mention in whole.mentions):
+            return True  # the whole never had a name, and no other piece overlaps this one
         others = {one for one in others if not any(base.origin is view.origin for base in one.lineage())}
     return not seen_elsewhere(others, write.time, site.frame, site.statement, None)

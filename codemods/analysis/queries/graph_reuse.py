@@ -184,6 +184,8 @@ def suspected_reuses(trace: Trace) -> list[Reuse]:
 def _computes(op: Op | None, operand: Operand) -> bool:
     """An edge through a known operation or a called object. What any other unknown call gives is taken for data."""
     node = operand.node
+    if op is not None and operand.parameter in (op.traits.index, op.traits.mask) and not operand.graph:
+        return False  # class numbers, positions and masks
     return graph.perhaps_recorded(op, operand) and (node is None or node.is_modelled or node.calls_object)
 
 
@@ -194,11 +196,14 @@ def _suspect(trace: Trace, first: Backward, second: Backward, loop: Loop) -> Reu
     earlier = graph.walk(first.roots, first.guard | second.guard, _computes)
     fresh = graph.walk(second.roots, second.guard, _computes, is_old)
     steps = any(first.time < step.time < second.time for step in trace.steps)
+    wanted = None  # only what lies between the loss and the given inputs is run, and freed
+    if second.inputs is not None and all(operand.node for operand in second.inputs):
+        wanted = graph.downstream((operand.node for operand in second.inputs if operand.node), lambda *_: True)
     edges = []
     for consumer, operand in fresh.edges:
         if operand.node is not None and is_old(operand.node) and operand.node in earlier.reached:
             below = graph.walk([operand], second.guard, _computes)
-            if any(op.calls_object or (op.traits.saves) for op in below.reached):
+            if any((op.calls_object or op.traits.saves) and (wanted is None or op in wanted) for op in below.reached):
                 edges.append(BoundaryEdge(consumer, operand, below))
     if not edges or (first.retains is not False and not steps):
         return None

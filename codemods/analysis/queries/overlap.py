@@ -21,6 +21,8 @@ _KEEP_ELEMENTS = ("unsqueeze", "squeeze", "expand", "expand_as", "detach", "data
 class Overlap(Enum):
     HARMFUL = auto()
     FRAGILE = auto()  # each element is read before it is overwritten, but torch may refuse
+    REPEATED = auto()  # one row is copied to all, itself included: right, but refused for some shapes
+    REFUSED = auto()  # the target is its own index
 
 
 def _cut(view: Tensor) -> tuple[Tensor, tuple[Value, ...]]:
@@ -97,6 +99,8 @@ def is_uneven(write: Write, expanded: Tensor) -> bool | None:
     if not steps and not varies:
         return False
     axes, rank = expanded.repeated_axes, expanded.rank
+    if axes is None and rank is not None and not varies:
+        axes = _axis_made_for_copies(expanded, rank)
     if axes is None or rank is None or expanded.shape is None:
         return None
     if not steps:
@@ -110,21 +114,47 @@ def is_uneven(write: Write, expanded: Tensor) -> bool | None:
     return None if varies or len(steps) > 1 or write.op.traits.checks_overlap else False
 
 
+def _axis_made_for_copies(expanded: Tensor, rank: int) -> frozenset[int] | None:
+    """`x.unsqueeze(2).expand(a, b, c)` repeats that axis, whatever is known of the other sizes."""
+    axes, source = set[int](), expanded.parent
+    made = source.origin if source else None
+    if made is not None and made.name == "unsqueeze" and made.operands[0].tensor.shape is None:
+        axis = shapes.axis_of(made.arguments.get("dim"), rank)
+        before = made.operands[0].tensor.origin
+        axes.update([] if axis is None or (before and before.name == "unsqueeze") else [axis])
+    return frozenset(axes) or None
+
+
 def _varies_along(shape: tuple[int, ...] | None, rank: int, axes: frozenset[int]) -> bool:
     return shape is None or any(axis - rank >= -len(shape) and shape[axis - rank] != 1 for axis in axes)
 
 
 def overlap_with_source(write: Write, operand: Operand, previous: Write | None) -> Overlap | None:
     source = operand.tensor
-    if source.owner is not write.target.owner or operand.parameter in ("index", "mask"):
+    if source.owner is not write.target.owner:
         return None
+    if operand.parameter in ("index", "mask"):  # a mask that is only filled from is read in full first
+        varies = any(o.tensor.is_tensor and o.tensor.rank != 0 for o in write.op.operands_for("src"))
+        is_scattered = write.op.name == "setitem" and (varies or source.dtype == "int64")
+        return Overlap.REFUSED if is_scattered and source is write.target else None
     statement = write.op.site.statement
     swaps = isinstance(statement, ast.Assign) and isinstance(statement.targets[0], ast.Tuple)
     if swaps and previous is not None and previous.op.site.statement is statement and source.origin is not None:
         in_statement = operand.expression is not None and tree.contains(statement, operand.expression)
         if in_statement and source.origin.time < previous.time and identical(previous.target, source):
             return Overlap.HARMFUL
-    return None if "index" in write.op.arguments else overlap(write.target, source)
+    found = None if "index" in write.op.arguments else overlap(write.target, source)
+    return (
+        Overlap.REPEATED
+        if found and write.op.name in ("copy", "setitem") and _is_row_of(source, write.target)
+        else found
+    )
+
+
+def _is_row_of(source: Tensor, target: Tensor) -> bool:
+    """Whether it is a leading position of the whole target, so that each element is copied onto itself or elsewhere."""
+    (base, read), (_, written) = _cut(source), _cut(target)
+    return not written and source.parent is base and not any(isinstance(p, Slice) or _takes_all(p) for p in read)
 
 
 def read_after_overwrite(first: Write, second: Write) -> Mention | None:

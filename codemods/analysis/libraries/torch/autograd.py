@@ -146,7 +146,10 @@ def _construct(m: Machine, dotted: str, arguments: Arguments) -> Value | None:
         result.dtype = dtypes.of(given.value)
     if dtypes.is_integer(result.dtype):
         result.has_graph = op.graph = op.detaches = False
-    result.shape = None if sized else shapes.of_literal(given.value, m.symbol)
+    if not sized:
+        result.shape = shapes.of_literal(given.value, m.symbol)
+    elif len(arguments.positional) > 1 and not arguments.open:
+        result.shape = tuple(shapes.size_from(size, m.symbol) for size, _ in arguments.positional)
     result.has_values_above_one = not sized and arrays.has_values_above_one(given.value)
     result.contiguous = True if isinstance(given.value, Sequence) or sized else None
     if name != "tensor":

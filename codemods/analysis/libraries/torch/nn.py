@@ -88,6 +88,11 @@ class TorchModule(Model):
             return self
         return super().attribute(m, name, expression)
 
+    def refine(self, name: str, value: Value) -> Value:
+        if name != "training" or isinstance(value, Const):
+            return value
+        return Union(((TRAINING, TRUE), (EVALUATING, FALSE)))  # whatever set it, it still tells the two modes apart
+
     def storing(self, m: Machine, name: str, value: Value) -> None:
         if name == "requires_grad" and attributes.known_attribute(m, self, name) is None:
             event = ModuleFlag(m.now())
@@ -275,6 +280,9 @@ def _copy(m: Machine, value: Value, copies: dict[Value, Value]) -> Value:
         copies[value] = Sequence(value.kind, tuple(_copy(m, item, copies) for item in items.values), items.exact)
     elif isinstance(value, Tensor) and value.parameter:
         copies[value] = weights.new_weight(m, value.graph)
+    elif isinstance(value, Tensor) and weights.may_be_frozen(value):
+        frozen = copies[value] = unknown()
+        weights.stand_in(m, frozen).has_graph = None
     else:
         copies[value] = value if isinstance(value, Const | Class) else unknown()
     return copies[value]

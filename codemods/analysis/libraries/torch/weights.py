@@ -20,9 +20,19 @@ def may_be_module(value: Tensor) -> bool:
     return not value.is_tensor and (value.weights is not None or made_by_call)
 
 
+def may_be_frozen(module: Tensor) -> bool:
+    """Whether an unknown object was told not to want gradients, perhaps before it was moved to a device."""
+    if module.weights is not None:
+        return module.weights.graph is not True
+    if any(user.name == "requires_grad" for user in module.users):
+        return module.graph is not True
+    before = module.may_alias or module.parent
+    return before is not None and may_be_frozen(before)
+
+
 def stand_in(m: Machine, module: Tensor) -> Tensor:
     if module.weights is None:
-        module.weights = new_weight(m)
+        module.weights = new_weight(m, None if may_be_frozen(module) else True)
         module.weights.holder = module
         if module.weights.origin is not None and module.weights.node is not None:
             module.weights.origin.guard = module.weights.node.guard = 0
