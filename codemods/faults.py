@@ -139,6 +139,81 @@ class VariableNoGraph(ObservedFault, kind="variable-no-graph"):
     call: NodeAt
 
 
+class GraphCut(ObservedFault, kind="graph-cut"):
+    cut: NodeAt
+    backward: NodeAt | None = None
+    how: str = ""
+    silent = True
+    term = direct = False
+
+
+class UnregisteredLayers(ObservedFault, kind="unregistered-layers"):
+    assignment: NodeAt
+    container: str = ""
+
+
+class StaleOptimizer(ObservedFault, kind="stale-optimizer"):
+    replacement: NodeAt
+    optimizer: NodeAt | None = None
+    stepped: bool = False
+
+
+class OutOfOrder(ObservedFault):
+    step: NodeAt
+
+
+class UnclearedGradient(OutOfOrder, kind="uncleared-gradient"):
+    backward: NodeAt
+
+
+class WipedGradient(OutOfOrder, kind="wiped-gradient"):
+    clearing: NodeAt
+    backward: NodeAt
+
+
+class IdleClip(OutOfOrder, kind="idle-clip"):
+    clip: NodeAt
+
+
+class ScaledClip(OutOfOrder, kind="scaled-clip"):
+    clip: NodeAt
+
+
+class FalseFreeze(ObservedFault, kind="false-freeze"):
+    assignment: NodeAt
+    of_module: bool = True
+
+
+class ReentrantCheckpoint(ObservedFault, kind="reentrant-checkpoint"):
+    call: NodeAt
+
+
+class InferenceTensor(ObservedFault, kind="inference-tensor"):
+    use: NodeAt
+    made: NodeAt | None = None
+
+
+class NanGradient(ObservedFault, kind="nan-gradient"):
+    operation: NodeAt
+    source: NodeAt | None = None
+    backward: NodeAt | None = None
+    stage: str = "backward"
+    node: str = ""
+    number: int = 1
+    nan: bool = True
+
+
+class KeptGraph(ObservedFault, kind="kept-graph"):
+    total: NodeAt
+
+
+class IdleParameters(ObservedFault, kind="idle-parameters"):
+    made: NodeAt
+    cut: NodeAt | None = None
+    name = lacks = ""
+    whole_optimizer: bool = False
+
+
 def record_of(project: Project, observation: Observation) -> ObservedFault | None:
     if (kind := KINDS.get(observation.kind)) is None:
         return None

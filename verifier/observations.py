@@ -28,7 +28,25 @@ _KINDS = {
     "lost-leaf": ("made", "this tensor is trained, but is no longer a leaf"),
     "rewrapped": ("call", "torch.tensor() drops the graphs of its parts"),
     "variable-no-graph": ("call", "the argument of this Variable() never carried a graph"),
+    "inference-tensor": ("use", "this needs to save a tensor that was made under inference_mode"),
 }
+# The kinds of gradient health. A program may mean any of them, so the reference run leaves them as they are unless
+# they raise or a reading is assumed.
+HEALTH = {
+    "graph-cut": ("cut", "the loss, or a term of it, loses its graph here"),
+    "unregistered-layers": ("assignment", "the layers in this list or dict are not among the module's parameters"),
+    "stale-optimizer": ("replacement", "this layer is put in after the optimizer was built"),
+    "uncleared-gradient": ("step", "this step also uses the gradients of the one before"),
+    "wiped-gradient": ("clearing", "this clears gradients that no step has used"),
+    "idle-clip": ("clip", "no step uses the gradients that this clips"),
+    "scaled-clip": ("clip", "this clips gradients that are still scaled"),
+    "false-freeze": ("assignment", "this freezes nothing"),
+    "reentrant-checkpoint": ("call", "the layers in this checkpoint get no gradient"),
+    "nan-gradient": ("operation", "a gradient first becomes NaN or infinite because of this"),
+    "kept-graph": ("total", "this total keeps the graph of every term"),
+    "idle-parameters": ("made", "these parameters get no gradient, or are in no optimizer"),
+}
+_KINDS |= HEALTH
 LIFETIME_FAULTS = ("stale-forward", "carried-state", "second-backward")
 
 
@@ -82,6 +100,23 @@ class Observation:
     removed-spelling: use [spelling: ".data[0]", "retain_variables" or "async"]
     lost-leaf: made, use [parameter (it was assigned to a module, which did not register it)]
     variable-no-graph: call. A fact: no call from this place had an argument with a graph.
+    inference-tensor: use, made
+
+    Gradient health. These are `harmless` unless they raise or their reading is assumed:
+
+    graph-cut: cut, backward [how ("item", "detach", "data", "no-grad" or "operation"), term (the rest of the loss has
+        a graph), silent, direct (the run can follow the value without the cut)]
+    unregistered-layers: assignment [container (the class of torch.nn that could hold them)]
+    stale-optimizer: replacement, optimizer [stepped (before the replacement)]
+    uncleared-gradient: step, backward
+    wiped-gradient: clearing, step, backward
+    idle-clip, scaled-clip: clip, step
+    false-freeze: assignment [of_module]
+    reentrant-checkpoint: call [silent]
+    nan-gradient: operation, source (of an infinity that it turned into NaN), backward [stage ("backward", "forward"
+        or "data"), nan (and not only infinite), node (autograd's name for it), number (of the pass)]
+    kept-graph: total
+    idle-parameters: made, cut [name, lacks ("gradient" or "optimizer"), whole_optimizer (nothing learns at all)]
 
     Where a fault has readings, `details["reading"]` is the one that the reference run took. It is "as-written" for a
     cut that nothing shows to be an accident.

@@ -19,7 +19,15 @@ READINGS = {
     "attached": "Variable() was not meant to cut the graph",
     "create-graph": "this gradient is meant to be differentiated",
     "stack": "torch.tensor() was not meant to cut the graphs of its parts",
-    "as-written": "the cut is meant",
+    "keep-graph": "this value is meant to keep its graph",
+    "trained": "these layers are meant to be in the optimizer",
+    "cleared": "the gradients are meant to be cleared after each step",
+    "accumulated": "the gradients are meant to last until the step",
+    "clipped": "the step is meant to take clipped gradients",
+    "unscaled": "the limit is meant for the unscaled gradients",
+    "frozen": "these parameters are meant to be frozen",
+    "finite": "where this derivative is not finite, it is zero",
+    "as-written": "the program means what it says",
 }
 
 

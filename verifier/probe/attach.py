@@ -17,6 +17,7 @@ from torch import Tensor
 
 from .config import Config
 from .failures import optional
+from .health.monitor import Health
 from .isolation.cpu import pretend_cuda
 from .isolation.files import FileGuard
 from .isolation.imports import Importer
@@ -58,17 +59,19 @@ def attach_to_torch(
     Results(recorder.state, log, sites).install()
     jitter = Jitter() if config.variation.jitter else None
     reference = _start_reference(config, log, sites, importer) if config.reference else None
-    if reference:
+    health = Health(config.plan, reference, recorder.registry) if reference else None
+    if reference and health:
         recorder.state.is_comparable = reference.stale.is_fresh
+        reference.observer, recorder.before_finish = health, health.finish
     if pretending or reference:
         with optional("the leniencies inside a custom backward"):
             _enter_modes_in_custom_backward(reference)
     if config.variation.keyed_draws:
         with optional("aligning random draws"):
             key_draws(config.variation.unshared_lines, sites, log)
-    _watch_passes(recorder, reference, sites)
-    _watch_optimizers(recorder, reference, jitter)
-    _watch_reads(recorder, reference)
+    _watch_passes(recorder, reference, health, sites)
+    _watch_optimizers(recorder, reference, health, jitter)
+    _watch_reads(recorder, reference, health)
     disguise_wrappers()
     atexit.register(recorder.finish)
 
@@ -84,7 +87,7 @@ def _start_reference(config: Config, log: Log, sites: Sites, importer: Importer)
     return reference
 
 
-def _watch_passes(recorder: Recorder, reference: Reference | None, sites: Sites) -> None:
+def _watch_passes(recorder: Recorder, reference: Reference | None, health: Health | None, sites: Sites) -> None:
     running = threading.local()
 
     def watched(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -103,7 +106,8 @@ def _watch_passes(recorder: Recorder, reference: Reference | None, sites: Sites)
                 with modes.outside(), torch.autograd.set_multithreading_enabled(False):
                     request = Pass(function, {**dict(zip(names, args)), **kwargs}, sites.here(function.__name__))
                     recorder.before_pass(request)
-                    result = reference.differentiate(request) if reference else request.run()
+                    with health.during(request) if health else contextlib.nullcontext():
+                        result = reference.differentiate(request) if reference else request.run()
                     if request.accumulates:
                         recorder.after_backward(request)
                     else:
@@ -118,7 +122,9 @@ def _watch_passes(recorder: Recorder, reference: Reference | None, sites: Sites)
     internals.autograd.grad = watched(torch.autograd.grad)
 
 
-def _watch_optimizers(recorder: Recorder, reference: Reference | None, jitter: Jitter | None) -> None:
+def _watch_optimizers(
+    recorder: Recorder, reference: Reference | None, health: Health | None, jitter: Jitter | None
+) -> None:
     optimizers = sys.modules["torch.optim.optimizer"]
     add_param_group = optimizers.Optimizer.add_param_group
 
@@ -128,23 +134,32 @@ def _watch_optimizers(recorder: Recorder, reference: Reference | None, jitter: J
         if reference and isinstance(group, dict):
             reference.adopt(group)
         result = add_param_group(optimizer, group)
+        if health:
+            health.on_optimizer(optimizer)
         if jitter:
             jitter.move(optimizer.param_groups[-1]["params"])
         return result
+
+    def consume(optimizer: Any) -> None:
+        if health:
+            health.before_update(optimizer)
+        recorder.consume(optimizer)
 
     def before(optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         recorder.before_step(optimizer)
         if reference:
             reference.memory.stepping = True
+        if health:
+            health.before_step(optimizer)
         closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
         if not callable(closure):
-            recorder.consume(optimizer)
+            consume(optimizer)
             return None
 
         def watched_closure(*closure_args: Any, **closure_kwargs: Any) -> Any:
             with reference.in_closure() if reference else contextlib.nullcontext():
                 loss = closure(*closure_args, **closure_kwargs)
-            recorder.consume(optimizer)
+            consume(optimizer)
             return loss
 
         if "closure" in kwargs:
@@ -154,6 +169,8 @@ def _watch_optimizers(recorder: Recorder, reference: Reference | None, jitter: J
     def after(optimizer: Any, _args: Any, _kwargs: Any) -> None:
         if reference:
             reference.memory.stepping = False
+        if health:
+            health.after_step(optimizer)
         recorder.after_step(optimizer)
 
     optimizers.Optimizer.add_param_group = add_watched_group
@@ -161,7 +178,7 @@ def _watch_optimizers(recorder: Recorder, reference: Reference | None, jitter: J
     optimizers.register_optimizer_step_post_hook(after)
 
 
-def _watch_reads(recorder: Recorder, reference: Reference | None) -> None:
+def _watch_reads(recorder: Recorder, reference: Reference | None, health: Health | None) -> None:
     stored = internals.Tensor.grad
 
     def read(tensor: Tensor) -> Any:
@@ -170,6 +187,8 @@ def _watch_reads(recorder: Recorder, reference: Reference | None) -> None:
             recorder.on_read(tensor, gradient)
             if reference:
                 reference.on_read(tensor, gradient)
+            if health:
+                health.on_read()
         return gradient
 
     internals.Tensor.grad = _Gradient(read, stored.__set__, stored.__delete__)

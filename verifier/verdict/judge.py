@@ -9,7 +9,7 @@ from functools import cached_property
 from verifier.comparison.evidence import Comparison
 from verifier.comparison.tolerance import Level
 from verifier.diffs.change import Change
-from verifier.observations import Observation
+from verifier.observations import HEALTH, Observation
 from verifier.options import READINGS, Assumption, Lines, Options
 from verifier.records.run import Run
 from verifier.report import Cause, Problem, Report, Verdict
@@ -20,7 +20,7 @@ from verifier.versions import Version
 from verifier.witnesses.alignment import Aligner, Settled
 from verifier.witnesses.cache import RunCache
 from verifier.witnesses.lenient import Reference
-from verifier.witnesses.readings import ALWAYS, moved
+from verifier.witnesses.readings import ALWAYS, AS_WRITTEN, moved
 
 MOST_ALTERNATIVES = 6  # other readings that are tried before a mismatch is declared
 AS_FAR = "; as far as the run went, "
@@ -72,7 +72,19 @@ class Judge:
             found.append(self._settled(witness))
             if found[-1].comparison.agrees:
                 return self._accept(found[-1], explore)
+        if evidence := self._with_health_restored(reference):
+            return self._accept(evidence, explore)
         return self._refuse(min(found, key=lambda entry: entry.comparison.level, default=None), reference, explore)
+
+    def _with_health_restored(self, reference: Reference) -> Evidence | None:
+        """A fault that raises nothing is excused only if the new version has mended it, so each way is tried."""
+        assume = self._options.assume
+        ways = () if Assumption(AS_WRITTEN) in assume else _restorations(reference)
+        for _, more in zip(range(MOST_ALTERNATIVES), ways, strict=False):
+            other = self._best_reference((*assume, *more))
+            if self._may_confirm(other) and (evidence := self._settled(other)).comparison.agrees:
+                return evidence
+        return None
 
     def _aligner(self, reference: Reference | None) -> Aligner:
         return Aligner(self._runs, self._options, self._change, reference.plan if reference else None)
@@ -245,6 +257,18 @@ def _success_reason(verdict: Verdict, evidence: Evidence) -> str:
     faults = some([f"{fault.kind} at {fault.place or 'a library call'}" for fault in evidence.reference.faults])
     past = "raised" if verdict is Verdict.REPAIRED else "gave other numbers"
     return f"the original {past} ({faults}), and the new version agrees with the reference run"
+
+
+def _restorations(reference: Reference) -> Iterator[tuple[Assumption, ...]]:
+    """All the faults of gradient health at once, and then one at a time."""
+    each = dict.fromkeys(
+        Assumption(reading, (Lines(at.path, at.line, at.line),))
+        for fault, taken in reference.taken
+        for reading in fault.choices
+        if fault.observation.kind in HEALTH and taken == AS_WRITTEN != reading and (at := fault.observation.place)
+    )
+    yield from [tuple(each)] if each else []
+    yield from ((assumption,) for assumption in each if len(each) > 1)
 
 
 def _alternatives(reference: Reference) -> Iterator[Assumption]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from verifier.diffs.changed_code import code_of, corresponding_lines
-from verifier.observations import Observation, Place
+from verifier.observations import HEALTH, Observation, Place
 from verifier.options import Assumption, Lines
 from verifier.records.run import Run
 from verifier.versions import Version
@@ -58,7 +58,7 @@ def faults_of(run: Run) -> list[Fault]:
 def _read_fault(event: dict[str, Any]) -> Fault:
     places = {role: tuple(Place(*place) for place in stack) for role, stack in event["places"].items() if stack}
     choices = event["choices"]
-    if event["kind"] in _CUTS and event["details"]["silent"]:
+    if event["kind"] in (*_CUTS, *HEALTH) and event["details"].get("silent", True):
         choices = {**choices, AS_WRITTEN: [{}]}
     library = {role: Place(*place) for role, place in event["library"].items()}
     return Fault(Observation(event["kind"], places, event["details"], library=library), choices)
@@ -114,6 +114,8 @@ def _covers(assumption: Assumption, place: Place) -> bool:
 
 def _favoured(fault: Fault, others: Sequence[Fault]) -> str:
     kind, seen = fault.observation.kind, fault.observation.details
+    if kind in HEALTH:
+        return AS_WRITTEN if AS_WRITTEN in fault.choices else next(iter(fault.choices))
     match kind:
         case "stale-forward":
             return "constant" if _is_fixed_target(fault.observation, others) else "replay"

@@ -18,6 +18,7 @@ from tests.codemods.rules.running import run, same
 ROOT = Path(__file__).parents[3]
 FIXTURES = sorted((ROOT / "fixtures" / "rules").glob("*/*.py"))
 RULES = all_rules()
+READ = {code: rule for code, rule in RULES.items() if rule.triggers or rule.overrides("check_file")}  # no run needed
 
 every_fixture = pytest.mark.parametrize("path", FIXTURES, ids=lambda path: f"{path.parent.name}/{path.stem}")
 every_rule = pytest.mark.parametrize("rule", RULES.values(), ids=list(RULES))
@@ -80,7 +81,7 @@ def test_rule_has_fixtures_and_a_page(rule):
     assert all(section.partition("\n")[2].strip() for section in sections)
 
 
-@every_rule
+@pytest.mark.parametrize("rule", READ.values(), ids=list(READ))
 def test_example_on_its_page(rule):
     before, after = (textwrap.dedent(text).strip() + "\n" for text in (rule.before, rule.after or rule.before))
     assert rule.code in {found.code for found in api.check(before, select=[rule.code])}

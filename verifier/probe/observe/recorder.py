@@ -7,7 +7,7 @@ import contextlib
 import datetime
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import torch
@@ -45,6 +45,7 @@ class Recorder:
         self._has_stepped = False
         self._announced = 0
         self._first_process = os.getpid()
+        self.before_finish: Callable[[], None] = lambda: None
 
     @own_work
     def before_pass(self, request: Pass) -> None:
@@ -135,6 +136,7 @@ class Recorder:
         """Records the state that the program ends in."""
         if os.getpid() not in (self._announced, self._first_process):
             return
+        self.before_finish()
         self._written.record()
         with unseen():
             self.registry.register_parameters()

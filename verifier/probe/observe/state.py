@@ -144,6 +144,10 @@ def mark_differentiated(roots: list[Tensor]) -> None:
         node.metadata[_DIFFERENTIATED] = True
 
 
+def was_differentiated(metadata: dict[str, Any]) -> bool:
+    return _DIFFERENTIATED in metadata
+
+
 def _as_tensor(value: Any) -> Tensor | None:
     numpy = sys.modules.get("numpy")
     if numpy and isinstance(value, (numpy.ndarray, numpy.generic)):

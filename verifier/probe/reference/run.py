@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -47,7 +47,17 @@ _UNINTERESTING |= {"is_contiguous", "register_hook", "retain_grad", "_set_grad_e
 _PERTURBING = {"copy_", "__setitem__"}
 
 
+class Observer(Protocol):
+    """It sees each call last before it runs, and last after it."""
+
+    def before_call(self, call: Call) -> None: ...
+    def after_call(self, call: Call, result: Any) -> None: ...
+    def recover(self, call: Call) -> Callable[[], None] | None: ...
+
+
 class Reference(TorchFunctionMode):
+    observer: Observer | None = None
+
     def __init__(self, plan: dict[str, str], log: Log, sites: Sites) -> None:
         super().__init__()
         self.sites = sites
@@ -92,6 +102,8 @@ class Reference(TorchFunctionMode):
             for leniency in (self._leaves, self.stale, self._views, self._dtypes, self.cuts):
                 if call.inputs:
                     leniency.before(call)
+            if self.observer:
+                self.observer.before_call(call)
         result, entry = self._run_leniently(call)
         with unobserved():
             return result if result is NotImplemented else self._after(call, result, entry)
@@ -110,13 +122,16 @@ class Reference(TorchFunctionMode):
                 call.error = call.error or error
                 with unobserved():
                     may_recover = not report and isinstance(error, (RuntimeError, IndexError, TypeError))
-                    if may_recover and (self._leaves.recover(call) or (report := self._dtypes.recover(call))):
+                    if may_recover and (self._leaves.recover(call) or (report := self._recover(call))):
                         continue
                 raise call.error from None
             if report:
                 with unobserved():
                     report()
             return result, entry
+
+    def _recover(self, call: Call) -> Callable[[], None] | None:
+        return self._dtypes.recover(call) or (self.observer.recover(call) if self.observer else None)
 
     def _after(self, call: Call, result: Any, entry: Entry | None) -> Any:
         for leniency in (self._views, self._leaves, self.cuts):
@@ -129,6 +144,8 @@ class Reference(TorchFunctionMode):
         self._dtypes.after(call, result)
         if self._tape and entry:
             self._tape.after(call, entry, outputs)
+        if self.observer:
+            self.observer.after_call(call, result)
         return result
 
     def differentiate(self, request: Pass) -> Any:

@@ -1,0 +1,1 @@
+"""Questions about faults that raise nothing: what is trained, in which order, and from which terms."""

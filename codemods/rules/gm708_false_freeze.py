@@ -1,0 +1,133 @@
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from codemods import faults
+from codemods.analysis.facts.trace import Trace
+from codemods.analysis.modules import Modules
+from codemods.analysis.table.layers import LAYERS
+from codemods.analysis.triggers import BACKWARD, when
+from codemods.findings import Severity
+from codemods.repairs.training import declared, parameters
+from codemods.rules.base import Claim, Rule
+from codemods.source.text import Source
+from codemods.syntax import tree
+from codemods.syntax.places import NodeAt
+from codemods.syntax.scopes import Scope
+
+_FLAG = "requires_grad"
+_MISSPELT = frozenset(
+    "require_grad required_grad requires_grads require_grads requires_gradient requiresGrad requires_grad_".split()
+)
+_LISTINGS = ("children", "modules", "named_children", "named_modules")
+_OF_MODULES = (*_LISTINGS, "parameters", "named_parameters", "eval", "load_state_dict")
+
+
+class FalseFreeze(Rule):
+    """`requires_grad` is a flag of tensors. Assigned on a module, it only adds an attribute that torch never reads,
+    and so does a misspelling such as `require_grad` on a parameter. The layer goes on getting gradients, and learns if
+    an optimizer has it. A module whose own code reads the attribute is left alone, as is one whose parameters are
+    frozen properly too.
+
+    Withheld: It is always unsafe, since the results so far came from a layer that was trained.
+    """
+
+    summary = "An assignment that is meant to freeze a layer freezes nothing."
+    triggers = when(BACKWARD)
+    before = """
+        encoder = nn.Linear(4, 4)
+        encoder.requires_grad = False
+    """
+    after = before.replace("requires_grad = False", "requires_grad_(False)")
+
+    def check_file(self, modules: Modules, scope: Scope) -> Iterator[Claim]:
+        for inner in scope.descendants():
+            for statement in inner.statements:
+                match statement:
+                    case ast.Assign([ast.Attribute(holder, name) as target], ast.Constant(False)):
+                        is_module = (name == _FLAG or name in _MISSPELT) and _is_module(modules, inner, holder)
+                        is_own = [tree.dotted(holder)] == inner.parameters[:1] and declared.class_of(inner)
+                        if is_module or (name in _MISSPELT and not is_own):
+                            yield from self._unless_meant(NodeAt(scope.source, target), of_module=is_module)
+
+    def check(self, trace: Trace) -> Iterator[Claim]:
+        for event in trace.module_flags:
+            module, site = event.module, event.site
+            has_weights = module.cls or module.members or getattr(LAYERS.get(module.library_class or ""), "weights", ())
+            is_off = getattr(getattr(site.statement, "value", None), "value", None) is False
+            is_read = module.cls is not None and _reads_own(module.cls.frame.source, _FLAG)
+            if has_weights and is_off and not is_read and any(not one.assumed for one in trace.backwards):
+                yield from self._unless_meant(NodeAt(site.source, site.node), of_module=True)
+
+    def observed(self, fault: faults.FalseFreeze) -> Iterator[Claim]:
+        yield self._claim(fault.assignment, of_module=fault.of_module, observed=True)
+
+    def _unless_meant(self, target: NodeAt, *, of_module: bool) -> Iterator[Claim]:
+        node = target.node
+        if isinstance(node, ast.Attribute) and not _is_read(target.source, node) and not _is_frozen_too(target, node):
+            yield self._claim(target, of_module=of_module, observed=False)
+
+    def _claim(self, target: NodeAt, *, of_module: bool, observed: bool) -> Claim:
+        what = "a module has no such flag" if of_module else "the flag is spelt `requires_grad`"
+        return self.claim(
+            Severity.WARNING,
+            target.span,
+            f"this freezes nothing: {what}",
+            fixes=[parameters.freeze(target, of_module=of_module)],
+            advice="Call `requires_grad_(False)` on it.",
+            observed=observed,
+        )
+
+
+def _is_module(modules: Modules, scope: Scope, node: ast.expr) -> bool:
+    name, cls = tree.dotted(node), declared.class_of(scope)
+    if cls and [name] == scope.parameters[:1]:
+        return declared.class_has_weights(modules, cls)
+    for statement in scope.bindings.get(name or "", ()):
+        if isinstance(statement, ast.For) and tree.contains(statement, node):
+            inner = (getattr(part, "attr", "") for part in ast.walk(statement.iter))
+            return not {*inner}.isdisjoint(_LISTINGS)
+    values = list(declared.values_of(scope, node))
+    if any(declared.is_parameter(modules, holder, value) for holder, value in values):
+        return False
+    calls = {f"{name}.{method}" for method in _OF_MODULES}
+    return bool(calls & scope.own_words.calls) or (
+        bool(values) and all(isinstance(v, ast.Call) and declared.has_weights(modules, s, v) for s, v in values)
+    )
+
+
+def _reads_own(source: Source, name: str) -> bool:
+    methods = (scope for scope in Scope.of(source, source.tree).descendants() if declared.class_of(scope))
+    return any(
+        f"{receiver}.{name}" in method.own_words.reads for method in methods for receiver in method.parameters[:1]
+    )
+
+
+def _is_read(source: Source, target: ast.Attribute) -> bool:
+    if target.attr in (_FLAG, "requires_grad_"):
+        return _reads_own(source, target.attr) or bool(tree.reads([source.tree], [tree.dotted(target) or ""]))
+    nodes = (node for node in ast.walk(source.tree) if isinstance(node, ast.Attribute) and node.attr == target.attr)
+    return any(isinstance(node.ctx, ast.Load) for node in nodes)
+
+
+def _is_frozen_too(place: NodeAt, target: ast.Attribute) -> bool:
+    """Whether the same function freezes its parameters, or those of a module around it."""
+    chain = f"{tree.dotted(target.value)}."
+    for node in ast.walk(place.scope):
+        match node:
+            case ast.For(_, ast.Call(ast.Attribute(owner, "parameters" | "named_parameters"))):
+                if not any(
+                    getattr(part, "attr", "") in (_FLAG, "requires_grad_") and part is not target
+                    for part in ast.walk(node)
+                ):
+                    continue
+            case ast.Call(ast.Attribute(owner, "requires_grad_")):
+                pass
+            case ast.Assign([ast.Attribute(ast.Attribute(owner, "weight"), "requires_grad")]):
+                pass
+            case _:
+                continue
+        if chain.startswith(f"{tree.dotted(owner)}."):
+            return True
+    return False
