@@ -86,6 +86,11 @@ class UnusedInput(ObservedFault, kind="unused-input"):
     grad: NodeAt
 
 
+class WrongBackward(ObservedFault, kind="wrong-backward"):
+    method: NodeAt
+    by_design: bool = False
+
+
 class Misuse(ObservedFault):
     use: NodeAt
     dtype: str = ""

@@ -47,7 +47,7 @@ class Engine:
         self.disk = Disk()
         self.errors: list[tuple[str, str]] = []  # a path that is missing or was not written, and why
         self.stdin_path: str | None = None
-        self._jobs = jobs or min(_usable_cores(), MOST_PROCESSES)
+        self.jobs = jobs or default_jobs()
         if "-" in arguments or (stdin_filename and not arguments):
             if len(arguments) > 1:
                 raise UsageError("`-` reads standard input, and cannot stand beside other paths")
@@ -108,7 +108,7 @@ class Engine:
         self, project: Project, paths: Sequence[str], options: Options, observations: Sequence[Observation]
     ) -> Iterator[tuple[str, Result]]:
         shares = sum(map(_code_size, paths)) // BYTES_A_PROCESS
-        processes = min(self._jobs, len(paths), shares)
+        processes = min(self.jobs, len(paths), shares)
         if processes < 2:
             results = survey_in_turn(project, self._collector.preparing(paths), options, observations)
         else:
@@ -119,8 +119,9 @@ class Engine:
         return with_progress(results, len(paths), "Reading")
 
 
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def default_jobs() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, MOST_PROCESSES)
 
 
 def _code_size(path: str) -> int:

@@ -19,6 +19,7 @@ _KINDS = {
     "early-step": ("step", "this step changes weights that a later backward pass needs"),
     "missing-create-graph": ("grad", "this gradient reaches a loss, but has no graph"),
     "unused-input": ("grad", "the output does not depend on one of these inputs"),
+    "wrong-backward": ("method", "finite differences disagree with this hand-written backward"),
     "index-dtype": ("use", "this index is not int64"),
     "mask-dtype": ("use", "this mask is used as if it were of another dtype"),
     "view-stride": ("use", "the strides cannot give this view"),
@@ -92,6 +93,7 @@ class Observation:
         new_leaf (the copy is trained or its gradient read), owned, has_optimizer, starved (a leaf below gets no
         gradient at all)
     unused-input: grad
+    wrong-backward: method [by_design (it looks like a surrogate)]. Only for a unit that is exercised.
     index-dtype: use, division (an integer `/` that gave it a fraction), overflow (arithmetic that its dtype could not
         hold) [dtype, operation, argument, whole, silent]
     mask-dtype: use [dtype, operation, argument, silent]

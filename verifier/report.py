@@ -44,6 +44,7 @@ class Cause(StrEnum):
     ROUNDING = "within-rounding"
     NEVER_STEPPED = "optimizer-never-stepped"
     PROBE_FAILED = "probe-failed"
+    STAND_IN = "stand-in"
     FILES_CHANGED = "files-changed"
 
 

@@ -36,11 +36,12 @@ def check(
         typer.Option("--format", metavar="FORMAT", help="text, concise, json, sarif or github."),
     ] = "text",
 ) -> int:
-    """Report autograd bugs. With --run, also those that one run of the program shows."""
+    """Report autograd bugs. With --run or --exercise, also those that running the code shows."""
     if running.is_wanted():
-        from gradmend.cli import with_run
+        from gradmend.cli import with_exercise, with_run
 
-        return with_run.check(files.engine(), running, output_format)
+        observe = with_exercise.check if running.exercise else with_run.check
+        return observe(files.engine(), running, output_format)
     from gradmend.cli.check import check
 
     return check(files.engine(), output_format)
@@ -52,16 +53,17 @@ def fix(
     diff: Annotated[bool, typer.Option("--diff", metavar="", help="Print the changes, and write nothing.")] = False,
     interactive: Annotated[bool, typer.Option("--interactive", "-i", metavar="", help="Ask before each fix.")] = False,
     verified_only: Annotated[
-        bool, typer.Option("--verified-only", metavar="", help="With --run, write no fix that is unconfirmed.")
+        bool, typer.Option("--verified-only", metavar="", help="Write no fix that is unconfirmed.")
     ] = False,
 ) -> int:
-    """Rewrite the bugs. With --run, verify the gradients before anything is written."""
+    """Rewrite the bugs. With --run or --exercise, verify the gradients before anything is written."""
     if running.is_wanted():
-        from gradmend.cli import with_run
+        from gradmend.cli import with_exercise, with_run
 
-        return with_run.fix(files.engine(), running, diff=diff, interactive=interactive, verified_only=verified_only)
+        verified_fix = with_exercise.fix if running.exercise else with_run.fix
+        return verified_fix(files.engine(), running, diff=diff, interactive=interactive, verified_only=verified_only)
     if verified_only:
-        raise UsageError("--verified-only only applies with --run CMD")
+        raise UsageError("--verified-only only applies with --run CMD or --exercise")
     from gradmend.cli.fix import fix
 
     return fix(files.engine(), diff=diff, interactive=interactive)
@@ -77,11 +79,13 @@ def verify(
     ] = False,
 ) -> int:
     """Run two versions of a program and compare their gradients."""
-    if not running.run:
-        raise UsageError('verify needs the command that trains, as in --run "python train.py"')
-    from gradmend.cli import with_run
+    if not (running.run or running.exercise):
+        raise UsageError('verify needs the command that trains, as in --run "python train.py", or --exercise')
+    running.is_wanted()
+    from gradmend.cli import with_exercise, with_run
 
-    return with_run.verify(before, after, running, output_format, preserve_results=preserve_results)
+    judge = with_exercise.verify if running.exercise else with_run.verify
+    return judge(before, after, running, output_format, preserve_results=preserve_results)
 
 
 def explain(

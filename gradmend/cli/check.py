@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, TextIO
 
 from codemods.findings import Finding, Severity
@@ -21,7 +21,14 @@ def check(engine: Engine, output_format: Format = "text") -> int:
     return report(engine, engine.checker.findings(), output_format)
 
 
-def report(engine: Engine, findings: Sequence[Finding], output_format: Format, *, has_more: bool = False) -> int:
+def report(
+    engine: Engine,
+    findings: Sequence[Finding],
+    output_format: Format,
+    *,
+    has_more: bool = False,
+    more_json: Mapping[str, object] | None = None,
+) -> int:
     """Prints the findings and their summary, and returns the exit status."""
     match output_format:
         case "text":
@@ -31,7 +38,7 @@ def report(engine: Engine, findings: Sequence[Finding], output_format: Format, *
         case "json":
             from gradmend.reports.json_format import json_report
 
-            print(json_report(engine, findings), end="", flush=True)
+            print(json_report(engine, findings, more_json), end="", flush=True)
         case "sarif":
             from gradmend.reports.sarif import sarif_report
 

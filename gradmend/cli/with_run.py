@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 
 from codemods.findings import Finding
@@ -21,10 +21,10 @@ from gradmend.reports.fix_text import inspections_text, result_text
 from gradmend.reports.verdict_json import verdict_json
 from gradmend.reports.verdict_text import touched_lines, verdict_text
 from gradmend.running.claims import touches
-from gradmend.running.loop import Status, fix_and_verify
+from gradmend.running.loop import Result, Status, fix_and_verify
 from gradmend.running.trials import Trials
 from gradmend.running.workspace import Workspace
-from gradmend.terminal.output import print_lines
+from gradmend.terminal.output import Line, print_lines
 from gradmend.terminal.progress import counting_runs
 from verifier import (
     Assumption,
@@ -40,9 +40,9 @@ from verifier import (
 
 
 def verify(before: str, after: str, running: RunOptions, output_format: str, *, preserve_results: bool) -> int:
-    with _usage_errors():
+    with usage_errors():
         old, new = resolve_versions(before, after)
-    with _session(running, [old.root, new.root]) as session:
+    with open_session(running, [old.root, new.root]) as session:
         judged = session.verify(old, new)
     if output_format == "json":
         sys.stdout.write(verdict_json(judged))
@@ -53,33 +53,46 @@ def verify(before: str, after: str, running: RunOptions, output_format: str, *, 
 
 def check(engine: Engine, running: RunOptions, output_format: Format) -> int:
     workspace = Workspace(engine)
-    with _session(running, [workspace.root]) as session:
-        inspections = _inspect(session, workspace)
+    with open_session(running, [workspace.root]) as session:
+        inspections = inspect(session, workspace)
         each = [session.only([command]) for command in inspections]
         observations = Trials(each, workspace.version(), False).observations(workspace.version())
         touched = session.touched()
     findings = engine.checker.findings(workspace.for_rules(observations))
-    unreported = _unreported(inspections.values(), findings, engine, workspace)
-    crashed = any(map(_is_incomplete, inspections.values()))
+    unreported = unreported_faults(inspections.values(), findings, engine, workspace)
+    crashed = any(map(is_incomplete, inspections.values()))
     status = report(engine, findings, output_format, has_more=bool(unreported) or crashed)
     print_lines([*inspections_text(inspections, unreported), *touched_lines(touched)], sys.stderr)
-    return max(status, int(crashed or bool(touched) or _is_beyond_rules(unreported, engine, workspace)))
+    return max(status, int(crashed or bool(touched) or is_beyond_rules(unreported, engine, workspace)))
 
 
 def fix(engine: Engine, running: RunOptions, *, diff: bool, interactive: bool, verified_only: bool) -> int:
     workspace = Workspace(engine)
     approve = reviewer(engine) if interactive else None
-    with _session(running, [workspace.root], shows_progress=not interactive) as session:
-        _inspect(session, workspace)
-        try:
+    with open_session(running, [workspace.root], shows_progress=not interactive) as session:
+        inspect(session, workspace)
+        with writable():
             result = fix_and_verify(engine, workspace, session, approve, verified_only=verified_only)
-        except WriteError as error:
-            raise UsageError(f"{error}. Nothing was written; run it again") from None
         touched = session.touched()
+    return conclude(engine, workspace, result, touched, diff=diff)
+
+
+def conclude(
+    engine: Engine,
+    workspace: Workspace,
+    result: Result,
+    touched: Sequence[str],
+    *,
+    diff: bool,
+    more: Iterable[Line] = (),
+) -> int:
+    """Delivers the fixes, prints their evidence, and returns the exit status."""
     histories = result.outcome.histories
     inspections = [*result.inspections.values(), *result.false_starts.values()]
-    unreported = _unreported(result.inspections.values(), result.outcome.remaining, engine, workspace)
-    crashed = any(map(_is_incomplete, inspections))
+    unreported = unreported_faults(
+        [*result.inspections.values(), *result.driven], result.outcome.remaining, engine, workspace
+    )
+    crashed = any(map(is_incomplete, inspections))
     status = deliver(engine, result.outcome, diff=diff, has_more=bool(unreported) or crashed)
     lines = result_text(
         result,
@@ -87,12 +100,12 @@ def fix(engine: Engine, running: RunOptions, *, diff: bool, interactive: bool, v
         unreported,
         "" if diff else _verify_later(workspace),
     )
-    print_lines([*lines, *touched_lines(touched)], sys.stderr)
+    print_lines([*lines, *more, *touched_lines(touched)], sys.stderr)
     unconfirmed = any(entry.applied and entry.status is Status.UNCONFIRMED for entry in result.fixes)
-    return max(status, int(unconfirmed or crashed or bool(touched) or _is_beyond_rules(unreported, engine, workspace)))
+    return max(status, int(unconfirmed or crashed or bool(touched) or is_beyond_rules(unreported, engine, workspace)))
 
 
-def _inspect(session: Session, workspace: Workspace) -> dict[str, Inspection]:
+def inspect(session: Session, workspace: Workspace) -> dict[str, Inspection]:
     inspections = {}
     for command in session.commands:
         inspections[command] = inspection = session.only([command]).inspect(workspace.version())
@@ -101,11 +114,11 @@ def _inspect(session: Session, workspace: Workspace) -> dict[str, Inspection]:
     return inspections
 
 
-def _is_incomplete(inspection: Inspection) -> bool:
+def is_incomplete(inspection: Inspection) -> bool:
     return inspection.problem is not None or not inspection.outcome.ran
 
 
-def _unreported(
+def unreported_faults(
     inspections: Iterable[Inspection], findings: Sequence[Finding], engine: Engine, workspace: Workspace
 ) -> list[Observation]:
     """The faults that no finding speaks of, and those in a library, whose lines no finding can show."""
@@ -114,7 +127,7 @@ def _unreported(
     return [fault for fault in faults if fault.main_role in fault.library or not touches(lines, fault)]
 
 
-def _is_beyond_rules(unreported: Sequence[Observation], engine: Engine, workspace: Workspace) -> bool:
+def is_beyond_rules(unreported: Sequence[Observation], engine: Engine, workspace: Workspace) -> bool:
     """One in a file that is being checked has no finding only if the user has turned that off."""
     checked = set(map(workspace.relative, engine.paths))
     return any(fault.library or not fault.place or fault.place.path not in checked for fault in unreported)
@@ -127,19 +140,35 @@ def _verify_later(workspace: Workspace) -> str:
 
 
 @contextmanager
-def _session(running: RunOptions, roots: Sequence[Path], *, shows_progress: bool = True) -> Iterator[Session]:
-    given = {field.name: getattr(running, field.name) for field in fields(Options)}
+def open_session(running: RunOptions, roots: Sequence[Path], *, shows_progress: bool = True) -> Iterator[Session]:
     first, *more = dict.fromkeys(running.run or [""])
-    with _usage_errors(), _ending_politely(), counting_runs(shows_progress) as on_run:
-        given["assume"] = tuple(Assumption.parse(text) for texts in running.assume or () for text in texts.split(","))
-        options = Options(**{name: value for name, value in given.items() if value is not None})
+    with usage_errors(), ending_politely(), counting_runs(shows_progress) as on_run:
+        options = options_of(running, Options())
         with Session(first, roots, options, on_run, more_commands=more) as session:
-            print_lines(([("warning", "bold yellow"), f": {warning}"] for warning in session.warnings), sys.stderr)
+            print_warnings(session.warnings)
             yield session
 
 
+def options_of(running: RunOptions, defaults: Options) -> Options:
+    given = {field.name: getattr(running, field.name) for field in fields(Options)}
+    given["assume"] = tuple(Assumption.parse(text) for texts in running.assume or () for text in texts.split(","))
+    return replace(defaults, **{name: value for name, value in given.items() if value is not None})
+
+
+def print_warnings(warnings: Iterable[str]) -> None:
+    print_lines(([("warning", "bold yellow"), f": {warning}"] for warning in warnings), sys.stderr)
+
+
 @contextmanager
-def _usage_errors() -> Iterator[None]:
+def writable() -> Iterator[None]:
+    try:
+        yield
+    except WriteError as error:
+        raise UsageError(f"{error}. Nothing was written; run it again") from None
+
+
+@contextmanager
+def usage_errors() -> Iterator[None]:
     try:
         yield
     except VerifierError as error:
@@ -147,7 +176,7 @@ def _usage_errors() -> Iterator[None]:
 
 
 @contextmanager
-def _ending_politely() -> Iterator[None]:
+def ending_politely() -> Iterator[None]:
     """A kill or a closed terminal cleans up as Ctrl-C does."""
     names = ("SIGTERM", "SIGHUP") if threading.current_thread() is threading.main_thread() else ()
     numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]

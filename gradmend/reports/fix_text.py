@@ -42,7 +42,7 @@ def result_text(
         yield from inspections_text(result.inspections, unreported)
     else:
         yield from fault_lines("Also seen in the run", unreported)
-        agrees = any(entry.status is Status.VERIFIED for entry in result.fixes)
+        agrees = any(entry.status is Status.VERIFIED and not entry.made_up for entry in result.fixes)
         if report.compared_with == "reference":
             readings = [fault for fault in report.faults if fault.reading]
             yield from fault_lines("Readings confirmed" if agrees else "Readings taken", readings, readings=True)
@@ -99,3 +99,6 @@ def _fix_lines(fixes: Sequence[Judged], originals: Sources) -> Iterator[Line]:
             finding = entry.candidate.finding
             place = DisplayPosition.of(finding.span, originals(finding.span.path))
             yield [(f"{status:<11}", _STYLES[status]), f" {place}: {finding.code} {entry.candidate.fix.title}"]
+            if entry.made_up:
+                yield [f"{'':<12}verified on made-up inputs: ", (entry.made_up[0], "dim")]
+                yield [f"{'':<12}{entry.made_up[1]}"]

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from codemods.findings import Finding, Fix, Span
 from gradmend.engine import Engine
 from gradmend.terminal.places import DisplayPosition
 
 
-def json_report(engine: Engine, findings: Sequence[Finding]) -> str:
+def json_report(engine: Engine, findings: Sequence[Finding], more: Mapping[str, object] | None = None) -> str:
     def place(span: Span) -> dict[str, object]:
         at = DisplayPosition.of(span, engine.source(span.path))
         start, end = ({"line": line, "column": column} for line, column in (at.start, at.end))
@@ -30,7 +30,7 @@ def json_report(engine: Engine, findings: Sequence[Finding]) -> str:
         }
         for finding in findings
     ]
-    return json.dumps({"version": 1, "files": len(engine.paths), "findings": entries}, indent=2) + "\n"
+    return json.dumps({"version": 1, "files": len(engine.paths), "findings": entries, **(more or {})}, indent=2) + "\n"
 
 
 def _fix(fix: Fix | None) -> dict[str, object] | None:

@@ -8,8 +8,8 @@ from dataclasses import asdict
 from verifier import READINGS, Observation, Report
 
 
-def verdict_json(report: Report) -> str:
-    document = {"version": 1, **asdict(report)}
+def verdict_json(report: Report, **more: object) -> str:
+    document = {"version": 1, **asdict(report), **more}
     document["faults"] = [_fault(fault) for fault in report.faults]
     document["remaining"] = [_fault(fault) for fault in report.remaining]
     return json.dumps(document, indent=2, allow_nan=False) + "\n"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from typing import Protocol
 
 from codemods.findings import Effect, Finding, Guess
 from codemods.fixing import Outcome, Proposal
@@ -13,7 +14,7 @@ from gradmend.running.attempt import Accepted, Attempt, Candidate, Refusal, Verd
 from gradmend.running.claims import touches
 from gradmend.running.trials import Trials
 from gradmend.running.workspace import Workspace
-from verifier import Assumption, Cause, ChangedLines, Ending, Inspection, Lines, Report, Session, Verdict
+from verifier import Assumption, Cause, ChangedLines, Ending, Inspection, Lines, Report, Session, Verdict, Version
 
 NO_RUN = "no run got as far as a gradient"
 NOT_RUN = "its lines never ran"
@@ -35,6 +36,8 @@ class Judged:
     status: Status
     applied: bool
     reason: str | None = None
+    made_up: tuple[str, str] | None = None  # the call that verified it, if no command did, and what that showed
+    is_asked_for: bool = False  # it is written though it is a guess that nothing confirmed
 
 
 @dataclass(frozen=True)
@@ -44,24 +47,38 @@ class Result:
     report: Report | None  # of the original against all the fixes applied
     inspections: dict[str, Inspection]  # by command, of the text that results
     false_starts: dict[str, Inspection]  # of the original, by each command that could verify nothing
+    driven: Sequence[Inspection] = ()  # of the text that results, on made-up inputs
+
+
+class Drivers(Protocol):
+    """Runs on made-up inputs, which judge the fixes that no command reaches."""
+
+    @property
+    def sessions(self) -> Sequence[Session]: ...
+
+    def reports(self, before: Version, after: Version, assume: Sequence[Assumption]) -> list[Report]: ...
+
+    def judge(self, accepted: Accepted, reports: Sequence[Report], before: Version, after: Version) -> Judged: ...
 
 
 def fix_and_verify(
     engine: Engine,
     workspace: Workspace,
-    session: Session,
+    session: Session | None,
     approve: Callable[[Proposal], bool] | None = None,
     *,
     verified_only: bool = False,
+    drivers: Drivers | None = None,
 ) -> Result:
     """Changes texts in memory only."""
     original = workspace.version()
-    each = {command: session.only([command]) for command in session.commands}
+    each = {command: session.only([command]) for command in session.commands} if session else {}
     first = {command: single.inspect(original) for command, single in each.items()}
     false_starts = {command: seen for command, seen in first.items() if _is_false_start(seen, engine, workspace)}
     usable = {command: single for command, single in each.items() if command not in false_starts}
     preserve = all(engine.settings.for_file(path).preserve_results for path in engine.paths)
-    trials = Trials(list(usable.values()), original, preserve) if usable else None
+    driven = drivers.sessions if drivers else ()
+    trials = Trials([*usable.values(), *driven], original, preserve) if usable or driven else None
     verdicts = Verdicts()
     while True:  # each turn refuses at least one more fix
         attempt = Attempt(engine, workspace, trials, verdicts, approve)
@@ -71,7 +88,11 @@ def fix_and_verify(
                 single.verify(original, attempt.version, assume) for single in usable.values() if attempt.accepted
             ]
             judged = [_judge(accepted, engine, workspace, reports) for accepted in attempt.accepted]
-            refusals = list(_late_refusals(judged, () if preserve else reports, verified_only))
+            further = drivers.reports(original, attempt.version, assume) if drivers and attempt.accepted else []
+            for index, accepted in enumerate(attempt.accepted):
+                if drivers and judged[index].reason in (NO_RUN, NOT_RUN):
+                    judged[index] = drivers.judge(accepted, further, original, attempt.version)
+            refusals = list(_late_refusals(judged, () if preserve else [*reports, *further], verified_only))
             if not refusals:
                 break
             verdicts.refused.update({refusal.candidate.key: refusal for refusal in refusals})
@@ -84,10 +105,11 @@ def fix_and_verify(
         Judged(refusal.candidate, Status.REJECTED if refusal.disproved else Status.UNCONFIRMED, False, refusal.reason)
         for refusal in lost.values()
     ]
-    report = (
-        session.only(usable).verify(original, attempt.version, assume) if reports[1:] else next(iter(reports), None)
-    )
-    return Result(attempt.outcome, judged, report, _inspections(usable, attempt), false_starts)
+    report = next(iter(reports), None)
+    if session and reports[1:]:
+        report = session.only(usable).verify(original, attempt.version, assume)
+    left_over = [single.inspect(attempt.version) for single in driven]
+    return Result(attempt.outcome, judged, report, _inspections(usable, attempt), false_starts, left_over)
 
 
 def _inspections(sessions: Mapping[str, Session], attempt: Attempt) -> dict[str, Inspection]:
@@ -112,12 +134,12 @@ def _repairs(finding: Finding) -> bool:
 
 def _judge(accepted: Accepted, engine: Engine, workspace: Workspace, reports: Sequence[Report]) -> Judged:
     """One command that confirms it is enough, unless another reached its lines and could not."""
-    doubts = [_doubt(accepted, engine, workspace, report) for report in reports] or [NO_RUN]
+    doubts = [doubt_of(accepted, engine, workspace, report) for report in reports] or [NO_RUN]
     doubt = min(doubts, key=lambda doubt: (*_DECISIVE_FIRST, doubt).index(doubt))
     return Judged(accepted.candidate, Status.UNCONFIRMED if doubt else Status.VERIFIED, True, doubt)
 
 
-def _doubt(accepted: Accepted, engine: Engine, workspace: Workspace, report: Report) -> str | None:
+def doubt_of(accepted: Accepted, engine: Engine, workspace: Workspace, report: Report) -> str | None:
     candidate = accepted.candidate
     changed = [
         lines
@@ -154,7 +176,9 @@ def _late_refusals(judged: list[Judged], reports: Sequence[Report], verified_onl
     """The fixes that passed their trials, and still must not be written."""
     unconfirmed = [entry for entry in judged if entry.status is Status.UNCONFIRMED]
     unwanted = [
-        entry for entry in unconfirmed if verified_only or not entry.candidate.fix.safe or entry.reason == NOT_NEEDED
+        entry
+        for entry in unconfirmed
+        if verified_only or not (entry.candidate.fix.safe or entry.is_asked_for) or entry.reason == NOT_NEEDED
     ]
     for entry in unwanted:
         reason = next((r.reason for r in reports if not r.verified), "") if entry.reason == NO_AGREEMENT else ""

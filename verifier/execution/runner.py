@@ -8,7 +8,7 @@ import os
 import queue
 import re
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -84,9 +84,10 @@ class Runner:
     def warnings(self) -> tuple[str, ...]:
         return self._isolation.warnings
 
-    def close(self) -> None:
+    def close(self, wait_for_threads: Callable[[], None] = lambda: None) -> None:
         try:
             self._launcher.close()
+            wait_for_threads()
         finally:
             remove(self._folder)
 

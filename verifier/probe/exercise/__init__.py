@@ -1,0 +1,1 @@
+"""Loads one unit of a project, finds inputs that it accepts, and runs its driver."""

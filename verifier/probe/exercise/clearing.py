@@ -1,0 +1,92 @@
+"""Tests whether made-up inputs are the cause of a fault, by trying to make it go away with others."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from ..reference import faults
+from . import plans, shapes
+from .plans import CALL, LAYER, OPTIMIZER
+from .search import PATIENCE, Found, Search, is_usable
+from .targets import Target
+from .trials import Attempt, Result, Stage, Trials
+
+MOST_VARIANTS = 24
+# No shape or dtype causes these, though one may hide them by taking the gradient away.
+_OF_THE_GRAPH = {"saved-write", "view-write", "leaf-write", "grad-output-write", "lost-leaf", "early-step"}
+_OF_THE_GRAPH |= {"stale-forward", "carried-state", "second-backward", "missing-create-graph", "unused-input"}
+_CUTS = {"variable-cut", "rewrapped", "volatile"}
+_OF_THE_LAYOUT = {"view-stride", "expanded-write", "overlapping-write"}
+
+Fault = tuple[str, str, int]  # its kind, and the file and line of its first place
+
+
+class Clearing:
+    def __init__(self, target: Target, trials: Trials, search: Search, ignored: list[str]) -> None:
+        """The `ignored` kinds are facts, or are judged by their details."""
+        self._ignored = ignored
+        self._target = target
+        self._trials = trials
+        self._search = search
+        self._seen: set[Fault] = set()
+        self._kept: set[Fault] = set()  # those that a fix can be held to, so that inputs which hide them are no gain
+        faults.listeners.append(self._note)
+
+    def clear(self, attempt: Attempt) -> tuple[Found, set[str]]:
+        """The inputs with the fewest faults, and the kinds of fault that other inputs still might not show."""
+        result, seen = self._run(attempt)
+        unsure: set[str] = set()
+        while True:
+            for other, kinds in self._variants(attempt, seen):
+                tried, left = self._run(other)
+                ran = {(self._trials.project.sites.path_of(name), line) for name, line in tried.lines}
+                raised = {(self._trials.project.sites.path_of(name), line) for name, line in tried.frames}
+                gone = {fault for fault in seen - left if fault[0] in kinds and fault[1:] in ran - raised}
+                if gone and left < seen and seen - left <= gone - self._kept and tried.stage is Stage.DONE:
+                    attempt, result, seen = other, tried, left
+                    break
+                unsure |= {kind for kind, _, _ in gone}
+            else:
+                break
+        result.has_gradient = True
+        if not self._target.is_module and any(value in (LAYER, OPTIMIZER) for _, value in plans.holes(attempt.plan)):
+            unsure |= {"early-step", "stale-forward", "leaf-write", "lost-leaf"}  # who owns what is made up too
+        return (attempt, result), unsure
+
+    def _variants(self, attempt: Attempt, seen: set[Fault]) -> Iterator[tuple[Attempt, set[str]]]:
+        """Each with the kinds of fault that it can speak for."""
+        kinds = {kind for kind, _, _ in seen}
+        of_values = kinds - _OF_THE_GRAPH - _CUTS - _OF_THE_LAYOUT
+        if of_values:
+            others = {repr(plan): plan for plan in shapes.other_dtypes(attempt.plan) if plan != attempt.plan}
+            for plan in itertools.islice(others.values(), MOST_VARIANTS):
+                yield attempt._replace(plan=plan), of_values
+
+            def changes_only_the_call(other: Attempt) -> bool:
+                return not other.is_lenient and {**other.plan, CALL: attempt.plan[CALL]} == attempt.plan
+
+            plain, result = self._search.solve(attempt._replace(is_lenient=False), 2 * PATIENCE, changes_only_the_call)
+            if is_usable(result):
+                yield plain, of_values
+        if kinds & (_OF_THE_LAYOUT | of_values):
+            for plan in (plan for plan in shapes.same_shapes(attempt.plan) if plan != attempt.plan):
+                yield attempt._replace(plan=plan), kinds & (_OF_THE_LAYOUT | of_values)
+        # A module's input has a graph. A function's, or what is wrapped in a `Variable`, may well be data.
+        is_layer = (self._target.is_module and not self._target.method) or self._target.is_function_class
+        needing_graph = kinds & (_CUTS if is_layer else _CUTS | _OF_THE_GRAPH)
+        if needing_graph and attempt.style.graph != "none":
+            self._kept |= {fault for fault in seen if fault[0] not in _CUTS}
+            yield attempt._replace(style=replace(attempt.style, graph="none")), needing_graph
+
+    def _run(self, attempt: Attempt) -> tuple[Result, set[Fault]]:
+        self._seen = set()
+        return self._trials.run_driver(attempt), self._seen
+
+    def _note(self, report: dict[str, Any]) -> None:
+        place = next((stack[0] for stack in report["places"].values() if stack), None)
+        if place and report["kind"] not in self._ignored:
+            self._seen.add(fault := (report["kind"], place.path, place.line))
+            self._kept |= {fault} if report["details"].get("written") else set()
