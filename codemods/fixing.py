@@ -69,13 +69,17 @@ def propose(finding: Finding, fix: Fix, source: Source) -> Proposal:
 
 
 def merged_edits(proposals: Iterable[Proposal]) -> list[Edit]:
-    """Their edits in order. One that several share, such as an added import, counts once."""
+    """Their edits in order, tidied. One that several share, such as an added import, counts once."""
+    from codemods.rewrites.tidy import tidied
+
+    proposals = list(proposals)
     edits: list[Edit] = []
     known: set[Edit] = set()
     for proposal in proposals:
         edits += [edit for edit in proposal.edits if edit not in known]
         known.update(proposal.edits)
-    return sorted(edits, key=lambda edit: (edit.start, edit.end))
+    edits.sort(key=lambda edit: (edit.start, edit.end))
+    return tidied(proposals[0].source, edits) if proposals else []
 
 
 def conflict(first: Proposal, second: Proposal) -> bool:

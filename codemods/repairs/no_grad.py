@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import ast
+from itertools import pairwise
 
 from codemods.analysis.facts.trace import Marker, Op, Operand, Trace
 from codemods.findings import Rewrite
 from codemods.rewrites import builders
 from codemods.syntax import tree
+
+_SIMPLE = (ast.Assign, ast.AugAssign, ast.Expr)
+_WIDEST_GAP = 3
 
 
 def spreads(op: Op, operand: Operand) -> bool:
@@ -66,9 +70,30 @@ def obstacle_to(trace: Trace, op: Op, starts: list[Op], tainted: set[Op], needed
         return "A statement that uses it also runs backward."
     return (
         None
-        if all(isinstance(s, ast.Assign | ast.AugAssign | ast.Expr | ast.Return) for s in statements)
+        if all(isinstance(s, (*_SIMPLE, ast.Return)) and not _yields(s) for s in statements)
         else "It is used in a header."
     )
+
+
+def bridged(trace: Trace, op: Op, statements: list[ast.stmt], tainted: set[Op], needed: set[Op]) -> list[ast.stmt]:
+    """With the simple statements between them that `no_grad` leaves as they are, so that one block holds them all."""
+    frame, source = op.site.frame, op.site.source
+    recorded = (other for other in trace.ops if other.graph is not False and other not in tainted)
+    events = [*recorded, *(other for other in tainted if other in needed), *trace.backwards, *trace.steps]
+    busy = {at.statement for event in events if (at := event.site.within(frame))}
+    found = list(statements)
+    for one, other in pairwise(statements):
+        block = tree.block_of(source, one)
+        between = block[block.index(one) + 1 : block.index(other)] if other in block else []
+        if len(between) <= _WIDEST_GAP and all(
+            isinstance(s, _SIMPLE) and s not in busy and not _yields(s) for s in between
+        ):
+            found += between
+    return sorted(found, key=tree.start_of)
+
+
+def _yields(statement: ast.stmt) -> bool:
+    return any(isinstance(node, ast.Yield | ast.YieldFrom | ast.Await) for node in ast.walk(statement))
 
 
 def enclosed(op: Op, statements: list[ast.stmt], plain: Rewrite | None) -> list[Rewrite | None]:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from codemods import faults
 from codemods.analysis.facts.trace import Marker, Op, Trace
 from codemods.analysis.facts.values import Kind, Tensor
 from codemods.analysis.modules import Modules
-from codemods.analysis.queries import aliases, detaches
+from codemods.analysis.queries import aliases, data_sources, detaches, graph
 from codemods.analysis.table.schema import Memory
 from codemods.findings import Effect, Fix, Guess, Rewrite, Severity
 from codemods.repairs.plan import fix
@@ -37,10 +37,40 @@ def is_volatile(op: Op) -> bool:
 def has_no_graph(op: Op) -> bool:
     """Whether the argument has no graph, and would have none if a constant that rules code out were changed."""
     expression, frame = wrapped(op), op.site.frame
-    if expression is None or any(operand.graph is not False for operand in op.operands):
+    sources = data_sources.unknown_sources(op)
+    if expression is None or sources is None or not all(map(data_sources.is_batch, sources)):
         return False
     skipped = tree.assigned(arm for arm in frame.skipped if isinstance(arm, ast.stmt))
     return not (skipped & tree.free_names(expression)) and (bool(op.operands) or isinstance(expression, ast.Call))
+
+
+def is_up_to_callers(trace: Trace, op: Op) -> bool:
+    """Whether it wraps what an unknown iterable gives, in a function that was run with no caller."""
+    sources = data_sources.unknown_sources(op) if trace.entry is not None else None
+    return bool(sources) and all(map(data_sources.record_of, sources or ()))
+
+
+def is_never_recorded(op: Op, enclosed: Collection[ast.stmt]) -> bool:
+    """Whether a graph would make no difference, since every use is under `no_grad` or in the `enclosed` statements."""
+    frame = op.site.frame
+    copies = graph.downstream([op], lambda user, _: graph.is_reshaping(user))
+    tensors = [copy.result for copy in copies if copy.result is not None]
+    users = [user for tensor in tensors for user in tensor.users if user not in copies]
+
+    def is_quiet(user: Op) -> bool:
+        at = user.site.within(frame)
+        return user.name != "numpy" and (not user.recording or (at is not None and at.statement in enclosed))
+
+    names = {tree.dotted(mention.site.node) or "" for tensor in tensors for mention in tensor.mentions}
+    is_kept = any(t.owner.returned or any(m.container for m in t.mentions) for t in tensors)
+    is_kept |= isinstance(op.site.statement, ast.Return) and not users
+    is_kept |= any(
+        isinstance(m.site.statement, ast.Return) and m.site.node is m.site.statement.value
+        for t in tensors
+        for m in t.mentions
+    )
+    unseen = frame.scope.opaque or bool(tree.reads(frame.skipped, names))
+    return bool(users) and not is_kept and not unseen and all(map(is_quiet, users))
 
 
 def is_temporary(op: Op) -> bool:
@@ -85,7 +115,7 @@ def flag_suffix(op: Op) -> str:
     return ".requires_grad_()" if isinstance(given.expression, ast.Constant) else ".requires_grad_(__1)"
 
 
-def equivalent(op: Op) -> tuple[Rewrite | None, bool]:
+def equivalent(op: Op, enclosed: Collection[ast.stmt] = ()) -> tuple[Rewrite | None, bool]:
     """Today's spelling of the same thing, and whether it has to detach."""
     expression, suffix = wrapped(op), flag_suffix(op)
     if expression is None:
@@ -97,13 +127,13 @@ def equivalent(op: Op) -> tuple[Rewrite | None, bool]:
         and op.operands[0].tensor.parent
     )
     shared = not is_temporary(op) if suffix else needs_own_object(op)
-    cuts = not fresh and (shared or not has_no_graph(op))
+    cuts = not fresh and (shared or not (has_no_graph(op) or (not suffix and is_never_recorded(op, enclosed))))
     parts = [expression, *([op.arguments["requires_grad"].expression or expression] if "__1" in suffix else [])]
     text = f"__0{'.detach()' * cuts}{suffix}"
     site = op.site
     match site.statement:
-        case ast.Assign([ast.Name(name)], value) if (
-            value is site.node and text == "__0" and tree.dotted(expression) == name
+        case ast.Assign([target], value) if (
+            value is site.node and text == "__0" and (tree.dotted(expression) or "") == tree.dotted(target)
         ):
             return Remove(site.source.range_of(site.statement)), False
     return builders.template(site.source, site.node, text, *parts), bool(cuts)

@@ -13,6 +13,7 @@ from codemods.source.edits import apply_edits
 from codemods.source.lines import split_lines
 from codemods.source.text import Source
 from codemods.syntax import tree
+from codemods.syntax.scopes import last_name
 
 
 def _node(source: Source, at: Range) -> ast.stmt:
@@ -110,12 +111,27 @@ def insert(rewrite: Insert, source: Source) -> list[Edit]:
 def enclose(rewrite: Enclose, source: Source) -> list[Edit]:
     at = rewrite.first[0], rewrite.last[1]
     indent, unit, newline = indentation(source, at[0]), source.indent_unit, source.newline_at(at[0])
+    first, last = _node(source, rewrite.first), _node(source, rewrite.last)
     if not _owns_lines(source, at):
-        return _enclose_in_line(source, at, _node(source, rewrite.first), rewrite.manager)
-    start, end = source.line_start(_line(source, at[0])), source.line_end(_line(source, at[1]))
+        return _enclose_in_line(source, at, first, rewrite.manager)
+    block, header = tree.block_of(source, first), f"{indent}with {rewrite.manager}:{newline}"
+    neighbours = block[: block.index(first)][-1:], block[block.index(last) + 1 :][:1]
+    above, below = (next((s for s in near if _is_block_of(source, s, header)), None) for near in neighbours)
+    start = source.line_end(above.end_lineno or 0) if above else source.line_start(_line(source, at[0]))
+    end = source.line_start(below.lineno) if below else source.line_end(_line(source, at[1]))
     body = _shifted(source, at, source.text[start:end], indent, indent + unit)
-    # One edit, so that any other fix of these lines waits for their new indentation.
-    return [Edit(start, end, f"{indent}with {rewrite.manager}:{newline}{body}")]
+    # One edit, so that any other fix of these lines waits for their new indentation. It reaches into the next
+    # statement's line, so that this one is not given a block of its own in the same round.
+    tail = "".join(source.text[end : source.line_start(s.lineno) + 1] for s in neighbours[1] if not below)
+    return [Edit(start, end + len(header if below else tail), header * (not above) + body + tail)]
+
+
+def _is_block_of(source: Source, statement: ast.stmt, header: str) -> bool:
+    """Whether it is a `with` block under this very line, which a statement beside it can join."""
+    if not isinstance(statement, ast.With) or not source.text.startswith(header, source.line_start(statement.lineno)):
+        return False
+    outer, inner = (indentation(source, source.range_of(node)[0]) for node in (statement, statement.body[0]))
+    return inner == outer + source.indent_unit
 
 
 def _enclose_in_line(source: Source, at: Range, first: ast.stmt, manager: str) -> list[Edit]:
@@ -162,8 +178,30 @@ def _cut(source: Source, at: Range, *, comments: bool) -> Edit:
     return Edit(at[0], source.range_of(row[row.index(node) + 1])[0], "")
 
 
+def _without_block(source: Source, node: ast.stmt) -> list[Edit]:
+    """A header that would be left with `pass` alone, and does nothing by itself, goes too."""
+    outer = tree.parent_of(source, node)
+    if (
+        not isinstance(outer, ast.If | ast.With)
+        or "#" in source.text[source.range_of(outer)[0] : source.line_end(node.end_lineno or 0)]
+    ):
+        return []
+    match outer:
+        case ast.With([ast.withitem(ast.Call(manager, []), None)], [_]) if last_name(source, manager) == "no_grad":
+            return remove(Remove(source.range_of(outer)), source)
+        case ast.If(test, [_], []) if not any(isinstance(part, ast.Call | ast.NamedExpr) for part in ast.walk(test)):
+            if tree.text_of(source, outer).startswith("elif"):
+                return [Edit(*_lines(source, source.range_of(outer), comments=False), "")]
+            return remove(Remove(source.range_of(outer)), source)
+        case ast.If(_, body, [only]) if only is node and _ends_line(source, source.range_of(node)):
+            return [Edit(source.line_end(body[-1].end_lineno or 0), source.line_end(node.end_lineno or 0), "")]
+    return []
+
+
 def remove(rewrite: Remove, source: Source) -> list[Edit]:
     at = rewrite.statement
+    if emptied := _without_block(source, _node(source, at)):
+        return emptied
     edit = _cut(source, at, comments=False)
     rest = _rest_of_line(source, at)
     if edit.end > at[1] and _owns_lines(source, at) and "#" in rest:  # its comment stays

@@ -18,13 +18,13 @@ from codemods.rules.base import Claim, Rule
 from codemods.syntax import tree
 from codemods.syntax.scopes import Scope
 
-_NO_GRAPH, _UNKNOWN, _ACCIDENT, _RELIED_ON = range(4)
+_UP_TO_CALLERS, _NO_GRAPH, _UNKNOWN, _ACCIDENT, _RELIED_ON = range(5)
 _OUTDATED = "`Variable` is no longer needed"
 
 
 class Variable(Rule):
     """Tensors have been variables since torch 0.4, but `Variable(x)` is not the identity: it shares `x`'s memory and
-    drops its graph. It becomes `x` where `x` is known to have no graph, and `x.detach()` otherwise, with
+    drops its graph. It becomes `x` where `x` has no graph or is a loader's batch, and `x.detach()` otherwise, with
     `.requires_grad_()` where the flag was set. The cut is an accident, and is removed, only when backward raises
     because of it, when it keeps every gradient from parameters that an optimizer steps, or when it makes a term of the
     loss a constant. `type(x) == Variable` is never true any more, and becomes an `isinstance` test. The import goes
@@ -94,7 +94,7 @@ class Variable(Rule):
         same, cuts = variables.equivalent(op)
         keep = fix("use `.detach()`" if cuts else "drop `Variable`", Effect.KEEPS, site.source, same)
         if not any(operand.graph for operand in op.operands):
-            rank = _UNKNOWN if cuts else _NO_GRAPH
+            rank = _NO_GRAPH if not cuts else _UP_TO_CALLERS if variables.is_up_to_callers(trace, op) else _UNKNOWN
             settled = not cuts or variables.needs_own_object(op)
             return self.claim(Severity.HINT, site.span, _OUTDATED, fixes=[keep], rank=rank, settled=settled)
         name = tree.quoted(site.source, expression, "its argument")

@@ -35,7 +35,6 @@ class Volatile(Rule):
     """
     after = """
         def evaluate(model, images):
-            images = images.detach()
             with torch.no_grad():
                 scores = model(images)
             return scores.argmax(1)
@@ -65,9 +64,9 @@ class Volatile(Rule):
             statements = sorted(
                 {at.statement for user in starts if (at := user.site.within(site.frame))}, key=tree.start_of
             )
-            fixes = [
-                fix("compute it under `torch.no_grad()`", effect, source, *no_grad.enclosed(op, statements, plain))
-            ]
+            statements = statements if trains else no_grad.bridged(trace, op, statements, tainted, needed)
+            bare, _ = variables.equivalent(op, statements)
+            fixes = [fix("compute it under `torch.no_grad()`", effect, source, *no_grad.enclosed(op, statements, bare))]
             fixes += [fix("drop the flag, and keep the graph", Effect.KEEPS, source, plain)] if trains else []
         else:
             fixes = [fix("drop the flag", Effect.KEEPS, source, plain)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from codemods.fixing import Proposal
+from codemods.fixing import Proposal, merged_edits
 from gradmend.reports.diff import diff_lines
 from gradmend.reports.text import framed
 from gradmend.terminal.output import print_lines
@@ -26,7 +26,9 @@ class Review:
         if self._has_quit or code in self._accepted_rules:
             return code in self._accepted_rules
         reason = framed(proposal.finding, proposal.fix, self._sources)
-        print_lines([*reason, *diff_lines(proposal.source, proposal.source.edited(proposal.edits))], sys.stderr)
+        print_lines(
+            [*reason, *diff_lines(proposal.source, proposal.source.edited(merged_edits([proposal])))], sys.stderr
+        )
         answer = _ask(f"Apply this fix? [y]es, [n]o, [a]ll of {code}, [q]uit: ")
         self._has_quit = answer == "quit"
         if answer == "all":

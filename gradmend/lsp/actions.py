@@ -8,7 +8,7 @@ from lsprotocol import types
 
 from codemods.checking import UNREADABLE, Failure
 from codemods.findings import Effect, Finding, Fix
-from codemods.fixing import Fixer, FixError, Proposal, apply_checked, propose
+from codemods.fixing import Fixer, FixError, Proposal, apply_checked, merged_edits, propose
 from codemods.source.suppression import Suppressions
 from gradmend.lsp.diagnostics import diagnostic
 from gradmend.lsp.documents import Buffer
@@ -51,7 +51,7 @@ def _quick_fixes(view: View, finding: Finding) -> Iterator[types.CodeAction]:
         if source is None or (preserve_results and fix.effect is Effect.CORRECTS):
             continue
         try:
-            edit = view.workspace_edit(apply_checked(source, propose(finding, fix, source).edits))
+            edit = view.workspace_edit(apply_checked(source, merged_edits([propose(finding, fix, source)])))
         except FixError:
             continue
         except Exception as error:

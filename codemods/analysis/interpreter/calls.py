@@ -193,5 +193,7 @@ def _generated(frame: Frame) -> Value:
     if definitions.may_switch_gradients(frame.scope) or not frame.yielded:
         return unknown()
     if any(tensor.graph and not tensor.leaf for value in frame.yielded for _, tensor in tensors_in(value)):
-        return unknown()
+        result = unknown()
+        result.role = "generated"
+        return result
     return Sequence("iterator", tuple(frame.yielded[:6]), False)
