@@ -11,12 +11,7 @@ from torch import Tensor
 
 from ..observe.tensors import map_tensors, storage_of, tensors_in
 from ..sites import Site
-
-_AUGMENTED = {f"__i{name}__" for name in ("add", "sub", "mul", "div", "truediv", "floordiv", "mod", "pow")} | {
-    f"__i{name}__" for name in ("and", "or", "xor", "lshift", "rshift")
-}
-_CHANGE_NO_VALUE = {"requires_grad_", "detach_", "share_memory_", "rename_"}
-_COMPARISONS = {"sub", "subtract", "__rsub__", "rsub", "dist", "cdist", "pairwise_distance", "cosine_similarity"}
+from . import operations
 
 
 class Call:
@@ -66,7 +61,7 @@ class Call:
 
     @property
     def compares(self) -> bool:
-        return self.is_loss or self.name in _COMPARISONS
+        return self.is_loss or self.name in operations.COMPARISONS
 
     def _refresh(self) -> None:
         self.inputs = tensors_in(self.args) + tensors_in(self.kwargs)
@@ -79,7 +74,12 @@ class Call:
             return tensors_in(self.kwargs["out"])
         if name in ("embedding", "embedding_bag") and self.kwargs.get("max_norm") is not None:
             return tensors_in(self.argument(1, "weight"))
-        in_place = name.endswith("_") and not name.endswith("__") and name not in _CHANGE_NO_VALUE
-        if in_place or name in _AUGMENTED or name in ("__setitem__", "data=") or self.kwargs.get("inplace") is True:
+        in_place = name.endswith("_") and not name.endswith("__") and name not in operations.CHANGE_NO_VALUE
+        if (
+            in_place
+            or name in operations.AUGMENTED
+            or name in ("__setitem__", "data=")
+            or self.kwargs.get("inplace") is True
+        ):
             return tensors_in(self.args[0]) if self.args else self.inputs[:1]
         return []

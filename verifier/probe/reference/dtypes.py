@@ -10,29 +10,12 @@ import torch
 from torch import Tensor
 
 from ..observe.tensors import map_tensors, tensors_in
+from . import operations
 from .call import Call
 from .faults import ALWAYS, Faults
 from .taint import Flow
 
-_SCATTERS = ("scatter", "scatter_add", "scatter_reduce", "index_add", "index_copy", "index_fill", "index_reduce")
-_SUBSCRIPTS = ("__getitem__", "__setitem__")
-# Where each operation takes its index or its mask: position and keyword.
-_INDEX = {
-    **{name + suffix: (2, "index") for name in _SCATTERS for suffix in ("", "_")},
-    **dict.fromkeys(("gather", "index_select"), (2, "index")),
-    **dict.fromkeys(("take", "put", "put_"), (1, "index")),
-    **dict.fromkeys(("take_along_dim", "index_put", "index_put_", *_SUBSCRIPTS), (1, "indices")),
-    **dict.fromkeys(("embedding", "embedding_bag", "bincount", "one_hot"), (0, "input")),
-    **dict.fromkeys(("cross_entropy", "nll_loss", "multi_margin_loss", "multilabel_margin_loss"), (1, "target")),
-    "repeat_interleave": (1, "repeats"),
-}
-_MASK = {
-    **dict.fromkeys(("masked_fill", "masked_fill_", "masked_select", "masked_scatter", "masked_scatter_"), (1, "mask")),
-    "where": (0, "condition"),
-}
-_ARITHMETIC = ("add", "sub", "mul", "__radd__", "__rsub__", "__rmul__")
 _NARROW = (torch.uint8, torch.int8, torch.int16)
-_DIVISIONS = ("div", "divide", "true_divide", "__truediv__")
 
 Report = Callable[[], None]
 
@@ -45,7 +28,7 @@ class Dtypes:
 
     def before(self, call: Call) -> None:
         """The misreadings, which raise nothing here."""
-        if call.name in _SUBSCRIPTS:
+        if call.name in operations.SUBSCRIPTS:
             self._read_byte_subscripts(call)
         elif call.name in ("__invert__", "bitwise_not") and _is_byte_mask(call.inputs[0]):
             self._report_mask(call, call.inputs[0], 0, silent=True)
@@ -65,9 +48,9 @@ class Dtypes:
     def after(self, call: Call, result: Any) -> None:
         if call.kwargs.get("out") is not None:
             return
-        if call.name in _DIVISIONS and all(map(_is_integral, call.args)) and result.is_floating_point():
+        if call.name in operations.DIVISIONS and all(map(_is_integral, call.args)) and result.is_floating_point():
             self._flow.tag(result, self._flow.origin("quotient", call.site))
-        elif call.name in _ARITHMETIC and isinstance(result, Tensor) and result.dtype in _NARROW:
+        elif call.name in operations.MAY_OVERFLOW and isinstance(result, Tensor) and result.dtype in _NARROW:
             args, kwargs = map_tensors(Tensor.long, (call.args, call.kwargs))
             if not result.is_meta and not torch.equal(call.function(*args, **kwargs), result.long()):
                 self._flow.tag(result, self._flow.origin("overflow", call.site))
@@ -88,9 +71,9 @@ class Dtypes:
                 return None
             call.function = lambda mask, one: ~mask if isinstance(one, int) else (~mask).to(torch.get_default_dtype())
             return lambda: self._report_mask(call, first, 0, silent=False)
-        if call.name in _MASK:
+        if call.name in operations.MASK:
             return self._cast_mask(call)
-        return self._cast_index(call) if call.name in _INDEX else None
+        return self._cast_index(call) if call.name in operations.INDEX else None
 
     def _cast_mask(self, call: Call) -> Report | None:
         position, keyword = _mask_position(call)
@@ -104,7 +87,7 @@ class Dtypes:
         return lambda: self._report_mask(call, mask, argument, silent=False)
 
     def _cast_index(self, call: Call) -> Report | None:
-        position, keyword = _INDEX[call.name]
+        position, keyword = operations.INDEX[call.name]
         keeps = (torch.int64, torch.bool) if call.name.startswith(("__", "index_put")) else (torch.int64,)
         indices = [index for index in tensors_in(call.argument(position, keyword)) if index.dtype not in keeps]
         if not indices:
@@ -151,7 +134,7 @@ class Dtypes:
         )
         if not whole:
             self._faults.mark_unreliable("an index has a fraction, and nothing says how to round it", call.site)
-        elif call.name in _SUBSCRIPTS and index.is_floating_point() and _could_be_mask(call, index):
+        elif call.name in operations.SUBSCRIPTS and index.is_floating_point() and _could_be_mask(call, index):
             self._faults.mark_unreliable("a subscript of zeros and ones could be a mask or an index", call.site)
 
     def _report_mask(self, call: Call, mask: Tensor, argument: int | str, *, silent: bool) -> None:
@@ -161,7 +144,7 @@ class Dtypes:
 
 def _mask_position(call: Call) -> tuple[int, str]:
     is_method = call.name == "where" and call.function is not torch.where
-    return (1, "condition") if is_method else _MASK[call.name]
+    return (1, "condition") if is_method else operations.MASK[call.name]
 
 
 def _name_of(dtype: torch.dtype) -> str:

@@ -11,12 +11,12 @@ from torch import Tensor
 
 from ..observe.tensors import children_of
 from ..sites import Site
+from . import operations
 from .call import Call
 from .graph import note_on
 
 MIRROR_DEPTH = 4  # indexing and reshaping between a value and the comparison that it is the fixed side of
 ANCESTRY_DEPTH = 16
-_PRODUCTS = {"mul", "multiply", "xlogy"}
 
 
 class Mirrors:
@@ -30,7 +30,7 @@ class Mirrors:
 
     def after(self, call: Call) -> None:
         compares = call.compares or call.name == "div"
-        if not (call.recording and (compares or call.name in _PRODUCTS) and _are_comparable(call.inputs)):
+        if not (call.recording and (compares or call.name in operations.PRODUCTS) and _are_comparable(call.inputs)):
             return
         first, second = call.inputs[:2]
         is_new = call.site not in self._tried  # products are too common to examine each time
@@ -78,7 +78,7 @@ def _are_equal(first: Tensor, second: Tensor) -> bool:
 def _are_one_distribution(call: Call) -> bool:
     """A cross-entropy or a divergence takes probabilities on one side, and logarithms or logits on the other."""
     first, second = call.inputs[:2]
-    if not first.is_floating_point() or not (call.is_loss or call.name in _PRODUCTS):
+    if not first.is_floating_point() or not (call.is_loss or call.name in operations.PRODUCTS):
         return False
     pairs = [(first, second), (second, first)]
     return any(_are_equal(one, form) for one, other in pairs for form in _probabilities(other, call))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,14 +10,11 @@ from torch import Tensor
 
 from ..observe.tensors import ByIdentity, map_tensors, tensors_in
 from ..sites import Site
+from . import operations
 from .call import Call
 from .faults import Faults
 from .graph import node_of
 from .memory import Memory, Saved
-
-_DRAWS = re.compile(
-    r"dropout|rand|normal|bernoulli|uniform|multinomial|gumbel|rrelu|exponential|lstm|gru|rnn|attention|apply"
-)
 
 
 class Entry:
@@ -68,7 +64,7 @@ class Tape:
             entry.writes = operands[id(call.targets[0])]
             base = call.targets[0]._base
             self._base = None if base is None else self._describe(base, call.site)
-        if _DRAWS.search(call.name):
+        if operations.DRAWS.search(call.name):
             entry.draws = _generator_states()
         return entry
 

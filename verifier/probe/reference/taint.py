@@ -10,15 +10,8 @@ from torch import Tensor
 
 from ..observe.tensors import ByIdentity, gradient_of, leaves_under
 from ..sites import Site
+from . import operations
 from .call import Call
-
-_DETACHING = {"detach", "detach_", "data", "tensor"}
-_ADDING = {"add", "add_", "__radd__", "sub", "sub_", "subtract", "__rsub__", "stack", "cat"}
-_SCALING = {"mul", "mul_", "multiply", "__rmul__", "div", "div_", "divide", "true_divide"}
-_LAYERS = ("linear", "conv", "matmul", "mm", "embedding", "norm", "lstm", "gru", "rnn", "einsum", "attention")
-_RESHAPING = {"view", "reshape", "flatten", "squeeze", "unsqueeze", "expand", "expand_as", "view_as", "repeat", "t"}
-_LINEAR = _RESHAPING | _SCALING | {"sum", "mean", "neg", "clone", "to", "float", "cuda", "__getitem__"}
-_KEEPS_FRACTION = _RESHAPING | _ADDING | {"__getitem__", "contiguous", "clone", "to", "cuda", "detach", "data"}
 
 
 class Stage(enum.Enum):
@@ -143,7 +136,11 @@ class Flow:
             is_equation = origin.kind == "missing-create-graph" and met in (Stage.JOINED, Stage.TARGET)
             is_foreign = is_equation and not any(leaf in origin.leaves for leaf in leaves_under(others))
             return Stage.USED if is_foreign else met
-        if stage is Stage.TERM and call.name not in _ADDING and (others or call.name not in _LINEAR):
+        if (
+            stage is Stage.TERM
+            and call.name not in operations.ADDING
+            and (others or call.name not in operations.LINEAR)
+        ):
             return Stage.WEIGHT if others else Stage.JOINED
         return Stage.USED if stage is not Stage.TERM and _applies_weights(call, others) else stage
 
@@ -151,26 +148,26 @@ class Flow:
         is_target = call.is_loss and (origin, Stage.ALONE) in self.tags_of(call.inputs[1:2])
         if is_target and (others or origin.kind == "variable-cut"):
             return Stage.TARGET
-        if not others or (call.targets and call.name not in _ADDING):
+        if not others or (call.targets and call.name not in operations.ADDING):
             return Stage.ALONE
         if any(other in origin.inputs for other in others):
             return Stage.USED
-        if call.name in _ADDING and all(tensor.numel() == 1 for tensor in call.inputs):
+        if call.name in operations.ADDING and all(tensor.numel() == 1 for tensor in call.inputs):
             return Stage.TERM
         if call.compares:
             return Stage.TARGET
-        if call.name in _ADDING:
+        if call.name in operations.ADDING:
             is_stand_in = origin.kind == "variable-cut" and (call.targets or call.name in ("cat", "stack"))
             return Stage.ALONE if is_stand_in else Stage.JOINED
-        return Stage.WEIGHT if call.name in _SCALING and not all(map(_is_weight, others)) else Stage.USED
+        return Stage.WEIGHT if call.name in operations.SCALING and not all(map(_is_weight, others)) else Stage.USED
 
 
 def _passes(call: Call, origin: Origin) -> bool:
     if origin.kind == "quotient":
-        return call.name in _KEEPS_FRACTION
+        return call.name in operations.KEEPS_FRACTION
     if origin.kind == "overflow":
-        return call.name in _KEEPS_FRACTION or call.name in _SCALING
-    if call.name in _DETACHING or call.name.endswith("_like") or call.name.startswith("new_"):
+        return call.name in operations.KEEPS_FRACTION or call.name in operations.SCALING
+    if call.name in operations.DETACHING or call.name.endswith("_like") or call.name.startswith("new_"):
         return False
     return torch.is_grad_enabled()
 
@@ -184,4 +181,4 @@ def _applies_weights(call: Call, operands: list[Tensor]) -> bool:
 
 
 def _is_layer(call: Call) -> bool:
-    return not call.compares and any(layer in call.name for layer in _LAYERS)
+    return not call.compares and any(layer in call.name for layer in operations.LAYERS)

@@ -9,12 +9,10 @@ from torch import Tensor
 
 from ..observe.tensors import ByIdentity, map_tensors, storage_of, tensors_in
 from ..sites import Site
+from . import operations
 from .call import Call
 from .faults import ALWAYS, Faults
 from .memory import Memory
-
-_SPLITS = {"chunk", "split", "split_with_sizes", "unbind"}
-_FILLS = {"fill_", "zero_", "__setitem__", "masked_fill_", "index_fill_"}  # torch lets these write to an expansion
 
 
 class View(NamedTuple):
@@ -51,7 +49,7 @@ class Views:
                 self._copy_overlapping_sources(call, target)
 
     def after(self, call: Call, result: Any) -> Any:
-        if call.name in _SPLITS and call.recording and storage_of(call.inputs[0]) is not None:
+        if call.name in operations.SPLITS and call.recording and storage_of(call.inputs[0]) is not None:
             result = _rebuild(call, result)
         if f"swap:{call.site.key}" in self._plan:
             result = result.clone()
@@ -81,7 +79,7 @@ class Views:
             return inherited
         if _repeats_memory(output):
             return View("expanded", call.site, 0)
-        if call.name in _SPLITS and call.recording:
+        if call.name in operations.SPLITS and call.recording:
             return View("split", call.site, output._version)
         if inherited and output._base is not None:  # `.data` and `detach()` are free of autograd's rules for views
             return inherited._replace(version=output._version)
@@ -152,7 +150,7 @@ def _repeats_memory(tensor: Tensor) -> bool:
 def _fills_all_copies_alike(call: Call, target: Tensor) -> bool:
     """Then sharing the memory changes nothing, and the write may well be meant to reach the base."""
     base = target if target._base is None else target._base
-    if call.name not in _FILLS or (call.recording and any(t.requires_grad for t in (base, *call.inputs))):
+    if call.name not in operations.FILLS or (call.recording and any(t.requires_grad for t in (base, *call.inputs))):
         return False
     own = target.detach().clone()
     try:
