@@ -54,7 +54,7 @@ def operations(test: Callable[[Operation], object]) -> frozenset[str]:
     return frozenset([*rows, *(f"{name}_" for name in rows), *layers, *filter(None, map(_OPERATORS.get, rows))])
 
 
-BACKWARD = frozenset({"backward", "autograd"})
+BACKWARD = frozenset({"backward", "autograd", "manual_backward", "Trainer"})
 FLAGS = frozenset({"requires_grad", "requires_grad_", "requires_grad="})
 LEAVES = FLAGS | {"Parameter", "parameters", "named_parameters"} | {name for name, row in LAYERS.items() if row.weights}
 CONSTRUCTING = frozenset({*CONSTRUCTORS, "Variable", *(f"{name}Tensor" for name in _TYPES)})

@@ -19,9 +19,10 @@ def set_flag(source: Source, call: ast.AST, name: str, value: str | None) -> Rew
     is_function = isinstance(call.func, ast.Name) or last_name(source, getattr(call.func, "value", None)) == "autograd"
     backward = BACKWARD_FUNCTION if is_function else BACKWARD_METHOD
     parameters = backward if last_name(source, call.func) == "backward" else GRAD_FUNCTION
+    position = None if last_name(source, call.func) == "manual_backward" else parameters.index(name)
     retains = next((keyword.value for keyword in call.keywords if keyword.arg == "retain_graph"), None)
     needless = name == "create_graph" and isinstance(retains, ast.Constant)
-    return SetArgument(source.range_of(call), name, value, parameters.index(name), "retain_graph" if needless else None)
+    return SetArgument(source.range_of(call), name, value, position, "retain_graph" if needless else None)
 
 
 def retain(title: str, effect: Effect, source: Source, call: ast.AST, guess: Guess | None = None) -> Fix | None:

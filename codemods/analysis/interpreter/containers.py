@@ -150,6 +150,8 @@ def _sequence_item(m: Machine, sequence: Sequence, index: Value) -> Value:
         if known and exact and whole_number(index.step) != 0:
             return Sequence(sequence.kind, values[slice(*map(whole_number, bounds))])
         return Sequence(sequence.kind, values, False)
+    if isinstance(index, Const) and index.value in sequence.names:  # a model's output is a dict too
+        return values[sequence.names.index(str(index.value))]
     position = whole_number(index)
     if position is None and isinstance(index, Counter):
         position = index.position

@@ -24,6 +24,7 @@ CLASSES: dict[str, type[Model]] = {}
 MEMBERS: dict[str, Callable[[str], Value]] = {}  # constants, and names that have a second spelling
 DECORATORS: dict[str, Callable[[Machine, str, Function, ast.expr], None]] = {}  # by their last name alone
 CALLED_METHODS: list[str] = []
+RESULT_FIELDS: set[str] = set()  # the attributes in which the object that a model returns holds its tensors
 OPERATIONS_RUN: dict[str, list[str]] = {}  # the table's rows that a function may run, which the triggers need to know
 
 

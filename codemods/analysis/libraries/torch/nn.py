@@ -46,7 +46,7 @@ _KNOWN = (*LAYERS, *CONTAINERS, "Identity", "Module")
 CALLED_METHODS.append("forward")
 
 
-@register(CLASSES, "torch.nn.*", "torch.nn.Module", "*.LightningModule", "*.PreTrainedModel", "*.ScriptModule")
+@register(CLASSES, "torch.nn.*", "torch.nn.Module", "*.PreTrainedModel", "*.ScriptModule")
 class TorchModule(Model):
     def __init__(self, cls: Class | None, site: Site | None, library_class: str | None = None) -> None:
         super().__init__(cls, site, library_class)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from codemods.analysis.facts.arguments import Arguments
 from codemods.analysis.facts.values import Kind, Tensor
 from codemods.analysis.machine import Machine
-from codemods.analysis.tensors import apply
+from codemods.analysis.tensors import apply, unknown_calls
 
 RETURN_SELF = frozenset({"to", "cuda", "cpu", "float", "double", "half", "bfloat16", "type", "share_memory"})
 
@@ -38,6 +39,15 @@ def stand_in(m: Machine, module: Tensor) -> Tensor:
             module.weights.origin.guard = module.weights.node.guard = 0
             module.weights.origin.iterations = module.weights.node.iterations = ()
     return module.weights
+
+
+def trainable(m: Machine, arguments: Arguments) -> Tensor:
+    """A model that a library makes. Its parameters want gradients, pretrained or not."""
+    module = unknown_calls.unfollowed(m, arguments)
+    assert module.origin is not None
+    module.origin.constructs = True
+    stand_in(m, module)
+    return module
 
 
 def doubt_weights(m: Machine, tensor: Tensor, wanted: bool | None) -> None:
