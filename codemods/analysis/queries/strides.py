@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from enum import Enum, auto
+from os.path import commonprefix
 from typing import NamedTuple
 
 from codemods.analysis.facts import memory, shapes, slices
@@ -37,6 +38,9 @@ def refusal(view: Op) -> Refusal | None:
         if fits is False and _holds_for_any_size(view, source.shape, wanted) and not any(map(_may_be_whole, history)):
             return Refusal(Proof.CERTAIN, source.origin)
         is_refused = _is_refused(source.shape, source.strides, wanted)
+    elif source.shape is not None and (repeated := source.repeated_axes):
+        packed = shapes.dense_strides(tuple(1 if axis in repeated else n for axis, n in enumerate(source.shape)))
+        is_refused = _is_refused(source.shape, tuple(0 if a in repeated else n for a, n in enumerate(packed)), wanted)
     elif reordering is not None:
         is_refused = _is_refused_after(reordering, history, wanted)
     else:
@@ -83,8 +87,18 @@ def _holds_for_any_size(view: Op, shape: Shape, wanted: Shape) -> bool:
 
 def _is_refused(shape: Shape, strides: Shape, wanted: Shape) -> bool:
     """Where the sizes cannot be matched up, each run of adjacent axes still needs a wanted axis of its own."""
-    fits = shapes.can_view(shape, strides, wanted)
-    return len(shapes.breaks(shape, strides)) >= _axes(wanted) > 0 if fits is None else not fits
+    if (fits := shapes.can_view(shape, strides, wanted)) is not None:
+        return not fits
+    kept = len(commonprefix([shape, wanted]))  # noqa: RUF071  (these are no paths)
+    shape, strides, wanted = shape[kept:], strides[kept:], wanted[kept:]
+    spare = _axes(wanted) - len(shapes.breaks(shape, strides)) - 1
+    # With no axis to spare, a size that is written out would have to be that of the last run, which is not known.
+    regroups = spare == 0 < len(wanted) - 1 and isinstance(shape[-1], Symbol) and _is_written_out(wanted[-1])
+    return _axes(wanted) > 0 and (spare < 0 or regroups)
+
+
+def _is_written_out(size: int) -> bool:
+    return size > 1 and not isinstance(size, Symbol)
 
 
 def _is_refused_after(reordering: Op, history: list[Op], wanted: Shape) -> bool:
