@@ -2,13 +2,14 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from dataclasses import replace
 
 from codemods import faults
 from codemods.analysis.facts import dtypes
 from codemods.analysis.facts.trace import Trace
 from codemods.analysis.queries import index_arithmetic, index_uses, paths
 from codemods.analysis.triggers import CONSTRUCTING, LEAVES, flows, operations, when
-from codemods.findings import Effect, Severity
+from codemods.findings import Effect, Guess, Severity
 from codemods.repairs import casts
 from codemods.rules.base import Claim, Rule
 from codemods.syntax import tree, words
@@ -16,6 +17,7 @@ from codemods.syntax import tree, words
 _KEEP_OR_GIVE_INT64 = ("same", "promote", "choice", "sum", "int64", "bool", "unknown")
 _OTHER_DTYPES = operations(lambda row: row.dtype not in _KEEP_OR_GIVE_INT64) | CONSTRUCTING | LEAVES | {"dtype="}
 _POSITIONS = operations(lambda row: row.outputs == "pair" or row.name in index_arithmetic.POSITIONS)
+_MERGING = operations(lambda row: row.shape in ("flatten", "reshape"))
 
 
 class IndexDtype(Rule):
@@ -33,7 +35,7 @@ class IndexDtype(Rule):
 
     summary = "An index or class target is not int64, where that fails or is misread."
     triggers = when(operations(lambda row: row.index), _OTHER_DTYPES) + when(flows(_OTHER_DTYPES, into=[words.INDEXES]))
-    triggers += when(flows(_POSITIONS, into=["Div", "div"]), flows(_POSITIONS, into=["Mod", "remainder", "fmod"]))
+    triggers += when(flows(_POSITIONS, into=["Div", "div"]), {"Mod", "remainder", "fmod", *_MERGING})
     before = """
         labels = torch.Tensor([[2], [0]])
         one_hot = torch.zeros(2, 3).scatter_(1, labels, 1.0)
@@ -64,16 +66,18 @@ class IndexDtype(Rule):
                 advice=f"{risk} Make it int64 where it is made." if risk else "Cast it with `.long()`.",
                 doubt=paths.doubt(trace, op, operand.guard, origin.guard if origin else 0),
             )  # fmt: skip
-        for quotient, remainder in index_arithmetic.unrounded_quotients(trace):
+        for quotient, sign in index_arithmetic.unrounded_quotients(trace):
             mended, risk = casts.at_quotient(trace, quotient, Effect.CORRECTS)
+            if mended and not index_arithmetic.remainder_beside(quotient):
+                mended, risk = replace(mended, guess=Guess.INTENT), "Use `//`, unless the fraction is meant."
             yield self.claim(
                 Severity.WARNING,
                 quotient.site.span,
                 "this quotient of positions keeps its fraction",
-                related=[(remainder.site, "their remainder is taken here")],
+                related=[(sign.site, "this shows that they count along merged axes")],
                 fixes=[mended],
                 advice=risk,
-                assuming=trace,
+                assuming=None if index_arithmetic.indices_from(quotient) else trace,  # a caller may round it
             )
 
     def observed(self, fault: faults.IndexDtype) -> Iterator[Claim]:

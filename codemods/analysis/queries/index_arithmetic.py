@@ -100,13 +100,37 @@ def remainder_beside(quotient: Op) -> Op | None:
 
 
 def unrounded_quotients(trace: Trace) -> Iterator[tuple[Op, Op]]:
-    """Positions that are split into a quotient and a remainder, of which the quotient keeps its fraction."""
+    """Flat positions that are divided to give a row, which keeps its fraction; and what shows that they are flat."""
     for op in trace.named(*_DIVISIONS):
-        rest = remainder_beside(op) if _divides_integers(op) and op.result and op.result.is_tensor else None
-        if rest is None or rest.site.frame is not op.site.frame or not is_natural(op.arguments["input"].value):
+        if not (_divides_integers(op) and op.result and op.result.is_tensor):
             continue
-        if not any(_may_round(user) or user.traits.index for user in graph.downstream([op], lambda *_: True)):
-            yield op, rest
+        sign = (remainder_beside(op) if is_natural(op.arguments["input"].value) else None) or _flattening_behind(op)
+        if sign is None or sign.site.frame is not op.site.frame:
+            continue
+        if not any(map(_may_round, _users(op))) and not any(op in whole_quotients(one) for one in indices_from(op)):
+            yield op, sign
+
+
+def _users(op: Op) -> set[Op]:
+    return {user for one in graph.downstream([op], lambda user, _: _passes_on(user)) for user in one.consumers}
+
+
+def indices_from(op: Op) -> list[Tensor]:
+    return [operand.tensor for user in _users(op) for operand in user.operands_for(user.traits.index)]
+
+
+def _flattening_behind(quotient: Op) -> Op | None:
+    """The dividend is a position along merged axes, and the quotient is handed on as it is."""
+    found = quotient.operands[0].node
+    if quotient.consumers or found is None or found.name not in (Marker.POSITIONS, "argmax", "argmin"):
+        return None
+    merged = found.operands[0].node if found.operands else None
+    is_returned = quotient.result is not None and quotient.result.returned
+    return merged if is_returned and merged and merged.traits.shape in ("flatten", "reshape") else None
+
+
+def _passes_on(op: Op) -> bool:
+    return not _may_round(op) and (_is_arithmetic(op) or graph.is_reshaping(op) or op.name in ("cat", "stack"))
 
 
 def _may_round(op: Op) -> bool:
@@ -126,6 +150,7 @@ def _is_natural(value: Value, depth: int) -> bool:
     if op is None or not isinstance(value, Tensor):
         return False
     writes = (write.op for one in carriers(value) for view in aliases.views_of(one) for write in view.writes)
+    writes = (write for write in writes if write.name != "remainder")
     if not all("src" in write.arguments and is_natural(write.arguments["src"].value, 0) for write in writes):
         return False
     if op.name in ("arange", "randint"):

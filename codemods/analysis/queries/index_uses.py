@@ -101,13 +101,16 @@ def is_binary(tensor: Tensor) -> bool:
     """Known to hold only zeros and ones."""
     source = list(carriers(tensor))[-1]
     op = source.origin
-    values = (write.op.arguments.get("src") for view in aliases.views_of(source) for write in view.writes)
+    writes = [write for view in aliases.views_of(source) for write in view.writes]
+    values = (write.op.arguments.get("src") for write in writes if write.op.name != "zero")
     if (
         op is None
         or source.has_values_above_one
         or any(given is None or whole_number(given.value) not in (0, 1) for given in values)
     ):
         return False
+    if any(write.op.name == "zero" and write.target is source for write in writes):
+        return True
     if op.name == "tensor":
         return "data" in op.arguments and _lists_bits(op.arguments["data"].value)
     if op.name in ("triu", "tril") or graph.is_reshaping(op):
