@@ -1,4 +1,4 @@
-"""Keeps a loss out of a graph that it should not train."""
+"""Keeps a loss out of a graph that it should not train, and detaches what torch will not detach in place."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ import ast
 from codemods.analysis.facts.program import Site
 from codemods.analysis.facts.trace import Backward, Event, Loop, Marker, Op, Trace
 from codemods.analysis.facts.values import Tensor
-from codemods.analysis.queries import graph, hoisting
+from codemods.analysis.queries import aliases, graph, hoisting
 from codemods.analysis.queries.graph import Walk
 from codemods.analysis.queries.graph_reuse import BoundaryEdge, Reuse
-from codemods.findings import Effect, Fix, Rewrite
+from codemods.findings import Effect, Fix, Guess, Rewrite
 from codemods.repairs.plan import fix
 from codemods.rewrites import builders
+from codemods.rewrites.kinds import OutOfPlace, Rename, Respell
 from codemods.syntax import tree
 
 CONSTANT = "make it a constant"
@@ -115,3 +116,32 @@ def _keep_out(own: Walk, other: Walk, shared: set[Op]) -> Fix | None:
         return None
     rewrites = sorted({builders.method(site.source, site.node, "detach") for site in places}, key=lambda r: r.at)
     return fix("keep this loss out of the shared graph", Effect.REPAIRS, sources.pop(), *rewrites, reading="cut")
+
+
+def for_flag(op: Op, wanted: bool | None) -> Fix | None:
+    """Makes a computed tensor a leaf, where a statement sets its flag through a variable of its own."""
+    source, statement, tensor = op.site.source, op.site.statement, op.operands[0].tensor
+    match statement:
+        case ast.Assign([ast.Attribute(holder, "requires_grad")]) | ast.Expr(ast.Call(ast.Attribute(holder))):
+            name = tree.dotted(holder)
+        case _:
+            name = None
+    if name is None or wanted is None:
+        return None
+    is_shared = aliases.seen_elsewhere({tensor}, op.time, op.site.frame, statement, name)
+    text = f"{name} = {name}.detach()" + ".requires_grad_()" * wanted
+    guess = Guess.INTENT if wanted else Guess.FACT if is_shared else None
+    return fix("detach it", Effect.REPAIRS, source, Respell(source.range_of(statement), text), guess=guess)
+
+
+def for_view(op: Op) -> Fix | None:
+    """`detach()` in place of `detach_()`. Any other holder of the view keeps its graph."""
+    site, view = op.site, op.operands[0]
+    name = tree.dotted(view.expression)
+    is_shared = aliases.seen_elsewhere({view.tensor}, op.time, site.frame, site.statement, name)
+    rewrite: Rewrite | None = Rename(site.source.range_of(site.node), "detach")
+    if isinstance(site.statement, ast.Expr) and site.statement.value is site.node:
+        rewrite = OutOfPlace(site.source.range_of(site.statement)) if name else None
+    elif name is not None:
+        is_shared = aliases.seen_elsewhere({view.tensor}, op.time, site.frame, site.statement, None)
+    return fix("detach it out of place", Effect.REPAIRS, site.source, rewrite, guess=Guess.FACT if is_shared else None)

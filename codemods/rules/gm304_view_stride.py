@@ -39,7 +39,7 @@ class ViewStride(Rule):
     summary = "A view is asked for that the strides cannot give."
     triggers = when(
         flows(
-            operations(_changes_strides) | {words.SLICES},
+            operations(_changes_strides) | {"batch_first=", words.SLICES},
             into=["view", "view_as"],
             unless_through=["contiguous", "reshape"],
         )

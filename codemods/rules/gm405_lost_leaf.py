@@ -1,15 +1,17 @@
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 
 from codemods import faults
+from codemods.analysis.facts.arguments import flag
 from codemods.analysis.facts.trace import Marker, Op, Trace
 from codemods.analysis.facts.values import Tensor
-from codemods.analysis.queries import paths
+from codemods.analysis.queries import graph, paths
 from codemods.analysis.table.schema import Memory
 from codemods.analysis.triggers import FLAGS, flows, when
 from codemods.findings import Effect, Guess, Severity
-from codemods.repairs import leaves
+from codemods.repairs import detach, leaves
 from codemods.repairs.leaves import FLAG_LAST
 from codemods.repairs.plan import fix
 from codemods.rewrites import builders
@@ -27,13 +29,16 @@ _USES: dict[str, str] = {
 class LostLeaf(Rule):
     """Scaling or converting a tensor after `requires_grad=True` gives a new tensor that is no leaf. The real leaf has
     no name, so an optimizer refuses the result, its `.grad` stays `None`, and a module does not list it as a
-    parameter. The fix does the same arithmetic first and sets the flag, or applies `nn.Parameter`, last.
+    parameter. The fix does the same arithmetic first and sets the flag, or applies `nn.Parameter`, last. Nor
+    can the flag of a computed tensor be assigned or cleared. Where it is cleared, the fix detaches the tensor.
 
-    Withheld: When the real leaf has a name of its own, so that either could be the one to train.
+    Withheld: When the real leaf has a name of its own, so that either could be the one to train. Detaching a
+    tensor whose flag is set is unsafe, since its graph may be wanted.
     """
 
     summary = "A tensor is converted or scaled after it was made a leaf, and then treated as one."
     triggers = when(FLAGS | {"Parameter"}, {"optim", "grad"}) + when(flows({"Parameter"}, into=[words.KEEPS]))
+    triggers += when({"requires_grad", "requires_grad_"}, {"requires_grad="}, {"Add", "Mult", "clone"})
     before = """
         canvas = torch.randn(4, requires_grad=True) * 0.1
         optimizer = torch.optim.SGD([canvas], lr=0.3)
@@ -41,6 +46,7 @@ class LostLeaf(Rule):
     after = before.replace("torch.randn(4, requires_grad=True) * 0.1", "(torch.randn(4) * 0.1).requires_grad_()")
 
     def check(self, trace: Trace) -> Iterator[Claim]:
+        yield from self._refused_flags(trace)
         for use in trace.named(*_USES):
             for operand in use.operands:
                 tensor = operand.tensor
@@ -70,6 +76,24 @@ class LostLeaf(Rule):
                         fixes=[leaves.flag_last(chain, effect)] if anonymous else [],
                         advice="Give the optimizer the leaf, and compute this from it in each step.",
                         doubt=paths.doubt(trace, use, operand.guard, *chain),
+                    )
+
+    def _refused_flags(self, trace: Trace) -> Iterator[Claim]:
+        """Only `requires_grad_(True)` passes on a tensor that is no leaf."""
+        for op in trace.named("requires_grad"):
+            wanted, is_call = flag(op.arguments["wanted"], None), isinstance(op.site.node, ast.Call)
+            for operand in op.operands if wanted is False or not is_call else ():
+                made = operand.tensor.origin
+                if operand.graph and made and made.row and made.graph and not operand.tensor.leaf and _copies(made):
+                    yield self.claim(
+                        Severity.ERROR if graph.records_gradients(trace) else Severity.WARNING,
+                        op.site.span,
+                        "only a leaf's `requires_grad` can be changed, and this is computed from one",
+                        related=[(made.site, "it gets its graph here")],
+                        fixes=[detach.for_flag(op, wanted)],
+                        advice="Detach it to make it a leaf, or leave the flag alone to keep its graph.",
+                        assuming=trace,
+                        doubt=paths.doubt(trace, op, made, operand.guard),
                     )
 
     def observed(self, fault: faults.LostLeaf) -> Iterator[Claim]:

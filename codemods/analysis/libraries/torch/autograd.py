@@ -5,7 +5,7 @@ from __future__ import annotations
 from codemods.analysis.facts import arrays, dtypes, memory, shapes
 from codemods.analysis.facts.arguments import Argument, Arguments, flag
 from codemods.analysis.facts.trace import Backward, Marker
-from codemods.analysis.facts.values import NONE, Kind, Sequence, Tensor, Value, options, tensors_in, unknown
+from codemods.analysis.facts.values import NONE, Kind, Sequence, Tensor, Value, constant, options, tensors_in, unknown
 from codemods.analysis.libraries.registry import FUNCTIONS, models, register
 from codemods.analysis.libraries.torch import weights
 from codemods.analysis.machine import Machine
@@ -78,7 +78,7 @@ def read_gradient(m: Machine, tensor: Tensor) -> Value:
 
 
 def set_flag(m: Machine, tensor: Tensor, wanted: bool | None) -> Value:
-    apply.note(m, "requires_grad", Argument(tensor))
+    apply.note(m, "requires_grad", Argument(tensor)).arguments = {"wanted": Argument(constant(wanted))}
     if not tensor.is_tensor or tensor.origin is None:
         weights.doubt_weights(m, tensor, wanted)
         if tensor.weights is not None:
