@@ -19,7 +19,17 @@ from codemods.analysis.triggers import ARGUMENT, DERIVED, SWITCHES, TENSORS, Flo
 from codemods.source.text import Source
 from codemods.syntax import tree
 from codemods.syntax.scopes import Scope
-from codemods.syntax.words import CALLS_VALUE, INDEXES, RETURNS, SLICES, STORES_ITEM, SUBSCRIPTS, UPDATES, Words
+from codemods.syntax.words import (
+    CALLS_VALUE,
+    INDEXES,
+    RETURNS,
+    SETS_ATTRIBUTE,
+    SLICES,
+    STORES_ITEM,
+    SUBSCRIPTS,
+    UPDATES,
+    Words,
+)
 
 # How far calls are followed: not at all, one call, throughout the entry's file and one call out of it, or everywhere.
 _NO_CALL, _ONE_CALL, _OWN_FILE, _EVERYWHERE = range(4)
@@ -28,6 +38,7 @@ _LOCAL = {ARGUMENT, RETURNS, INDEXES, SLICES, SUBSCRIPTS, "Compare", "Div"}  # t
 
 Found = frozenset[Hashable]
 _NOTHING: Found = frozenset()
+_OF_SETTERS: Found = frozenset({SETS_ATTRIBUTE, "register_buffer"})  # they say nothing of the member that is set
 _AN_ARGUMENT: Found = frozenset({ARGUMENT})
 
 
@@ -77,6 +88,7 @@ class Reach:
                 if flow not in opened and is_body and scope.untyped_parameters and _is_argument(scope, operand):
                     opened.add(flow)
         plain |= self._wanted & {f"def {scope.name}", scope.key, DERIVED if held and not is_body else ""}
+        plain -= _NOTHING if is_body else _OF_SETTERS
         fired = [scope] if is_body and self._fire(plain | held) else []
         if is_body and plain & SWITCHES:  # an option concerns a caller only if it may apply to an argument
             given = (arg for call, arg in words.operands if SWITCHES & words.features.union(reached.get(call, ())))
@@ -147,7 +159,8 @@ class Reach:
                 parts += [self._function(holder.child(method), cls, code.depth) for method in methods]
                 for method, setter in holder.attribute_bindings.get(name, ()):
                     inside = Code(holder.child(method), cls, code.depth, code.runs_objects)
-                    parts += [self._words(inside, setter)] if method.name == "__init__" else []
+                    is_built = method.name == "__init__" or isinstance(getattr(setter, "value", None), ast.Call)
+                    parts += [self._words(inside, one) for one in _building(inside.scope, setter)] if is_built else []
             self._known[key] = _NOTHING.union(*parts)
         return self._known[key]
 
@@ -169,6 +182,24 @@ def _vocabulary(triggers: Triggers) -> tuple[Found, dict[str, list[Flow]]]:
     flows = [word for word in wanted if isinstance(word, Flow)]
     sinks = {sink: [flow for flow in flows if sink in flow.sinks] for flow in flows for sink in flow.sinks}
     return wanted.union(*(flow.sources for flow in flows)), sinks
+
+
+def _building(method: Scope, setter: ast.stmt) -> list[ast.stmt]:
+    """The statement that sets an attribute, with those that make or fill the method's variables that it is given."""
+    value = getattr(setter, "value", None)
+    arguments = value.args if isinstance(value, ast.Call) else []
+    given = (one.value if isinstance(one, ast.Starred) else one for one in arguments)
+    names = {one.id for one in (value, *given) if type(one) is ast.Name and one.id in method.bindings}
+    found = [setter]
+    for statement in method.statements if names else ():
+        match statement:
+            case (
+                ast.Assign([ast.Name(name) | ast.Subscript(ast.Name(name))])
+                | ast.AugAssign(ast.Name(name))
+                | ast.Expr(ast.Call(ast.Attribute(ast.Name(name))))
+            ) if name in names:
+                found.append(statement)
+    return found
 
 
 def _assigned(scope: Scope, name: str, use: ast.AST) -> Iterator[ast.expr | None]:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from codemods.analysis import libraries
+from codemods.analysis import libraries, steps
+from codemods.analysis.callers import NamedCallers
 from codemods.analysis.facts.arguments import Argument, Arguments
 from codemods.analysis.facts.guards import TRAINING
 from codemods.analysis.facts.program import Class, Frame, Function, Instance
 from codemods.analysis.facts.trace import Backward, Trace
-from codemods.analysis.facts.values import NONE, Mapping, tensors_in, unknown
+from codemods.analysis.facts.values import NONE, Mapping, Value, tensors_in, unknown
 from codemods.analysis.interpreter import Interpreter, assumptions, definitions, members, names
 from codemods.analysis.libraries.torch import custom_functions
 from codemods.analysis.machine import Machine
@@ -25,7 +26,7 @@ from codemods.syntax.scopes import Scope, parameters_of
 
 # Expressions evaluated, and calls nested, before calls stop being followed.
 PROGRAM_LIMITS = 150_000, 12
-FUNCTION_LIMITS = 200, 3
+FUNCTION_LIMITS = 200, 6
 
 
 def traces_of(modules: Modules, module: Scope, triggers: Triggers) -> Iterator[Trace]:
@@ -88,7 +89,8 @@ def _surroundings(m: Machine, scope: Scope) -> tuple[Frame, Class | None]:
     return frame, None
 
 
-def _run_function(modules: Modules, scope: Scope, *, repeated: bool = False) -> Trace:
+def _prepare(modules: Modules, scope: Scope, *, repeated: bool = False) -> tuple[Machine, Function, Value]:
+    """A machine that is about to call the function with unknown arguments, and what its decorators make of it."""
     m, node = _machine(modules, scope, FUNCTION_LIMITS, lazy=True), scope.node
     assert scope.parent is not None and isinstance(node, tree.FUNCTIONS)
     frame, owner = _surroundings(m, scope.parent)
@@ -99,7 +101,7 @@ def _run_function(modules: Modules, scope: Scope, *, repeated: bool = False) -> 
     values = {one.arg: assumptions.parameter(m, function, one, "argument") for one in parameters_of(node)}
     if node.args.kwarg:
         values[node.args.kwarg.arg] = Mapping({}, True)
-    function.assumed = values
+    function.assumed, function.callers = values, NamedCallers(modules, scope, owner)
     decorated = definitions.decorate(m, function)
     first = node.args.args[0].arg if node.args.args else None
     if first is not None and custom_functions.is_custom_backward(m, function, first):
@@ -108,6 +110,12 @@ def _run_function(modules: Modules, scope: Scope, *, repeated: bool = False) -> 
         values[first] = owner if function.binding == "classmethod" else _any_object(m, owner, node.name)
     if owner is not None and custom_functions.is_custom_function(m, owner):
         m.recording = False
+    return m, function, decorated
+
+
+def _run_function(modules: Modules, scope: Scope, *, repeated: bool = False) -> Trace:
+    m, function, decorated = _prepare(modules, scope, repeated=repeated)
+    m.trace.run_twice = lambda: steps.run_twice(*_prepare(modules, scope)[:2])
     m.call(decorated, Arguments(open=True))
     if m.trace.top is None:  # no call of its name is known to reach it
         m.call(function, Arguments())

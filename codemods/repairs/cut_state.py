@@ -13,6 +13,7 @@ from codemods.analysis.facts.values import Mapping, Sequence, Tensor, Value, opt
 from codemods.analysis.queries import aliases, carried_state, graph
 from codemods.analysis.queries.carried_state import Holder
 from codemods.analysis.queries.graph_reuse import BoundaryEdge, Reuse
+from codemods.analysis.queries.kept_state import KeptGraph
 from codemods.findings import Effect, Fix, Guess, Rewrite
 from codemods.repairs.plan import fix
 from codemods.rewrites import builders
@@ -35,6 +36,18 @@ def between_steps(trace: Trace, reuse: Reuse, edge: BoundaryEdge) -> tuple[Holde
     after = _boundary(trace, reuse, frame, body, holder, boundary) if holder else None
     cut = _cut(trace, reuse, edge, holder, boundary, frame.source, after) if holder and after else None
     return holder, [_uncache(edge.operand.node), cut or _cut_at_use(trace, reuse, edge, boundary)]
+
+
+def where_kept(kept: KeptGraph) -> Fix | None:
+    """With no loop in view, a step may be several calls, whose gradients this would part."""
+    source, statement = kept.site.source, kept.site.statement
+    rewrite: Rewrite | None = None
+    if kept.made.in_place and not kept.raises:
+        sources = [one.expression for one in kept.made.operands if one.parameter != "input" and one.graph is not False]
+        rewrite = builders.method(source, sources[0], "detach") if len(sources) == 1 and sources[0] else None
+    elif isinstance(statement, ast.Assign) and statement.targets == [kept.site.node] and kept.only_stored:
+        rewrite = builders.method(source, statement.value, "detach")
+    return None if rewrite is None else _guessed(source, rewrite)
 
 
 def _guessed(source: Source, rewrite: Rewrite) -> Fix | None:

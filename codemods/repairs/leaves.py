@@ -9,9 +9,9 @@ from codemods import faults
 from codemods.analysis.facts.program import Site
 from codemods.analysis.facts.trace import Marker, Op, Trace, Write
 from codemods.analysis.facts.values import Tensor
-from codemods.analysis.queries import aliases, graph, other_uses
+from codemods.analysis.queries import aliases, graph, likely, other_uses
 from codemods.analysis.table.schema import Memory
-from codemods.findings import Effect, Fix, Guess, Rewrite
+from codemods.findings import Effect, Fix, Guess, Rewrite, Severity
 from codemods.repairs import in_place
 from codemods.repairs.plan import fix
 from codemods.rewrites import builders
@@ -32,6 +32,18 @@ def no_grad_fix(place: NodeAt | Op, guess: Guess | None) -> Fix | None:
     return fix(
         "update it under `torch.no_grad()`", Effect.REPAIRS, at.source, *rewrites, guess=guess, reading="no-grad"
     )
+
+
+def severity(trace: Trace) -> Severity:
+    """Of a write that autograd refuses while it records."""
+    if graph.records_gradients(trace):
+        return Severity.ERROR
+    return Severity.WARNING if likely.is_recorded(trace) else Severity.HINT
+
+
+def initialisation(write: Write, is_constant: bool) -> Fix | None:
+    """For an unknown layer's parameter. Constants lose nothing under `no_grad`, whether or not the layer is frozen."""
+    return no_grad_fix(write.op, None if is_constant and not _feeds_result(write) else Guess.INTENT)
 
 
 def leaf_fixes(trace: Trace, write: Write) -> list[Fix | None]:

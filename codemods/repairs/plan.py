@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from dataclasses import replace
 from typing import Any
 
 from codemods.findings import Effect, Fix, Guess, Rewrite
@@ -26,6 +27,11 @@ def fix(
         return None
     structural |= any(isinstance(rewrite, Move | Remove | SwapHeaders) for rewrite in planned)
     return Fix(title, effect, source.path, planned, guess, reading, structural)
+
+
+def unproven(planned: Fix | None) -> Fix | None:
+    """The same fix for a fault that is only likely, where a false finding would make the edit harmful."""
+    return planned and replace(planned, guess=planned.guess or Guess.FACT)
 
 
 def by_method(title: str, effect: Effect, source: Source, node: ast.AST | None, name: str, **how: Any) -> Fix | None:

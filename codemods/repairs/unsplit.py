@@ -140,6 +140,12 @@ def free_piece(trace: Trace, write: Write, piece: Tensor) -> Fix | None:
     return fix(_KEEP_BASE, Effect.REPAIRS, site.source, *rewrites, guess=guess)
 
 
+def free_copy(trace: Trace, write: Write) -> Fix | None:
+    """For a target that may be a view of a piece. Where it is, the write raises, so nothing relies on it."""
+    own = in_place.own_view(trace, write, write.target.owner)
+    return fix("write to a copy of the piece", Effect.REPAIRS, write.op.site.source, own)
+
+
 def slices_to_try(view: NodeAt) -> list[Fix | None]:
     looped = rows(view.source, view.node.iter) if isinstance(view.node, ast.For) else None
     ways = (looped or slices(view.source, view.node, None, listed=listed) for listed in (False, True))

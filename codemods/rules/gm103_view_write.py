@@ -3,15 +3,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from codemods import faults
-from codemods.analysis.facts.trace import Trace
-from codemods.analysis.queries import aliases, graph, paths
+from codemods.analysis.facts.trace import Op, Trace, Write
+from codemods.analysis.queries import aliases, likely, paths
 from codemods.analysis.table.schema import Memory
 from codemods.analysis.triggers import LEAVES, WRITES, WRITING, flows, operations, when
 from codemods.findings import Effect, Severity
 from codemods.repairs import in_place, leaves, unsplit
 from codemods.repairs.leaves import LEAF_ADVICE
 from codemods.rules.base import Claim, Rule
-from codemods.syntax import tree
+from codemods.syntax import tree, words
 
 
 class ViewWrite(Rule):
@@ -25,7 +25,7 @@ class ViewWrite(Rule):
 
     summary = "A write goes through a view of a leaf, or to one of several outputs."
     triggers = when(flows(LEAVES, into=WRITING)) + when(
-        WRITES, LEAVES, operations(lambda row: row.memory is Memory.PIECE)
+        WRITES, LEAVES | {words.RETURNS}, operations(lambda row: row.memory is Memory.PIECE)
     )
     before = """
         class Attention(nn.Module):
@@ -43,9 +43,10 @@ class ViewWrite(Rule):
     def check(self, trace: Trace) -> Iterator[Claim]:
         for write in trace.writes:
             view = write.target
-            if not write.op.recording or write.op.graph is not True or view.root is view:
+            if not write.op.recording or write.op.graph is False or aliases.linked_by(view, Memory.EXPANDED):
                 continue
-            if aliases.linked_by(view, Memory.EXPANDED):
+            if write.op.graph is None or view.root is view:
+                yield from self._likely(trace, write)
                 continue
             piece = next((one for one in view.lineage() if one.link is Memory.PIECE and one.root is view.root), None)
             if write.leaf and any(one.link is not Memory.SAME for one in view.lineage() if one is not view.root):
@@ -54,13 +55,12 @@ class ViewWrite(Rule):
                 message = f"{in_place.written(write)} is a view of a leaf, and cannot be written while gradients are on"
                 made, fixes = in_place.held_tensor(write).origin, leaves.leaf_fixes(trace, write)
             elif piece is not None and piece.origin is not None:
-                how = "iteration" if piece.origin.name == "iterate" else f"`{piece.origin.name}`"
-                message = f"{in_place.written(write)} is one of several views from {how}, and cannot be written"
+                message = _several(write, piece.origin)
                 made, fixes = piece.origin, [unsplit.free_piece(trace, write, piece)]
             else:
                 continue
             yield self.claim(
-                Severity.ERROR if graph.records_gradients(trace) else Severity.HINT,
+                leaves.severity(trace),
                 write.op.site.span,
                 message,
                 related=[(made.site if made else None, "the view is made here")],
@@ -68,6 +68,27 @@ class ViewWrite(Rule):
                 advice=LEAF_ADVICE if write.leaf else "Take the piece with a slice, or clone it.",
                 assuming=trace,
                 doubt=paths.doubt(trace, write.op, made.guard if made else 0),
+            )
+
+    def _likely(self, trace: Trace, write: Write) -> Iterator[Claim]:
+        """The piece likely has a graph, or the target is a rearrangement of one that copies for some sizes only."""
+        view = write.target
+        if view.owner.origin is not None and view.owner.origin.name == "rearrange" and view.owner.may_alias:
+            view = view.owner.may_alias
+        piece = next((one for one in view.lineage() if one.link is Memory.PIECE and one.root is view.root), None)
+        if piece is None or piece.origin is None or not piece.is_tensor or not likely.is_in_graph(trace, write.op):
+            return
+        if likely.reaches_loss(trace, write.op) and likely.is_trained(trace):
+            is_view = view is write.target
+            yield self.claim(
+                Severity.WARNING,
+                write.op.site.span,
+                _several(write, piece.origin) + (" if it has a graph" if is_view else " where it is no copy"),
+                related=[(piece.origin.site, "the view is made here")],
+                fixes=[unsplit.free_piece(trace, write, piece) if is_view else unsplit.free_copy(trace, write)],
+                advice="Take the piece with a slice, or clone it.",
+                assuming=trace,
+                doubt=paths.doubt(trace, write.op, piece.origin.guard),
             )
 
     def observed(self, fault: faults.ViewWrite) -> Iterator[Claim]:
@@ -90,3 +111,8 @@ class ViewWrite(Rule):
             advice=LEAF_ADVICE,
             observed=True,
         )
+
+
+def _several(write: Write, split: Op) -> str:
+    how = "iteration" if split.name == "iterate" else f"`{split.name}`"
+    return f"{in_place.written(write)} is one of several views from {how}, and cannot be written"

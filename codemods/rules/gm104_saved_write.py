@@ -4,13 +4,15 @@ from collections.abc import Iterator
 
 from codemods import faults
 from codemods.analysis.facts.trace import Trace, Write
-from codemods.analysis.queries import graph, paths, saved_tensors
+from codemods.analysis.queries import graph, likely, paths, saved_tensors
 from codemods.analysis.triggers import BACKWARD, LEAVES, on_write, operations
 from codemods.findings import Severity
 from codemods.repairs import in_place, saved_copies
 from codemods.rules.base import Claim, Rule
 from codemods.syntax import tree, words
 from codemods.syntax.scopes import Scope
+
+_SAVING = operations(lambda row: row.saves_a_result or (row.saves and not row.shared_name))
 
 
 class SavedWrite(Rule):
@@ -27,7 +29,7 @@ class SavedWrite(Rule):
     """
 
     summary = "A write changes a tensor that a pending backward pass needs."
-    triggers = on_write(BACKWARD | {words.RETURNS}, LEAVES | operations(lambda row: row.saves_a_result))
+    triggers = on_write(BACKWARD | {words.RETURNS}, LEAVES | _SAVING | {"def forward"})
     before = """
         gate = torch.sigmoid(nn.Linear(4, 4)(torch.randn(2, 4)))
         gate[gate < 0.5] = 0
@@ -37,16 +39,17 @@ class SavedWrite(Rule):
 
     def check(self, trace: Trace) -> Iterator[Claim]:
         for write, found in saved_tensors.spoiled_by_write(trace).items():
-            found = [entry for entry in found if entry.certain] or found
+            found = [entry for entry in found if entry.certain] or [e for e in found if e.likely] or found
             if found[0].saved.by_cudnn:
                 yield self._on_a_gpu(trace, write, found)
                 continue
             proven = found[0].certain and (graph.records_gradients(trace) or not found[0].backward.assumed)
             silent = write.untracked
+            is_likely = not proven and not silent and found[0].likely and likely.is_trained(trace)
             what = "its result" if found[0].saved.operand is None else "it"
             message = f"this write changes {in_place.written(write)}, which backward still needs"
             yield self.claim(
-                Severity.HINT if not proven else Severity.WARNING if silent else Severity.ERROR,
+                Severity.ERROR if proven and not silent else Severity.WARNING if proven or is_likely else Severity.HINT,
                 write.op.site.span,
                 message if proven else f"{message} if it has a graph",
                 related=[(entry.op.site, f"`{entry.op.label}` saved {what} here") for entry in found[:3]],

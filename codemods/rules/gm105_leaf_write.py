@@ -3,8 +3,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from codemods import faults
-from codemods.analysis.facts.trace import Trace
-from codemods.analysis.queries import aliases, graph, other_uses, paths
+from codemods.analysis.facts.trace import Trace, Write
+from codemods.analysis.facts.values import Tensor
+from codemods.analysis.queries import aliases, graph, likely, other_uses, paths
 from codemods.analysis.table.schema import Memory
 from codemods.analysis.triggers import LEAVES, WRITING, flows, when
 from codemods.findings import Severity
@@ -24,7 +25,9 @@ class LeafWrite(Rule):
     """
 
     summary = "A leaf is updated while gradients are being recorded."
-    triggers = when(flows(LEAVES, into=WRITING))
+    triggers = when(flows(LEAVES, into=WRITING)) + when(
+        flows({"weight", "bias"}, into=WRITING, unless_through={"data", "detach", "grad", "clone"})
+    )
     before = """
         weight = torch.zeros(3, requires_grad=True)
         (weight - 1).pow(2).sum().backward()
@@ -36,6 +39,8 @@ class LeafWrite(Rule):
         for write in trace.writes:
             if write.op.site.frame.caller and other_uses.needs_recording(write):
                 yield self.object_to(write.op.site.span, leaves.ALSO_RECORDED)
+            if (weight := likely.leaf_of(write)) and graph.records_gradients(trace):
+                yield self._of_unknown_layer(trace, write, weight)
             if not write.leaf or write.op.graph is not True or aliases.linked_by(write.target, Memory.EXPANDED):
                 continue
             leaf = write.target.root
@@ -44,7 +49,7 @@ class LeafWrite(Rule):
             )
             if same or in_place.held_tensor(write) is leaf:
                 yield self.claim(
-                    Severity.ERROR if graph.records_gradients(trace) else Severity.HINT,
+                    leaves.severity(trace),
                     write.op.site.span,
                     f"{in_place.written(write)} is a leaf, and cannot be written while gradients are on",
                     related=[(leaf.node.site if leaf.node else None, "it asks for a gradient here")],
@@ -53,6 +58,20 @@ class LeafWrite(Rule):
                     assuming=trace,
                     doubt=paths.doubt(trace, write.op, leaf.node.guard if leaf.node else 0),
                 )
+
+    def _of_unknown_layer(self, trace: Trace, write: Write, weight: Tensor) -> Claim:
+        read = next((mention.site for mention in weight.mentions), None)
+        is_constant = not any(likely.has_graph(trace, operand) for operand in write.sources)
+        return self.claim(
+            Severity.WARNING,
+            write.op.site.span,
+            f"{in_place.written(write)} holds a layer's parameter, and cannot be written while gradients are on",
+            related=[(read, "the parameter is taken here")],
+            fixes=[leaves.initialisation(write, is_constant)],
+            advice=LEAF_ADVICE,
+            assuming=trace,
+            doubt=paths.doubt(trace, write.op),
+        )
 
     def observed(self, fault: faults.LeafWrite) -> Iterator[Claim]:
         name = tree.quoted(fault.write.source, in_place.target_of(fault.write))

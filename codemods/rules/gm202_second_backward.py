@@ -4,10 +4,12 @@ from collections.abc import Iterator
 
 from codemods import faults
 from codemods.analysis.facts.trace import Trace
-from codemods.analysis.queries.graph_reuse import Cause, doubt_of, reuses
+from codemods.analysis.queries import paths, unseen_training
+from codemods.analysis.queries.graph_reuse import Cause, doubt_of, likely_reuses, reuses
 from codemods.analysis.triggers import BACKWARD, when
 from codemods.findings import Effect, Guess, Severity
 from codemods.repairs import backward_flags, detach
+from codemods.repairs.plan import unproven
 from codemods.rules.base import Claim, Rule
 
 _MESSAGE = "this frees a graph that a later backward pass needs"
@@ -32,7 +34,19 @@ class SecondBackward(Rule):
     after = before.replace("shared.sum().backward()", "shared.sum().backward(retain_graph=True)")
 
     def check(self, trace: Trace) -> Iterator[Claim]:
-        for reuse in trace.derived(reuses):
+        for inner, later, shared in unseen_training.inner_backwards(trace):
+            at = inner.site
+            yield self.claim(
+                Severity.WARNING,
+                at.span,
+                "this frees a graph that the loss on the result of `forward` needs",
+                related=[(shared.site, "both run through this")],
+                fixes=[backward_flags.retain(_RETAIN, Effect.REPAIRS, at.source, at.node, Guess.INTENT)],
+                advice="Detach what the inner loss should not train, or keep the graph.",
+                assuming=trace,
+                doubt=paths.doubt(trace, inner, later, shared),
+            )
+        for reuse in (*trace.derived(reuses), *trace.derived(likely_reuses)):
             first = reuse.first
             if reuse.cause is not Cause.SECOND_BACKWARD or first is None:
                 continue
@@ -40,14 +54,14 @@ class SecondBackward(Rule):
             guess = Guess.INTENT if any(old.change for old in reuse.stale_nodes) else None
             retain = backward_flags.retain(_RETAIN, Effect.REPAIRS, site.source, site.node, guess)
             yield self.claim(
-                Severity.ERROR,
+                Severity.ERROR if reuse.proven else Severity.WARNING,
                 site.span,
                 _MESSAGE,
                 related=[
                     (reuse.second.site, "the later pass"),
                     (reuse.stale_nodes[0].op.site, "both run through this"),
                 ],
-                fixes=[detach.separate_losses(trace, reuse, first), retain],
+                fixes=[detach.separate_losses(trace, reuse, first), retain] if reuse.proven else [unproven(retain)],
                 advice="The weights have been stepped since, so compute the forward pass again.",
                 doubt=doubt_of(trace, reuse),
             )

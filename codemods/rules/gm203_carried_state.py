@@ -5,12 +5,14 @@ from collections.abc import Iterator
 
 from codemods import faults
 from codemods.analysis.facts.trace import Trace
-from codemods.analysis.queries.graph_reuse import Cause, doubt_of, reuses
-from codemods.analysis.triggers import BACKWARD, when
+from codemods.analysis.queries.graph_reuse import Cause, doubt_of, likely_reuses, reuses
+from codemods.analysis.queries.kept_state import kept_graphs
+from codemods.analysis.triggers import BACKWARD, WRITES, when
 from codemods.findings import Severity
 from codemods.repairs import cut_state
+from codemods.repairs.plan import unproven
 from codemods.rules.base import Claim, Rule
-from codemods.syntax import tree
+from codemods.syntax import tree, words
 
 _ADVICE = "Detach it after the backward pass, or compute it again in each step."
 
@@ -27,7 +29,7 @@ class CarriedState(Rule):
     """
 
     summary = "State carries its graph into the next training step."
-    triggers = when(BACKWARD)
+    triggers = when(BACKWARD) + when({"def forward"}, {words.SETS_ATTRIBUTE, "register_buffer"} | WRITES)
     before = """
         cell, hidden = nn.RNNCell(2, 4), torch.zeros(1, 4)
         for x in torch.randn(9, 1, 2):
@@ -37,18 +39,30 @@ class CarriedState(Rule):
     after = before.replace(".backward()", ".backward()\n            hidden = hidden.detach()")
 
     def check(self, trace: Trace) -> Iterator[Claim]:
-        for reuse in trace.derived(reuses):
+        for kept in kept_graphs(trace):
+            harm = "carries its graph into the next step" if kept.raises else "keeps the graph of every step alive"
+            yield self.claim(
+                Severity.WARNING,
+                kept.site.span,
+                f"`self.{kept.name}` {harm}",
+                related=[(kept.use.site if kept.use else None, "the next call of `forward` uses it here")],
+                fixes=[cut_state.where_kept(kept)],
+                advice="Detach it where it is stored, unless several calls are meant to share one backward pass.",
+                assuming=trace,
+                doubt=kept.doubt,
+            )
+        for reuse in (*trace.derived(reuses), *trace.derived(likely_reuses)):
             for edge in reuse.edges if reuse.cause is Cause.CARRIED_STATE else ():
                 assert edge.operand.node is not None
                 holder, fixes = cut_state.between_steps(trace, reuse, edge)
                 site = holder.mention.site if holder else edge.operand.node.site
                 name = f"`{holder.expression}`" if holder else "this value"
                 yield self.claim(
-                    Severity.ERROR if reuse.raises else Severity.WARNING,
+                    Severity.ERROR if reuse.raises and reuse.proven else Severity.WARNING,
                     site.span,
                     f"{name} carries its graph into the next step",
                     related=[(reuse.second.site, "the next pass of this runs into the old graph")],
-                    fixes=fixes,
+                    fixes=fixes if reuse.proven else map(unproven, fixes),
                     advice=_ADVICE,
                     doubt=doubt_of(trace, reuse, edge),
                 )

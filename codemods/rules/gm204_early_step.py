@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from codemods import faults
 from codemods.analysis.facts.trace import Trace, Update
-from codemods.analysis.queries.graph_reuse import Cause, doubt_of, reuses
+from codemods.analysis.queries import paths, unseen_training
+from codemods.analysis.queries.graph_reuse import Cause, doubt_of, likely_reuses, reuses
 from codemods.analysis.triggers import BACKWARD, when
 from codemods.findings import Severity
 from codemods.repairs import step_later
@@ -39,16 +40,27 @@ class EarlyStep(Rule):
     after = before.replace("optimizer.step()\n        loss.backward()", "loss.backward()\n        optimizer.step()")
 
     def check(self, trace: Trace) -> Iterator[Claim]:
-        for reuse in trace.derived(reuses):
+        for update, (_, later, saver) in unseen_training.early_steps(trace):
+            yield self.claim(
+                Severity.WARNING,
+                update.site.span,
+                "this step changes the weights that its loss reached, which a later backward pass needs",
+                related=[(later.site, "the later pass"), (saver.site, _SAVED)],
+                advice=_ADVICE,
+                doubt=paths.doubt(trace, update, later, saver),
+            )
+        for reuse in (*trace.derived(reuses), *trace.derived(likely_reuses)):
             change = reuse.stale_nodes[0].change
             if reuse.cause is Cause.EARLY_STEP and change is not None:
                 step = change.event
                 yield self.claim(
-                    Severity.ERROR,
+                    Severity.ERROR if reuse.proven else Severity.WARNING,
                     step.site.span,
                     _MESSAGE,
                     related=[(reuse.second.site, "the later pass"), (reuse.stale_nodes[0].op.site, _SAVED)],
-                    fixes=[step_later.postpone(trace, reuse, step)] if isinstance(step, Update) else [],
+                    fixes=[step_later.postpone(trace, reuse, step)]
+                    if isinstance(step, Update) and reuse.proven
+                    else [],
                     advice=_ADVICE,
                     doubt=doubt_of(trace, reuse),
                 )

@@ -14,6 +14,7 @@ OWN_INDEX = "x[x] = y"
 SUBSCRIPTS = "x[0]"  # with any index that is no string
 SLICES = "x[a:b]"
 KEEPS = "self.x = f(y)"  # its operand is y: what an attribute is computed from
+SETS_ATTRIBUTE = "x.a = y"  # to anything but a constant
 WRITTEN = "x[i] = (y)"  # its operand is the value that an item is set to, or that an update takes
 RETURNS = "return x"
 CALLS_VALUE = "f(x)(y)"  # it calls the result of a call or a subscript
@@ -119,6 +120,9 @@ class Words:
                 node.value,
                 *(target for target in node.targets if type(target) not in (ast.Name, ast.Attribute)),
             ]
+            stored = (part for target in node.targets for part in getattr(target, "elts", [target]))
+            if type(node.value) is not ast.Constant and ast.Attribute in map(type, stored):
+                self.features.add(SETS_ATTRIBUTE)
             self.features.update(target.attr for target in node.targets if type(target) is ast.Attribute)
             return
         for name in _PARTS[kind]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from enum import Enum, auto
+from typing import NamedTuple, Protocol
 
 from codemods.analysis.facts.arguments import Argument
 from codemods.analysis.facts.values import Cells, Const, External, Mapping, Sequence, Value
@@ -59,6 +60,22 @@ class Site(NamedTuple):
         return next((site.frame for site in self.stack() if other.within(site.frame)), None)
 
 
+class Use(Enum):
+    """How a chain of callers runs a function."""
+
+    WITHOUT_GRADIENTS = auto()
+    WITH_GRADIENTS = auto()
+    IN_TRAINING = auto()  # and from a `forward`, or from code that backpropagates
+
+
+class Callers(Protocol):
+    """What the code around a function says of it, going by names alone. Each answer is worked out when asked for."""
+
+    @property
+    def uses(self) -> frozenset[Use]: ...
+    def resets(self, holder: Class, name: str, ran: set[tuple[str, int]]) -> bool: ...
+
+
 @dataclass(eq=False)
 class Function(Value):
     node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
@@ -70,6 +87,7 @@ class Function(Value):
     replaced: bool = False  # a decorator replaces or compiles it, so a call need not run its body
     is_wrapper: bool = False  # a decorator put it in another function's place
     assumed: dict[str, Value] | None = None  # its arguments, when it is run with no caller in view
+    callers: Callers | None = None  # likewise
 
 
 @dataclass(eq=False)

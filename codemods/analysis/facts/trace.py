@@ -80,6 +80,7 @@ class Saved(NamedTuple):
     tensor: Tensor
     operand: Operand | None  # none for the result
     certain: bool
+    wanted_by: tuple[Operand, ...] = ()  # it is saved if one of these has a graph; none if a copy may be
     by_cudnn: bool = False  # certain on a GPU, and not saved on the CPU
 
 
@@ -218,6 +219,16 @@ class Condition(NamedTuple):
     question: Hashable
 
 
+@dataclass
+class Step:
+    """One of two calls of a module in a row."""
+
+    site: Site
+    start: int
+    returned: list[Operand]
+    kept: dict[tuple[Instance, str], list[Operand]]  # what each attribute of it, or of a part, holds afterwards
+
+
 class Trace:
     def __init__(self, source: Source, entry: Function | None) -> None:
         self.source = source
@@ -245,6 +256,7 @@ class Trace:
         self.mixed_precision = False
         self.autocast: dict[ast.AST, bool] = {}  # the `with` blocks and functions that switch it on or off
         self.speculative = False  # a lone expression, read without what comes before it
+        self.run_twice: Callable[[], tuple[Trace, Step, Step]] | None = None  # calls the entry's object in two steps
         self._derived: dict[Callable[..., Any], Any] = {}
 
     @property

@@ -6,7 +6,7 @@ import ast
 
 from codemods.analysis.facts.arguments import Argument, Arguments
 from codemods.analysis.facts.program import Class, Function
-from codemods.analysis.facts.values import External, Kind, Tensor, Value, plain, unknown
+from codemods.analysis.facts.values import External, Kind, Tensor, Union, Value, plain, unknown
 from codemods.analysis.interpreter import choices, names, objects
 from codemods.analysis.machine import Machine
 from codemods.syntax import tree
@@ -25,7 +25,8 @@ def parameter(m: Machine, function: Function, declared: ast.arg, role: str | Non
             with names.evaluate_at_definition(m, function.frame, m.statement):
                 usual = m.evaluate(default)
             if _is_part(m, usual):  # a default is one possibility, and no fact
-                return names.alternatives(m, [usual, value])
+                left_out, given = m.condition(("default", declared))
+                return Union(((left_out, usual), (given, value)))
     return value
 
 

@@ -100,7 +100,7 @@ class _Builder:
 
     def _construct(self) -> None:
         m, self.constructed = self.m, True
-        self.unsure |= any(method.own_words.features & _FREEZING for c in self.classes for method in c.children)
+        self.unsure |= any(_may_freeze(method) for scope in self.classes for method in scope.children)
         with self._earlier(self.site.frame, self.site.statement):
             m.node, arguments = self.site.node, self.arguments
             if arguments is None and isinstance(constructor := objects.class_member(m, self.cls, "__init__"), Function):
@@ -181,6 +181,16 @@ class _Builder:
         if _is_blank(value):
             return constructed
         return constructed or any(map(_is_part, held)) or (len(setters) == 1 and all(map(_is_made, held)))
+
+
+def _may_freeze(method: Scope) -> bool:
+    for node in ast.walk(method.node) if method.words & _FREEZING else ():
+        match node:
+            case ast.Assign(_, ast.Constant(True)) | ast.Call(_, [ast.Constant(True)]) | ast.Call(_, [], []):
+                pass
+            case ast.Assign([ast.Attribute(_, name)]) | ast.Call(ast.Attribute(_, name)) if name in _FREEZING:
+                return True
+    return False
 
 
 def _is_blank(value: Value | None) -> bool:

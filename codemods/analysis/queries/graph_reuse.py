@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from codemods.analysis.facts.guards import Guard, possible
 from codemods.analysis.facts.trace import Backward, Event, Loop, Marker, Op, Operand, Trace, Update
-from codemods.analysis.queries import graph, paths
+from codemods.analysis.queries import graph, likely, paths
 from codemods.analysis.queries.graph import Change, Walk
 from codemods.findings import Effect
 
@@ -88,14 +88,29 @@ def doubt_of(trace: Trace, reuse: Reuse, edge: BoundaryEdge | None = None) -> pa
 
 
 def reuses(trace: Trace) -> list[Reuse]:
+    return _reuses(trace, trace.derived(graph.backward_walks), graph.recorded)
+
+
+def likely_reuses(trace: Trace) -> list[Reuse]:
+    """Those that need a graph to pass through code that is not read."""
+    sure = trace.derived(graph.backward_walks)
+    if not any(run.meets_unknown for event, run in sure.items() if not event.assumed) or trace.derived(reuses):
+        return []
+    found = _reuses(trace, trace.derived(likely.walks), likely.follows(trace))
+    return [replace(reuse, assumed=True, proven=False) for reuse in found if reuse.raises]
+
+
+def _reuses(trace: Trace, walks: dict[Backward, Walk], follows: graph.Follows) -> list[Reuse]:
     found: list[Reuse] = []
     earlier: dict[Op, list[tuple[Backward, list[Guard]]]] = {}
-    for event, run in trace.derived(graph.backward_walks).items():
+    for event, run in walks.items():
         if event.assumed:
             continue
         stale_nodes = [old for op in run.reached if (old := _stale_node(trace, op, run, event, earlier.get(op, [])))]
         if stale_nodes and len(found) < 64:
-            found += _explain(trace, event, sorted(stale_nodes, key=lambda old: (not old.raises, -old.op.time)))
+            found += _explain(
+                trace, event, sorted(stale_nodes, key=lambda old: (not old.raises, -old.op.time)), follows
+            )
         for op, routes in run.reached.items():
             earlier[op] = [*earlier.get(op, [])[-3:], (event, routes)]
     return found
@@ -110,6 +125,8 @@ def _stale_node(
     freer = next((first for first in before if first.retains is False), None) if op.frees_buffers else None
     weights = {o.tensor.root for o in op.operands if o.tensor.root.leaf and o.graph}
     saved = {kept.tensor.root for kept in op.saved if kept.certain}
+    if op.name == "module" and any(o.graph for o in op.operands if o.tensor.root not in weights):
+        saved = weights  # whatever its layers are, the gradient of its input needs their weights
     steps = [
         change
         for change in (graph.changes_between(trace, op.time, event) if weights else ())
@@ -125,7 +142,7 @@ def _stale_node(
     return StaleNode(op, first, spoiler or (steps[0] if steps else None), freer is not None, spoiler is not None)
 
 
-def _explain(trace: Trace, second: Backward, stale_nodes: list[StaleNode]) -> list[Reuse]:
+def _explain(trace: Trace, second: Backward, stale_nodes: list[StaleNode], follows: graph.Follows) -> list[Reuse]:
     loops = {old.op: _loop_of(old, second) for old in stale_nodes}
     direct = [old for old in stale_nodes if loops[old.op] is None and old.raises]
     if direct:
@@ -139,14 +156,14 @@ def _explain(trace: Trace, second: Backward, stale_nodes: list[StaleNode]) -> li
     def is_old(op: Op) -> bool:
         return graph.pass_of(op, loop) != now
 
-    fresh = graph.walk(second.roots, second.guard, stops=is_old)
+    fresh = graph.walk(second.roots, second.guard, follows, is_old)
     groups: dict[Cause, list[BoundaryEdge]] = {}
     below: dict[Op, Walk] = {}
     for consumer, operand in fresh.edges:
         node = operand.node
         if node is not None and node in fresh.reached and is_old(node):
             if node not in below:
-                below[node] = graph.walk([operand], fresh.reached[node][0])
+                below[node] = graph.walk([operand], fresh.reached[node][0], follows)
             if loops.keys() & below[node].reached.keys():
                 cause = Cause.SHARED_FORWARD if graph.pass_of(node, loop) is None else Cause.CARRIED_STATE
                 groups.setdefault(cause, []).append(BoundaryEdge(consumer, operand, below[node]))

@@ -67,9 +67,20 @@ def _positions(part: Value, length: int) -> range | None:
     return range(length)[slice(*map(whole_number, bounds))]
 
 
+def _is_shifted(head: Value, tail: Value) -> bool:
+    """Whether they are `:-n` and `n:`, for a shift that is not known. A window of more than two such parts overlaps."""
+    if not isinstance(head, Slice) or not isinstance(tail, Slice) or not isinstance(tail.lower, Tensor):
+        return False
+    negation = head.upper.origin if isinstance(head.upper, Tensor) else None
+    is_negated = negation is not None and negation.name == "neg" and negation.arguments["input"].value is tail.lower
+    is_negated |= head.upper is tail.lower.members.get("neg")
+    return is_negated and all(bound is NONE for bound in (head.lower, head.step, tail.upper, tail.step))
+
+
 def overlap(target: Tensor, source: Tensor) -> Overlap | None:
     """How a write to `target` overlaps `source`. None unless they share elements at different positions."""
-    if source.parent is target and source.origin is not None and source.origin.name in ("t", "transpose"):
+    is_transposed = source.origin is not None and source.origin.name in ("t", "transpose")
+    if is_transposed and source.parent is not None and (source.parent is target or identical(source.parent, target)):
         return Overlap.HARMFUL
     (base, written), (other_base, read) = _cut(target), _cut(source)
     written_axes, read_axes = _axes(base, written), _axes(base, read)
@@ -78,6 +89,9 @@ def overlap(target: Tensor, source: Tensor) -> Overlap | None:
     verdicts = set()
     for axis, (one, two) in enumerate(zip(written_axes, read_axes, strict=True)):
         if _equal(one, two):
+            continue
+        if _is_shifted(one, two) or _is_shifted(two, one):
+            verdicts.add(Overlap.HARMFUL)
             continue
         length = base.shape[axis] if base.shape and not isinstance(base.shape[axis], Symbol) else _LONG_AXIS
         to, origin = _positions(one, length or 1), _positions(two, length or 1)

@@ -78,6 +78,8 @@ def _outcome(trace: Trace, bit: int) -> Outcome | None:
             sides, subjects = {p.switched_on for p in parts}, frozenset().union(*(p.subjects for p in parts))
             switched_on = False if sides == {True} else True if sides == {False} else None
             asks = min((part.asks for part in parts), key=lambda asks: asks.value, default=Asks.PROGRESS)
+        case ("default", _):
+            subjects, asks = frozenset(), Asks.PROGRESS  # leaving one parameter out goes with any other option
         case ("any", tuple(guards)):
             subjects = frozenset().union(*(part.subjects for one in guards for part in outcomes_in(trace, one)))
         case ("is" | "eq" | "lt" | "gt" | "in" as relation, first, second):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from codemods.analysis.facts.guards import possible
 from codemods.analysis.facts.trace import Backward, Op, Saved, Trace, Write
-from codemods.analysis.queries import aliases, graph
+from codemods.analysis.queries import aliases, graph, likely
 from codemods.analysis.table.schema import Memory
 
 
@@ -16,6 +16,7 @@ class Spoiled:
     saved: Saved
     backward: Backward
     certain: bool
+    likely: bool
 
 
 def spoiled_by_write(trace: Trace) -> dict[Write, list[Spoiled]]:
@@ -26,27 +27,36 @@ def spoiled_by_write(trace: Trace) -> dict[Write, list[Spoiled]]:
     for write in trace.writes:
         if not (write.leaf and write.op.recording) and not aliases.linked_by(write.target, Memory.EXPANDED):
             by_owner.setdefault(write.target.owner, []).append(write)
+    if not any(saved.tensor.owner in by_owner for op in trace.ops for saved in op.saved):
+        return found
     retried: set[Op] = set()
     for event, sure in trace.derived(graph.backward_walks).items():
-        run = trace.derived(graph.possible_walks)[event] if event.assumed else sure
+        run = trace.derived(graph.possible_walks if event.assumed else likely.walks)[event]
         for op in run.reached:
             for saved in op.saved if op not in retried else ():
-                certain = saved.certain and op in sure.reached
-                if not (
-                    certain or saved.by_cudnn or (event.assumed and saved.operand is None and saved.tensor.is_tensor)
-                ):
+                if saved.tensor.owner not in by_owner:
                     continue
-                for write in by_owner.get(saved.tensor.owner, ()):
+                certain = saved.certain and op in sure.reached
+                is_likely = certain or _is_likely(trace, op, saved, event)
+                may_be = event.assumed and saved.operand is None and saved.tensor.is_tensor
+                if not (is_likely or may_be or saved.by_cudnn):
+                    continue
+                for write in by_owner[saved.tensor.owner]:
                     if (
                         op.time < write.time < event.time
                         and _spoils(write, op, saved, event)
                         and run.reaches(op, write.guard)
                     ):
-                        found.setdefault(write, []).append(Spoiled(op, saved, event, certain))
+                        found.setdefault(write, []).append(Spoiled(op, saved, event, certain, is_likely))
                         break
         if not event.assumed and event.retains is not True:
             retried |= {op for op in sure.reached if possible(op.guard | event.guard) and event.guard == op.guard}
     return found
+
+
+def _is_likely(trace: Trace, op: Op, saved: Saved, event: Backward) -> bool:
+    is_saved = saved.tensor.is_tensor and any(likely.has_graph(trace, operand) for operand in saved.wanted_by)
+    return is_saved and op in trace.derived(likely.walks)[event].reached
 
 
 def _spoils(write: Write, op: Op, saved: Saved, event: Backward) -> bool:

@@ -24,18 +24,14 @@ def note(op: Op, row: Operation, results: dict[str, Tensor]) -> None:
         if graphs <= {False}:
             continue
         certain = True in graphs and op.graph is True
+        wanted_by = tuple(op.operands if needed_by is None else op.operands_for(needed_by))
         op.frees_buffers |= certain and (what == "own" or what in results or what in op.arguments)
         if what in results:
-            saved.append(Saved(results[what], None, certain))
+            saved.append(Saved(results[what], None, certain, wanted_by))
         elif not (op.in_place and what == "input"):  # in place, autograd copies the input that it needs
-            saved += [
-                Saved(
-                    operand.tensor,
-                    operand,
-                    certain and not _may_copy(row, operand.tensor) and not _may_cast(op, operand),
-                )
-                for operand in op.operands_for(what)
-            ]
+            for operand in op.operands_for(what):
+                itself = not _may_copy(row, operand.tensor) and not _may_cast(op, operand)
+                saved.append(Saved(operand.tensor, operand, certain and itself, wanted_by if itself else ()))
     if row.cudnn_saves_result and "result" not in dict(saves):
         saved.append(Saved(results["result"], None, False, by_cudnn=op.graph is True))
     op.saved = tuple(saved)

@@ -51,6 +51,8 @@ def member(holder: Tensor, key: object) -> Value:
     if key not in holder.members:
         found = plain() if holder.kind is Kind.PLAIN else unknown()
         found.holder = holder
+        if holder.node is not None and not holder.node.is_modelled and holder.kind is Kind.UNKNOWN:
+            found.node = holder.node  # one of a call's several results
         if holder.owner.role in ("argument", "loaded", "gradient", "saved"):
             found.role = holder.owner.role
         if holder.owner.role == "loaded":

@@ -25,6 +25,7 @@ from codemods.analysis.facts.values import (
 )
 from codemods.analysis.libraries.torch import autograd, custom_functions, optim, unknown_modules, weights
 from codemods.analysis.machine import Machine
+from codemods.analysis.queries import likely
 from codemods.analysis.table.operations import OPERATIONS
 from codemods.analysis.tensors import apply, subscripts, unknown_calls
 
@@ -116,8 +117,16 @@ def call(m: Machine, method: Method, arguments: Arguments) -> Value:
                 arguments, receiver = Arguments([receiver, *arguments.positional[1:]]), arguments.positional[0]
             proves = name != base or not row.shared_name or "index" in arguments.keywords
             proves |= name == "view" and len(arguments.positional) > 1
+            proves |= _is_module_input(m, found)
             return apply.run(m, base, arguments.after(receiver), in_place=name != base, proves=proves)
     return m.each(method.receiver, lambda one: _call_one(m, one, name, method.expression, arguments))
+
+
+def _is_module_input(m: Machine, receivers: list[Value]) -> bool:
+    """What a module is called with is no array, so there a tensor's method proves a tensor."""
+    return all(isinstance(one, Tensor) and one.owner.role == "argument" for one in receivers) and likely.is_forward(
+        m.trace
+    )
 
 
 def _fits(name: str, receivers: list[Value], arguments: Arguments) -> bool:

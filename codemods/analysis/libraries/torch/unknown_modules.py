@@ -17,7 +17,7 @@ def call_unknown(m: Machine, callee: Tensor, arguments: Arguments) -> Value:
     if callee.weights is None or callee.weights.graph is not True:
         result = unknown_calls.unfollowed(m, arguments)
         assert result.origin is not None
-        result.origin.calls_object = True
+        result.origin.calls_object, result.origin.arguments = True, {"callee": Argument(callee)}
         if m.recording is False:
             result.origin.graph = result.has_graph = False
         return result

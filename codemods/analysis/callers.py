@@ -1,0 +1,93 @@
+"""What the code around a function says of it. It goes by names alone, so it errs towards too many callers."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from functools import cached_property
+
+from codemods.analysis.facts.program import Class, Use
+from codemods.analysis.modules import Modules
+from codemods.analysis.table.autograd import GRADIENT_MODES
+from codemods.project import MOST_IMPORTERS
+from codemods.syntax import tree
+from codemods.syntax.scopes import Scope, last_name, targets_of
+from codemods.syntax.words import Words
+
+_LONGEST_CHAIN = 4
+_SWITCHING_OFF = {name for name, records in GRADIENT_MODES.items() if not records}
+
+
+class NamedCallers:
+    def __init__(self, modules: Modules, function: Scope, owner: Class | None) -> None:
+        self._modules, self._function, self._owner = modules, function, owner
+
+    @cached_property
+    def uses(self) -> frozenset[Use]:
+        found: set[Use] = set()
+        level, seen = [self._function], {self._function}
+        for _ in range(_LONGEST_CHAIN):
+            callers = [pair for callee in level for pair in self._callers_of(callee)]
+            level = []
+            for caller, switched_off in callers:
+                if switched_off:
+                    found.add(Use.WITHOUT_GRADIENTS)
+                elif caller.name == "forward" or "backward" in caller.own_words.features:
+                    found.add(Use.IN_TRAINING)
+                elif caller.parent is None or caller.name == "__init__":
+                    found.add(Use.WITH_GRADIENTS)
+                elif caller not in seen:
+                    seen.add(caller)
+                    level.append(caller)
+        return frozenset(found)
+
+    def _callers_of(self, callee: Scope) -> Iterator[tuple[Scope, bool]]:
+        """Each scope that names it, and whether gradients may be off where it does."""
+        for scope in self._around(callee.source.path, self._owner):
+            if _names(scope.own_words, callee.name) and scope is not callee:
+                blocks = (s for s in scope.statements if isinstance(s, ast.With) and _switches_off(scope, *s.items))
+                inside = any(_names(Words(block.body), callee.name) for block in blocks)
+                yield scope, inside or _switches_off(scope, *getattr(scope.node, "decorator_list", ()))
+
+    def resets(self, holder: Class, name: str, ran: set[tuple[str, int]]) -> bool:
+        """Whether any code but the constructor, and the functions that `ran`, sets or detaches the attribute."""
+        family = {one.node.name for one in holder.ancestry or [holder] if isinstance(one, Class)}
+        for scope in self._around(holder.frame.source.path, holder):
+            if name not in scope.own_words.features or scope.key in ran:
+                continue
+            cls = scope.parent.node if scope.parent else None
+            own = scope.parameters[:1] if isinstance(cls, ast.ClassDef) else []
+            is_related = isinstance(cls, ast.ClassDef) and not family.isdisjoint(
+                [cls.name, *(last_name(scope.source, base) for base in cls.bases)]
+            )
+            if any(who not in own or (is_related and scope.name != "__init__") for who in _resetting(scope, name)):
+                return True
+        return False
+
+    def _around(self, path: str, owner: Class | None) -> Iterator[Scope]:
+        """The scopes of the file, of its class's bases, and of the files that import it, also through a package."""
+        project = self._modules.project
+        importers = project.importers(path)[:MOST_IMPORTERS]
+        further = [one for init in importers if init.endswith("__init__.py") for one in project.importers(init)]
+        bases = [one.frame.source.path for one in (owner and owner.ancestry) or () if isinstance(one, Class)]
+        for file in dict.fromkeys([path, *bases, *importers, *further[:MOST_IMPORTERS]]):
+            if module := self._modules.scope(file):
+                yield from module.descendants()
+
+
+def _names(words: Words, name: str) -> bool:
+    return name in words.features or name in words.reads
+
+
+def _switches_off(scope: Scope, *nodes: ast.AST) -> bool:
+    return any(last_name(scope.source, inner) in _SWITCHING_OFF for node in nodes for inner in ast.walk(node))
+
+
+def _resetting(scope: Scope, name: str) -> Iterator[str | None]:
+    """The objects on which the scope sets, deletes or detaches an attribute of that name."""
+    for statement in scope.statements:
+        changed = list(statement.targets if isinstance(statement, ast.Delete) else targets_of(statement))
+        match statement:
+            case ast.Expr(ast.Call(ast.Attribute(value, "detach_" | "clear"))):
+                changed.append(value.value if isinstance(value, ast.Subscript) else value)
+        yield from (tree.dotted(one.value) for one in changed if isinstance(one, ast.Attribute) and one.attr == name)

@@ -1,0 +1,132 @@
+"""What is likely of graphs where nothing is proven.
+
+A function's first tensor is its input, and has a graph, as it does anywhere after a model's first layer. So has the
+result of calling an unknown object, which is what a model is. A graph passes through code that is not read.
+"""
+
+from __future__ import annotations
+
+from codemods.analysis.facts import dtypes
+from codemods.analysis.facts.program import Instance, Use
+from codemods.analysis.facts.trace import Backward, Marker, Op, Operand, Trace, Write
+from codemods.analysis.facts.values import Kind, Tensor
+from codemods.analysis.queries import graph
+
+_CASTS = ("long", "int", "bool", "byte", "numpy")  # of data, and not of what a layer gave
+
+
+def is_forward(trace: Trace) -> bool:
+    """Whether it begins in a module's `forward`."""
+    receiver = trace.top.receiver if trace.top else None
+    is_module = isinstance(receiver, Instance) and receiver.library_class is not None
+    return is_module and trace.entry is not None and getattr(trace.entry.node, "name", "") == "forward"
+
+
+def is_trained(trace: Trace) -> bool:
+    """Whether gradients are likely on where it starts, and what it returns goes into a loss."""
+    if graph.records_gradients(trace):
+        return True
+    callers = trace.entry.callers if trace.entry else None
+    if callers is None or Use.WITHOUT_GRADIENTS in callers.uses:
+        return False
+    return True
+
+
+def is_recorded(trace: Trace) -> bool:
+    """Whether it is known to start with gradients on, or its callers in view all leave them on."""
+    if graph.records_gradients(trace):
+        return True
+    callers = trace.entry.callers if trace.entry else None
+    return callers is not None and bool(callers.uses) and Use.WITHOUT_GRADIENTS not in callers.uses
+
+
+def _inputs(trace: Trace) -> set[Tensor]:
+    """The first argument that is used as a tensor, with its items, unless that use shows it to be labels or a mask."""
+    assumed = trace.entry.assumed if trace.entry else None
+    for given in (assumed or {}).values():
+        parts = [given] if isinstance(given, Tensor) and given.role == "argument" else []
+        for part in parts:
+            parts += [one for one in part.members.values() if isinstance(one, Tensor) and one.holder is part]
+        if tensors := [part for part in parts if part.is_tensor or any(map(_gives_tensor, part.users))]:
+            return {tensor for tensor in tensors if not _is_data(tensor)}
+    return set()
+
+
+def _gives_tensor(op: Op) -> bool:
+    """As `x * y` does, or a slice that is later used as a tensor."""
+    return op.row is not None and op.result is not None and op.result.kind is Kind.TENSOR
+
+
+def _is_data(tensor: Tensor) -> bool:
+    if dtypes.is_integer(tensor.dtype):
+        return True
+    for op in (op for view in (tensor, *tensor.aliases) if view.owner is tensor for op in view.users):
+        used_as = {operand.parameter for operand in op.operands if operand.tensor.owner is tensor}
+        if used_as & {op.traits.index, op.traits.mask, "target"} or op.name in _CASTS:
+            return True
+    return False
+
+
+def _with_graphs(trace: Trace) -> set[Op | Tensor]:
+    found: set[Op | Tensor] = set(_inputs(trace))
+    for op in trace.ops:
+        if op.name == Marker.LEAF:  # a program that may have frozen it likely has
+            is_likely = trace.entry is not None and op.result is not None and op.result.parameter
+        elif op.graph is None and op.recording and op.name != Marker.READ_GRAD:
+            is_likely = op.calls_object or any(
+                _is_in(found, operand) for operand in op.operands if operand.parameter not in _flat(op)
+            )
+        else:
+            is_likely = bool(op.graph)
+        if is_likely or (op.previous is not None and op.previous in found):
+            found.add(op)
+    return found
+
+
+def _flat(op: Op) -> tuple[str | None, ...]:
+    return op.traits.index, op.traits.mask
+
+
+def _is_in(found: set[Op | Tensor], operand: Operand) -> bool:
+    if operand.graph is not None:
+        return operand.graph
+    return (operand.node or operand.tensor.root) in found
+
+
+def has_graph(trace: Trace, operand: Operand) -> bool:
+    return operand.graph is True or (operand.graph is None and _is_in(trace.derived(_with_graphs), operand))
+
+
+def is_in_graph(trace: Trace, op: Op) -> bool:
+    return op.graph is True or (op.graph is None and op in trace.derived(_with_graphs))
+
+
+def follows(trace: Trace) -> graph.Follows:
+    """The edges that the graph likely has."""
+    return lambda op, operand: (op is None or op.graph is not False) and has_graph(trace, operand)
+
+
+def walks(trace: Trace) -> dict[Backward, graph.Walk]:
+    """What each backward pass likely runs through."""
+    found = dict(trace.derived(graph.backward_walks))
+    for event, sure in found.items():
+        if sure.meets_unknown and event.inputs is None and (sure.reached or len(found) < 64):
+            found[event] = graph.walk(event.roots, event.guard, follows(trace))
+    return found
+
+
+def reaches_loss(trace: Trace, op: Op) -> bool:
+    return any(op in run.reached for run in trace.derived(walks).values())
+
+
+def frees_buffers(trace: Trace, op: Op) -> bool:
+    return op.frees_buffers or any(has_graph(trace, operand) for saved in op.saved for operand in saved.wanted_by)
+
+
+def leaf_of(write: Write) -> Tensor | None:
+    """The `weight` or `bias` of an unknown layer that the write goes to. Whatever built the layer, that is a leaf."""
+    root, holder = write.target.root, write.target.root.holder
+    if holder is None or holder.kind is not Kind.UNKNOWN or root.graph is not None or not write.op.recording:
+        return None
+    is_weight = any(holder.members.get(name) is root for name in ("weight", "bias"))
+    return root if is_weight and holder.owner.role != "loaded" else None
