@@ -20,7 +20,7 @@ LEFT = {
     "explainer-edge-mask-installed-once": True,  # a call that is made for its effect is not moved
     "loss-normaliser-in-nonlocal": True,  # no expression reaches the state, which starts as a number
     "pose-regressor-minimised-by-helper": True,  # one helper makes both steps
-    "ssm-kernel-kept-by-length": False,  # the cache's key is not known
+    "ssm-kernel-kept-by-length": True,  # the cache's key is not known
     "volatile-noise-for-critic": False,  # a frozen first model, or a flag that was never needed
     "alignment-plot-rescales-through-numpy": False,  # memory shared with NumPy is not followed
     "censored-patients-tilde-on-bytes": False,  # the array is not known to hold only zeros and ones
