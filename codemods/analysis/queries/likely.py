@@ -27,9 +27,7 @@ def is_trained(trace: Trace) -> bool:
     if graph.records_gradients(trace):
         return True
     callers = trace.entry.callers if trace.entry else None
-    if callers is None or Use.WITHOUT_GRADIENTS in callers.uses:
-        return False
-    return True
+    return callers is not None and Use.WITHOUT_GRADIENTS not in callers.uses
 
 
 def is_recorded(trace: Trace) -> bool:
