@@ -4,12 +4,13 @@ import ast
 from collections.abc import Iterator
 
 from codemods import faults
+from codemods.analysis.declared import layers as declared
 from codemods.analysis.facts.trace import Trace
 from codemods.analysis.modules import Modules
 from codemods.analysis.table.layers import LAYERS
 from codemods.analysis.triggers import BACKWARD, when
 from codemods.findings import Severity
-from codemods.repairs.training import declared, parameters
+from codemods.repairs.training import parameters
 from codemods.rules.base import Claim, Rule
 from codemods.source.text import Source
 from codemods.syntax import tree
@@ -45,19 +46,20 @@ class FalseFreeze(Rule):
         for inner in scope.descendants():
             for statement in inner.statements:
                 match statement:
-                    case ast.Assign([ast.Attribute(holder, name) as target], ast.Constant(False)):
-                        is_module = (name == _FLAG or name in _MISSPELT) and _is_module(modules, inner, holder)
+                    case ast.Assign([ast.Attribute(holder, name) as target], value) if _may_freeze(name, value):
+                        is_module = _is_module(modules, inner, holder)
                         is_own = [tree.dotted(holder)] == inner.parameters[:1] and declared.class_of(inner)
-                        if is_module or (name in _MISSPELT and not is_own):
+                        is_option = is_own and not isinstance(value, ast.Constant)
+                        if (is_module and not is_option) or (name in _MISSPELT and not is_own):
                             yield from self._unless_meant(NodeAt(scope.source, target), of_module=is_module)
 
     def check(self, trace: Trace) -> Iterator[Claim]:
         for event in trace.module_flags:
             module, site = event.module, event.site
-            has_weights = module.cls or module.members or getattr(LAYERS.get(module.library_class or ""), "weights", ())
-            is_off = getattr(getattr(site.statement, "value", None), "value", None) is False
+            row = LAYERS.get(module.library_class or "")
+            has_weights = module.cls is not None or module.members is not None or (row is not None and row.weights)
             is_read = module.cls is not None and _reads_own(module.cls.frame.source, _FLAG)
-            if has_weights and is_off and not is_read and any(not one.assumed for one in trace.backwards):
+            if has_weights and not is_read and any(not one.assumed for one in trace.backwards):
                 yield from self._unless_meant(NodeAt(site.source, site.node), of_module=True)
 
     def observed(self, fault: faults.FalseFreeze) -> Iterator[Claim]:
@@ -78,6 +80,11 @@ class FalseFreeze(Rule):
             advice="Call `requires_grad_(False)` on it.",
             observed=observed,
         )
+
+
+def _may_freeze(name: str, value: ast.expr) -> bool:
+    flag = value.value if isinstance(value, ast.Constant) else None
+    return flag is False if name == _FLAG else name in _MISSPELT and flag is not True
 
 
 def _is_module(modules: Modules, scope: Scope, node: ast.expr) -> bool:

@@ -66,7 +66,7 @@ class InferenceTensor(Rule):
             if switch
             else "this saves an inference tensor",
             related=[(use, "this needs to save it, and raises"), (made, "it is made here")],
-            fixes=[switch and cuts.only_no_grad(switch)],
+            fixes=[cuts.only_no_grad(switch)] if switch else [],
             advice="Make it under `no_grad`, or clone it outside of `inference_mode`.",
             observed=observed,
         )

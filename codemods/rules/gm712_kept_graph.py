@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from codemods import faults
 from codemods.analysis.facts.trace import Trace
-from codemods.analysis.queries.training import terms
+from codemods.analysis.queries.training import totals
 from codemods.analysis.triggers import BACKWARD, when
 from codemods.findings import Effect, Guess, Severity
 from codemods.repairs.plan import by_method
@@ -19,7 +19,7 @@ _ADVICE = "Add `.detach()` or `.item()`, unless it is backpropagated later."
 class KeptGraph(Rule):
     """A running total or a list of losses that is only reported still holds the graph of each loss. After a backward
     pass that is the nodes alone, and memory grows slowly. Without one, as in an evaluation that lacks `no_grad`, it is
-    every activation too; a run finds that. A total that is backpropagated is left alone.
+    every activation too. A total that is backpropagated is left alone.
 
     Withheld: It is unsafe for a value whose graph no backward pass has freed, since code that was not seen may still
     differentiate it.
@@ -37,13 +37,14 @@ class KeptGraph(Rule):
     after = before.replace("+= loss", "+= loss.detach()")
 
     def check(self, trace: Trace) -> Iterator[Claim]:
-        for site, term, backward in (*terms.growing_totals(trace), *terms.growing_lists(trace)):
+        for site, term, backward, is_spent in (*totals.growing_totals(trace), *totals.growing_lists(trace)):
+            guess = None if is_spent else Guess.INTENT
             yield self.claim(
                 Severity.WARNING,
                 site.span,
                 _MESSAGE,
-                related=[(backward.site, "this is its only backward pass")],
-                fixes=[by_method(_TITLE, Effect.KEEPS, site.source, term, "detach")],
+                related=[(backward.site, "this is its only backward pass")] if backward else [],
+                fixes=[by_method(_TITLE, Effect.KEEPS, site.source, term, "detach", guess=guess)],
                 advice=_ADVICE,
             )
 

@@ -26,7 +26,7 @@ from codemods.analysis.facts.values import (
     whole_number,
 )
 from codemods.analysis.interpreter import attributes, choices, loops
-from codemods.analysis.machine import Machine
+from codemods.analysis.machine import Machine, Model
 from codemods.analysis.tensors import apply, subscripts, unknown_calls
 
 
@@ -164,6 +164,12 @@ def _sequence_item(m: Machine, sequence: Sequence, index: Value) -> Value:
 
 
 def store_item(m: Machine, holder: Value, expression: ast.expr | None, index: Argument, source: Argument) -> None:
+    if isinstance(holder, Model) and isinstance(source.value, Model):
+        position = whole_number(index.value)
+        count = len(holder.members.items.values) if isinstance(holder.members, Sequence) else 0
+        holder.storing(m, str(position % count if position and count else _key(index.value)), source.value)
+    elif isinstance(holder, Tensor) and isinstance(source.value, Model):  # as a layer of a pretrained model is replaced
+        m.libraries.set_tensor_attribute(m, holder, "[]", source.value)
     holder = members_of(holder)
     if isinstance(holder, Tensor):
         subscripts.store(m, holder, expression, index, source)

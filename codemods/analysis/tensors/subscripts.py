@@ -81,6 +81,7 @@ def read(m: Machine, target: Tensor, expression: ast.expr | None, index: Argumen
     if target.kind is Kind.ARRAY:
         result = Tensor(Kind.ARRAY, False)
         result.dtype, result.has_values_above_one = target.dtype, target.has_values_above_one
+        result.exports = target.exports
         return result
     like_array = len(parts) > 1 or isinstance(parts[0], Slice) or any(map(_is_tensor, parts))
     derived = target.origin is not None and target.origin.is_modelled

@@ -26,7 +26,11 @@ def keep_graph(cut: NodeAt, effect: Effect) -> Fix | None:
         case _:
             return None
     match callers:
-        case [ast.Call(ast.Name("float"), [_], []) as outer, *_]:
+        case [ast.Call(function, [_]) as outer, *_] if last_name(cut.source, function) in (
+            "float",
+            "tensor",
+            "as_tensor",
+        ):
             node = outer
     rewrite = builders.template(cut.source, node, "__0", inner)
     return fix(_KEEP, effect, cut.source, rewrite, guess=Guess.INTENT, reading="keep-graph")
@@ -37,7 +41,7 @@ def switch_around(place: NodeAt, names: Collection[str]) -> NodeAt | None:
     for at in place.stack:
         for outer in tree.ancestors(at.source, at.node):
             managers = [item.context_expr for item in outer.items] if isinstance(outer, ast.With) else []
-            for manager in managers or getattr(outer, "decorator_list", ()):
+            for manager in managers or getattr(outer, "decorator_list", []):
                 if last_name(at.source, getattr(manager, "func", manager)) in names:
                     return NodeAt(at.source, manager)
             if isinstance(outer, tree.FUNCTIONS):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from codemods.findings import Effect, Fix, Guess
+from codemods.findings import Effect, Fix, Guess, Rewrite
 from codemods.repairs.plan import fix
 from codemods.rewrites import builders
 from codemods.rewrites.kinds import Carried, Move
@@ -19,7 +19,7 @@ def _stepped(step: NodeAt) -> tuple[str, str | None] | None:
         case ast.Call(ast.Attribute(receiver, "step"), [], []) if name := tree.dotted(receiver):
             return name, None
         case ast.Call(ast.Attribute(receiver, "step"), [given], []) if tree.dotted(given) and tree.dotted(receiver):
-            closures = (s.name for s in ast.walk(step.scope) if isinstance(s, ast.FunctionDef))
+            closures = [s.name for s in ast.walk(step.scope) if isinstance(s, ast.FunctionDef)]
             is_closure = tree.dotted(given) in closures
             return (ast.unparse(receiver), None) if is_closure else (ast.unparse(given), ast.unparse(receiver))
     return None
@@ -62,7 +62,8 @@ def clear_later(clearing: NodeAt, backward: NodeAt, step: NodeAt) -> Fix | None:
     ):
         return None
     block, moved = tree.block_of(source, step.statement), (Carried(source.range_of(clearing.statement)),)
-    if clearing.statement in block and backward.statement in block:
+    is_late = tree.start_of(clearing.node) > tree.start_of(backward.node)
+    if is_late and clearing.statement in block and backward.statement in block:
         rewrite = Move(moved, source.range_of(_first_pass(block, backward.statement)))
     else:
         rewrite = Move(moved, source.range_of(step.statement), after=True)
@@ -80,12 +81,20 @@ def _with_its_conditions(clip: NodeAt, other: ast.AST) -> ast.stmt | None:
     return own[-1] if simple == [clip.statement] else None
 
 
+def _is_docstring(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
+
+
 def clip_before_step(clip: NodeAt, step: NodeAt) -> Fix | None:
     pair = clip.beside(step)
-    if pair is None or pair[0].node is not clip.node:
+    if pair is None:
         return None
-    source, target = clip.source, pair[1].statement
-    statement = _with_its_conditions(clip, target)
+    body = [s for s in statements_in(getattr(clip.scope, "body", ())) if not isinstance(s, ast.If | ast.For)]
+    only_clips = clip.callers[:1] == pair[:1] and all(s is clip.statement or _is_docstring(s) for s in body)
+    if pair[0].node is not clip.node and not only_clips:
+        return None
+    source, target = pair[0].source, pair[1].statement
+    statement = _with_its_conditions(pair[0], target)
     if statement is None:
         return None
     first, last = sorted((statement, target), key=tree.start_of)
@@ -107,5 +116,10 @@ def unscale(clip: NodeAt, step: NodeAt) -> Fix | None:
     if outer is None:
         return None
     has_loop = any(isinstance(statement, tree.LOOPS) for statement in statements_in([outer]))
-    rewrite = builders.beside(source, outer if has_loop else pair[0].statement, f"{names[1]}.unscale_({names[0]})")
+    code, after = f"{names[1]}.unscale_({names[0]})", block[block.index(outer) : block.index(step.statement)]
+    rewrite: Rewrite = builders.beside(source, outer if has_loop else pair[0].statement, code)
+    for late in (s for s in statements_in(after) if isinstance(s, ast.Expr) and ast.unparse(s) == code):
+        if late not in block:
+            return None
+        rewrite = Move((Carried(source.range_of(late)),), source.range_of(outer))
     return fix("unscale the gradients first", Effect.CORRECTS, source, rewrite, guess=Guess.INTENT, reading="unscaled")

@@ -26,8 +26,8 @@ def _applied(at: NodeAt, node: ast.AST, *names: str) -> list[ast.expr]:
 def _power(at: NodeAt, node: ast.AST) -> tuple[ast.expr, object] | None:
     parts = [node.left, node.right] if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Pow) else []
     match parts or _applied(at, node, "pow"):
-        case [base, ast.Constant(exponent)]:
-            return base, exponent
+        case [base, exponent]:
+            return base, getattr(exponent, "value", None)
     for name, exponent in (("sqrt", 0.5), ("square", 2)):
         if given := _applied(at, node, name):
             return given[0], exponent

@@ -38,6 +38,10 @@ class Finiteness(Check):
         self._pending: list[tuple[Origin, Site, int]] = []  # until a step takes the gradients
         self._is_over = False  # whatever follows is a consequence
 
+    def resume(self) -> None:
+        """A new optimizer begins another training, as the next test of a suite does."""
+        self._is_over = False
+
     def after_call(self, call: Call, result: Any) -> None:
         if self._is_over or not call.recording:
             return

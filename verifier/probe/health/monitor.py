@@ -28,6 +28,7 @@ class Health:
     def __init__(self, plan: dict[str, str], reference: Reference, registry: Registry) -> None:
         self._context = context = Context(plan, reference)
         finite, cuts, layers = Finiteness(context), Cuts(context), Layers(context)
+        self._finite = finite
         self._order = Order(context, finite.report)
         self._of_calls: list[Check] = [finite, cuts, Checkpoints(context), Totals(context)]
         self._checks = [*self._of_calls, self._order, layers, Idleness(context, registry, layers, cuts)]
@@ -76,7 +77,9 @@ class Health:
 
     @own_work
     def on_optimizer(self, optimizer: Any) -> None:
-        self._context.optimizers.setdefault(id(optimizer), (optimizer, self._context.sites.here("optimizer")))
+        if id(optimizer) not in self._context.optimizers:
+            self._context.optimizers[id(optimizer)] = (optimizer, self._context.sites.here("optimizer"))
+            self._finite.resume()
 
     @own_work
     def before_step(self, optimizer: Any) -> None:

@@ -13,7 +13,7 @@ from ..observe.passes import Pass
 from ..observe.state import was_differentiated
 from ..observe.tensors import OwnReference, gradient_of
 from ..reference.call import Call
-from ..reference.graph import note_of
+from ..reference.graph import node_of, note_of
 from ..sites import Site
 from .check import Check, Context, choice
 
@@ -104,7 +104,7 @@ class Totals(Check):
         if note and note.freed_by and len(call.inputs) > 1:
             total.spent.add(self.context.passes)
         total.terms += 1
-        total.latest, total.marks = OwnReference(result), result.grad_fn.metadata
+        total.latest, total.marks = OwnReference(result), node_of(result).metadata
 
     def _close(self, total: Total) -> None:
         total.is_differentiated |= was_differentiated(total.marks)

@@ -94,12 +94,12 @@ class TorchModule(Model):
         return Union(((TRAINING, TRUE), (EVALUATING, FALSE)))  # whatever set it, it still tells the two modes apart
 
     def storing(self, m: Machine, name: str, value: Value) -> None:
-        if name == "requires_grad" and attributes.known_attribute(m, self, name) is None:
+        if name == "requires_grad" and value is FALSE and attributes.known_attribute(m, self, name) is None:
             event = ModuleFlag(m.now())
             event.module = self
             m.trace.module_flags.append(event)
         elif m.trace.optimizers and isinstance(value, TorchModule) and self.pending is None:
-            old = self.cells.get(name)
+            old = next((child for label, child in _children(self) if label == name), None)
             replaced = parameters_of(m, old) if isinstance(old, TorchModule) else []
             optim.note_replacement(m, replaced or parameters_of(m, self), parameters_of(m, value))
 
@@ -139,6 +139,8 @@ class TorchModule(Model):
             case _ if name in _LISTINGS:
                 return _listing(m, self, name)
             case _ if name in _CONTAINER_METHODS and members is not None:
+                if name == "append":
+                    self.storing(m, "", arguments.value(0))
                 return containers.call_method(m, Method(members, name), arguments)
             case "register_buffer" | "register_parameter" | "add_module":
                 _register(m, self, arguments.value(0, "name"), arguments.all()[1].value if arguments.get(1) else NONE)
@@ -255,6 +257,8 @@ def _listing(m: Machine, instance: Instance, name: str) -> Value:
 def _register(m: Machine, instance: Instance, name: Value, value: Value) -> None:
     members = instance.members
     if isinstance(members, Sequence) and not isinstance(value, Tensor):
+        if isinstance(instance, Model):
+            instance.storing(m, "", value)
         containers.extend(m, members, Items((value,)))
     if isinstance(name, Const) and isinstance(value, Tensor):
         target = ast.copy_location(ast.Attribute(ast.Name("self"), str(name.value)), m.node)

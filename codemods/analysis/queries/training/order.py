@@ -13,6 +13,7 @@ from codemods.analysis.facts.trace import Backward, Event, Marker, Op, Optimizer
 from codemods.analysis.facts.values import Const
 from codemods.analysis.queries import graph
 from codemods.syntax import tree
+from codemods.syntax.scopes import statements_in
 
 E = TypeVar("E", bound=Event)
 MOST_STEPS = 64  # that are examined in one trace; the later ones repeat them
@@ -52,18 +53,27 @@ def uncleared(trace: Trace) -> Iterator[Misorder]:
     for first in trace.steps[:MOST_STEPS]:
         later = between(trace.steps, first.time, math.inf, first.guard)
         step = next((step for step in later if step.optimizer is first.optimizer), None)
-        loop = step and graph.repeating_loop(first, step)
+        loop = graph.repeating_loop(first, step) if step else None
         if step is None or loop is None or step.site.node is not first.site.node:
             continue
         guard = first.guard | step.guard
         fed = between(trace.derived(_passes), first.time, step.time, guard)
         backward = next((event for event in fed if _feeds(trace, event, step.optimizer)), None)
         clearings = [c for c in between(trace.clearings, loop.start, step.time, 0) if _may_clear(c, step.optimizer)]
-        touches = between(trace.named(Marker.READ_GRAD), first.time, step.time, guard)  # it may zero them by hand
-        if backward is None or touches or between(clearings, 0, math.inf, guard | backward.guard):
+        reads = between(trace.named(Marker.READ_GRAD), first.time, step.time, guard)
+        if backward is None or any(map(_may_zero, reads)):
+            continue
+        if any(possible(clearing.guard | guard | backward.guard) for clearing in clearings):
             continue
         if _is_optimizer(trace, step) and not _is_cleared_out_of_sight(trace, step, on_other_path=bool(clearings)):
             yield Misorder(backward, backward, step)
+
+
+def _may_zero(read: Op) -> bool:
+    gradient = read.result
+    if gradient is None or gradient.escaped or any(user.name in (Marker.SET_DATA, "call") for user in gradient.users):
+        return True
+    return any(tensor.writes for tensor in (gradient, *gradient.aliases))
 
 
 def _is_optimizer(trace: Trace, step: Update) -> bool:
@@ -152,13 +162,23 @@ def _accumulates(trace: Trace, backward: Backward, step: Update) -> bool:
             and len(loop.beginnings) > 1
             and backward.site.frame is loop.site.frame
         )
-    tests = (o for o in tree.ancestors(step.site.source, step.site.node) if isinstance(o, ast.If))
-    periodic = [o for o in tests if any(isinstance(node, ast.Mod) for node in ast.walk(o.test))]
-    return step.iterations == backward.iterations and any(
-        tree.contains(loop.site.node, test) and not tree.contains(test, backward.site.node)
-        for test in periodic
-        if step.site.frame is backward.site.frame is loop.site.frame
-    )
+    is_local = step.site.frame is backward.site.frame is loop.site.frame
+    return is_local and step.iterations == backward.iterations and _is_periodic(step, backward, loop.site.node)
+
+
+def _is_periodic(step: Update, backward: Backward, loop: ast.AST) -> bool:
+    """Whether a test of a remainder, after the backward pass, decides if the step is taken."""
+    statements = list(statements_in(getattr(loop, "body", ())))
+    for branch in statements:
+        if isinstance(branch, ast.If) and tree.start_of(branch) > tree.start_of(backward.site.node):
+            skips = isinstance(branch.body[-1], ast.Continue) and tree.end_of(branch) < tree.start_of(step.site.node)
+            named = [
+                s for s in statements if isinstance(s, ast.Assign) and tree.reads([branch.test], tree.assigned([s]))
+            ]
+            has_remainder = any(isinstance(node, ast.Mod) for part in (branch.test, *named) for node in ast.walk(part))
+            if has_remainder and (skips or tree.contains(branch, step.site.node)):
+                return True
+    return False
 
 
 def _bounds(clip: Op) -> bool:
@@ -206,8 +226,9 @@ def scaled_clips(trace: Trace) -> Iterator[Misorder]:
         step = next(iter(between(trace.steps, clip.time, math.inf, guard)), None)
         if step is None or step.scaler is None or step.iterations != clip.iterations:
             continue
-        start = clip.iterations[-1][0].start if clip.iterations else 0
-        if not between(trace.named(Marker.UNSCALE), start, step.time, guard | step.guard):
+        start = clip.iterations[-1][0].beginnings[clip.iterations[-1][1]] if clip.iterations else 0
+        asked = [op for op in trace.named(Marker.UNSCALE) if op.time < start and not op.iterations]  # for the limit
+        if not asked and not between(trace.named(Marker.UNSCALE), start, clip.time, guard | step.guard):
             yield Misorder(clip, backward, step)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -29,6 +30,9 @@ def _argument(op: Op, name: str) -> float | None:
 
 
 def _is_root(op: Op) -> bool:
+    match op.arguments["exponent"].expression if op.name == "pow" and "exponent" in op.arguments else None:
+        case ast.BinOp(ast.Constant(float(above) | int(above)), ast.Div(), ast.Constant(float(below) | int(below))):
+            return 0 < above < below
     return op.name == "sqrt" or (op.name == "pow" and 0 < (_argument(op, "exponent") or 0) < 1)
 
 
@@ -67,7 +71,7 @@ def _behind_where(op: Op, operand: Operand) -> Singularity | None:
         if test is None or not any(o.tensor is operand.tensor for o in test.operands) or len(test.operands) > 1:
             continue
         limit = _argument(test, "other")
-        if test.name in (*_ORDERINGS, "eq", "ne") and limit is not None and 0 <= limit <= 1e-3:
+        if test.name in (*_ORDERINGS, "eq", "ne") and limit is not None and 0 <= limit <= 0.05:
             return Singularity(op, user, "this hides the value there, but not its derivative")
     return None
 

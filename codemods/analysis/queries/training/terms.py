@@ -1,4 +1,4 @@
-"""Terms of a loss that have lost their graphs, and totals that keep theirs."""
+"""Terms of a loss that have lost their graphs."""
 
 from __future__ import annotations
 
@@ -6,12 +6,10 @@ import ast
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from codemods.analysis.facts.guards import possible
-from codemods.analysis.facts.program import Site
+from codemods.analysis.facts.guards import Guard, possible
 from codemods.analysis.facts.trace import Backward, Marker, Op, Operand, Trace
 from codemods.analysis.facts.values import Sequence, Tensor, options
 from codemods.analysis.queries import graph
-from codemods.syntax import tree
 
 MOST_OPS = 200  # of one loss, that are searched for a cut
 
@@ -24,16 +22,21 @@ class Cut(NamedTuple):
     raises: bool = False
 
 
-def _cuts_behind(operands: list[Operand], numbers: list[Tensor], guard: int) -> dict[Op, bool]:
+def _cuts_behind(operands: list[Operand], numbers: list[Tensor], guard: Guard, whole: bool = False) -> dict[Op, bool]:
     """The calls that dropped the graphs of what these constants are computed from, each with `Cut.is_direct`."""
     found: dict[Op, bool] = {}
     ops = [operand.node for operand in operands if operand.node is not None]
     for op in ops:
         if len(ops) > MOST_OPS:
             return {}
-        if not possible(op.guard | guard) or not op.recording:
+        if not possible(op.guard | guard):
             continue
-        if op.name in ("data", "detach") and any(operand.graph is not False for operand in op.operands):
+        if not op.recording:
+            if whole and any(operand.graph for operand in op.operands) and op.traits.differentiable and op.row:
+                found[op] = False
+            elif whole and op.traits.differentiable and op.row:
+                ops += {o.node for o in op.operands if o.node and o.parameter != "target"} - {*ops}
+        elif op.name in ("data", "detach") and any(operand.graph is not False for operand in op.operands):
             found[op] = True
         elif op.name in ("tensor", "Variable", Marker.LEAF) or (op.traits.differentiable and op.row):
             numbers = [*numbers, *_numbers_of(op)]
@@ -43,10 +46,14 @@ def _cuts_behind(operands: list[Operand], numbers: list[Tensor], guard: int) -> 
         is_direct = all(op.name == "item" and (op.operands or _is_float_call(op)) for op in number.exports)
         for op in exports:
             if any(_may_have_graph(operand) for operand in op.operands):
-                found[op] = is_direct and not any(o.name == "tensor" for o in ops)
+                found[op] = is_direct and all(_wraps(o, op) for o in ops if o.name == "tensor")
             else:
                 found |= dict.fromkeys(_cuts_behind(op.operands, [], guard), False)
     return found
+
+
+def _wraps(constructor: Op, export: Op) -> bool:
+    return "data" in constructor.arguments and constructor.arguments["data"].expression is export.site.node
 
 
 def _is_float_call(op: Op) -> bool:
@@ -64,7 +71,7 @@ def _numbers_of(op: Op) -> list[Tensor]:
     return [one for value in values for _, one in options(value) if isinstance(one, Tensor) and one.exports]
 
 
-def _is_linear(op: Op | None, operand: Operand) -> bool:
+def is_linear(op: Op | None, operand: Operand) -> bool:
     if op is None or operand.graph is False:
         return operand.graph is not False
     if op.name == "call":
@@ -79,7 +86,7 @@ def cut_terms(trace: Trace) -> Iterator[Cut]:
         if all(root.graph is False or _is_bare_leaf(root) for root in event.roots):
             yield from _whole_loss(event)
             continue
-        for joint in graph.walk(event.roots, event.guard, _is_linear).reached:
+        for joint in graph.walk(event.roots, event.guard, is_linear).reached:
             if not joint.traits.additive or joint.graph is False:
                 continue
             constants = [operand for operand in joint.operands if operand.graph is False]
@@ -95,11 +102,11 @@ def _is_bare_leaf(root: Operand) -> bool:
 
 
 def _whole_loss(event: Backward) -> Iterator[Cut]:
-    cuts = _cuts_behind(event.roots, [], event.guard)
-    if len({op.site.node for op in cuts}) == 1:
+    cuts = _cuts_behind(event.roots, [], event.guard, whole=True)
+    if len({op.site.node if op.recording else None for op in cuts}) == 1:
         op = next(iter(cuts))
         raises = all(root.graph is False for root in event.roots)
-        yield Cut(op, event, None, cuts[op] and raises, raises)
+        yield Cut(op, event, None, cuts[op] and (raises or op.name == "item"), raises)
 
 
 def _is_own_term(trace: Trace, cut: Op, joint: Op, passes: list[Backward]) -> bool:
@@ -107,85 +114,18 @@ def _is_own_term(trace: Trace, cut: Op, joint: Op, passes: list[Backward]) -> bo
     sources = {operand.node for operand in cut.operands if operand.node is not None}
     if any(operand.tensor.rank not in (0, None) for operand in joint.operands):
         return False
-    if any(not sources.isdisjoint(graph.walk(event.roots, event.guard, _is_linear).reached) for event in passes):
+    if {o.tensor for o in cut.operands} & {o.tensor for o in joint.operands}:
+        return False
+    if cut.name == "data" and not _is_reduced(cut, joint):
+        return False
+    if any(not sources.isdisjoint(graph.walk(event.roots, event.guard, is_linear).reached) for event in passes):
         return False
     kept = {operand.node for operand in joint.operands if operand.graph is not False}
-    return kept.isdisjoint(graph.walk(cut.operands, cut.guard, _is_linear).reached)
+    return kept.isdisjoint(graph.walk(cut.operands, cut.guard, is_linear).reached)
 
 
-class KeptGraph(NamedTuple):
-    site: Site
-    term: ast.expr
-    backward: Backward  # the pass that frees what the term's graph has saved
-
-
-def growing_totals(trace: Trace) -> Iterator[KeptGraph]:
-    """Sums over the passes of a loop, of values with graphs, that nothing backpropagates."""
-    for op in trace.named("add") if trace.derived(_trains) else ():
-        statement = op.site.statement
-        if not op.iterations or not op.recording or (term := _added_term(statement, op)) is None:
-            continue
-        added = [o for o in op.operands if o.expression is term and o.graph is not False]
-        earlier = [o.node for o in op.operands if o.node and o.node.site.node is op.site.node]
-        loop = earlier and graph.repeating_loop(earlier[0], op)
-        if not added or not loop or (not loop.sampled and not any(graph.pass_of(s, loop) for s in trace.steps)):
-            continue
-        freed = _freeing_pass(trace, added, op)
-        if freed and not _is_differentiated(trace, op):
-            yield KeptGraph(op.site, term, freed)
-
-
-def growing_lists(trace: Trace) -> Iterator[KeptGraph]:
-    """Losses that a list keeps from every pass of the loop, after their backward pass."""
-    for event in trace.backwards[:64]:
-        for root in event.roots if event.iterations and _frees(event) else ():
-            loop = event.iterations[-1][0]
-            for mention in root.tensor.mentions:
-                holder, call = mention.container, mention.site.node
-                if not (
-                    mention.stored and mention.direct and isinstance(holder, Sequence) and isinstance(call, ast.Call)
-                ):
-                    continue
-                is_emptied = any(e.sequence is holder and e.time > loop.start for e in trace.emptyings)
-                is_list = getattr(call.func, "attr", "") == "append" and 0 < holder.born < loop.start
-                later = [user for user in root.tensor.users if user.time > event.time]
-                if is_list and not is_emptied and not any(_is_differentiated(trace, user) for user in later):
-                    yield KeptGraph(mention.site, call.args[0], event)
-
-
-def _trains(trace: Trace) -> bool:
-    return any(not event.assumed for event in trace.backwards)
-
-
-def _added_term(statement: ast.stmt, op: Op) -> ast.expr | None:
-    match statement:
-        case ast.AugAssign(_, ast.Add(), value) if op.site.node is statement:
-            return value
-        case ast.Assign([target], ast.BinOp(left, ast.Add(), right) as whole) if op.site.node is whole:
-            name = tree.dotted(target)
-            return (
-                right if name and tree.dotted(left) == name else left if name and tree.dotted(right) == name else None
-            )
-    return None
-
-
-def _frees(event: Backward) -> bool:
-    return not event.assumed and not event.returns_gradients and event.retains is False and event.inputs is None
-
-
-def _freeing_pass(trace: Trace, added: list[Operand], op: Op) -> Backward | None:
-    """The pass of the same turn that runs through the term, or through what the term only scales."""
-    own = graph.walk(added, op.guard, lambda user, o: _is_linear(user, o) and not (user and user.traits.additive))
-    walks = trace.derived(graph.possible_walks)
-    for event in filter(_frees, trace.backwards):
-        if event.iterations == op.iterations and possible(event.guard | op.guard):
-            roots = graph.walk(event.roots, event.guard, _is_linear).reached
-            is_root = any(root.tensor is operand.tensor for root in event.roots for operand in added)
-            shared = [one for one in own.reached if one in roots and one in walks[event].reached]
-            if is_root or any(one.graph or any(root.node is one for root in event.roots) for one in shared):
-                return event
-    return None
-
-
-def _is_differentiated(trace: Trace, op: Op) -> bool:
-    return any(op in run.reached for event, run in trace.derived(graph.possible_walks).items() if not event.assumed)
+def _is_reduced(cut: Op, joint: Op) -> bool:
+    """Whether it is known to be one number by the time that it is added, as a term is and an offset need not be."""
+    ops = graph.downstream([cut], lambda op, _: op.time < joint.time)
+    sources = (operand.node for operand in cut.operands if operand.node is not None)
+    return any(op.traits.shape in ("reduce", "loss", "scalar") for op in (*ops, *sources))

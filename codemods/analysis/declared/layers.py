@@ -1,4 +1,4 @@
-"""Which expressions are layers with parameters, from their constructors alone. No code is interpreted."""
+"""Which expressions are layers with parameters."""
 
 from __future__ import annotations
 
