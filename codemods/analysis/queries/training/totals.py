@@ -21,7 +21,7 @@ class KeptGraph(NamedTuple):
     site: Site
     term: ast.expr | None  # an expression there that is always a tensor
     backward: Backward | None  # the pass that frees what the term's graph has saved
-    is_spent: bool = False  # that pass always runs, so that no other can follow
+    is_spent: bool = False  # that pass always runs, and the edit reaches nothing but the total
 
 
 def growing_totals(trace: Trace) -> Iterator[KeptGraph]:
@@ -74,7 +74,9 @@ def _at_caller(site: Site, term: ast.expr | None, held: list[Tensor], event: Bac
     frame = site.common_frame(event.site)
     if (outer := site.within(frame) if frame else None) is not None and outer != site:
         named = {mention.site.node for tensor in held for mention in tensor.mentions if mention.held is tensor}
-        site, term = outer, next((given for given in getattr(outer.node, "args", ()) if given in named), None)
+        return KeptGraph(
+            outer, next((given for given in getattr(outer.node, "args", ()) if given in named), None), event
+        )
     return KeptGraph(site, term, event, implies(guard, event.guard))
 
 
