@@ -5,8 +5,9 @@ BIN := $(abspath $(VENV))/bin
 
 # Outside the checkout, since the newest torch takes several GB.
 NEWEST ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/gradmend/newest
+LIBRARIES ?= $(dir $(NEWEST))libraries
 
-.PHONY: test test-newest lint demo rules benchmark vsix clean
+.PHONY: test test-newest test-libraries lint demo rules benchmark vsix clean
 
 test: lint
 	"$(BIN)/python" -m compileall -q codemods gradmend verifier  # many tests start a process, and CI may write no bytecode
@@ -18,6 +19,11 @@ test-newest: $(VENV)/.installed
 	"$(BIN)/uv" pip install --quiet --compile-bytecode --python "$(NEWEST)" --upgrade-package torch --overrides "$(NEWEST)/unpinned.txt" --editable ".[dev]"
 	"$(NEWEST)/bin/python" -c 'import torch; print("torch", torch.__version__)'
 	"$(NEWEST)/bin/python" -m pytest -q -n auto tests/verifier $(shell find tests/codemods -name 'test_table*.py')
+
+test-libraries: $(VENV)/.installed
+	"$(BIN)/uv" venv --quiet --allow-existing --python "$(BIN)/python" "$(LIBRARIES)"
+	"$(BIN)/uv" pip install --quiet --python "$(LIBRARIES)" --requirements tests/libraries/requirements.txt --editable .
+	GRADMEND_REAL_LIBRARIES=1 HF_HUB_OFFLINE=1 "$(LIBRARIES)/bin/python" -m pytest -q tests/libraries
 
 lint: $(VENV)/.installed
 	"$(BIN)/ruff" check .
