@@ -13,6 +13,7 @@ from codemods.analysis.facts.program import Class, Frame, Function, Instance
 from codemods.analysis.facts.trace import Backward, Trace
 from codemods.analysis.facts.values import NONE, Mapping, Value, tensors_in, unknown
 from codemods.analysis.interpreter import Interpreter, assumptions, definitions, members, names
+from codemods.analysis.libraries import training
 from codemods.analysis.libraries.torch import custom_functions
 from codemods.analysis.machine import Machine
 from codemods.analysis.modules import Modules
@@ -20,19 +21,22 @@ from codemods.analysis.queries import graph
 from codemods.analysis.reach import Reach
 from codemods.analysis.resolution import calls_and_classes
 from codemods.analysis.tensors import apply
-from codemods.analysis.triggers import Triggers, when
+from codemods.analysis.triggers import BACKWARD, Triggers, fire, when
 from codemods.syntax import tree
 from codemods.syntax.scopes import Scope, parameters_of
 
 # Expressions evaluated, and calls nested, before calls stop being followed.
 PROGRAM_LIMITS = 150_000, 12
 FUNCTION_LIMITS = 200, 6
+_STEP_BUDGET = 6_000
 
 
 def traces_of(modules: Modules, module: Scope, triggers: Triggers) -> Iterator[Trace]:
     """One for each entry point that the triggers fire on."""
     reach, visited = Reach(modules, module.source, triggers), set[ast.AST]()
     for scope in module.descendants():
+        if scope.name in training.STEPS and fire(triggers, BACKWARD):
+            yield from _run_by_library(modules, scope)
         if isinstance(scope.node, ast.ClassDef) or not reach.fires(scope):
             continue
         trace = _run_program(modules, scope) if scope is module else _run_function(modules, scope)
@@ -121,6 +125,18 @@ def _run_function(modules: Modules, scope: Scope, *, repeated: bool = False) -> 
         m.call(function, Arguments())
     _assume_backward(m)
     return m.trace
+
+
+def _run_by_library(modules: Modules, step: Scope) -> Iterator[Trace]:
+    """Trains an object of the method's class as its library would, if it has such a library."""
+    cls = step.parent.node if step.parent and isinstance(step.node, tree.FUNCTIONS) else None
+    if isinstance(cls, ast.ClassDef) and cls.bases:
+        m, function, _ = _prepare(modules, step)
+        trained = next(iter((function.assumed or {}).values()), None)
+        if isinstance(trained, training.Trainable):
+            m.budget, m.node, m.trace.top = m.budget + _STEP_BUDGET, cls.bases[0], m.frame
+            trained.train(m)
+            yield m.trace
 
 
 def _any_object(m: Machine, cls: Class, method: str) -> Instance:

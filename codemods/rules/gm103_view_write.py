@@ -8,17 +8,19 @@ from codemods.analysis.queries import aliases, likely, paths
 from codemods.analysis.table.schema import Memory
 from codemods.analysis.triggers import LEAVES, WRITES, WRITING, flows, operations, when
 from codemods.findings import Effect, Severity
-from codemods.repairs import in_place, leaves, unsplit
+from codemods.repairs import detach, in_place, leaves, unsplit
 from codemods.repairs.leaves import LEAF_ADVICE
 from codemods.rules.base import Claim, Rule
 from codemods.syntax import tree, words
+
+_VIEWS = (Memory.VIEW, Memory.PIECE, Memory.EXPANDED)
 
 
 class ViewWrite(Rule):
     """While it records, autograd refuses a write through a view of a leaf, and a write to one of the outputs of
     `chunk`, `split`, `unbind` or iteration. Cloning the view ends the error but also keeps the write from its base,
     so it is done only when the base is not read again. Otherwise the pieces are taken as plain slices, or the update
-    of the leaf goes under `torch.no_grad()`.
+    of the leaf goes under `torch.no_grad()`. `detach_()` is refused on any view, and becomes `detach()`.
 
     Withheld: When a write to a leaf could be either an update or a new value. The two give different gradients.
     """
@@ -27,6 +29,7 @@ class ViewWrite(Rule):
     triggers = when(flows(LEAVES, into=WRITING)) + when(
         WRITES, LEAVES | {words.RETURNS}, operations(lambda row: row.memory is Memory.PIECE)
     )
+    triggers += when({"detach_"})
     before = """
         class Attention(nn.Module):
             def __init__(self):
@@ -41,6 +44,7 @@ class ViewWrite(Rule):
     after = before.replace("q *= 0.5", "q = q * 0.5")
 
     def check(self, trace: Trace) -> Iterator[Claim]:
+        yield from self._detached_views(trace)
         for write in trace.writes:
             view = write.target
             if not write.op.recording or write.op.graph is False or aliases.linked_by(view, Memory.EXPANDED):
@@ -69,6 +73,20 @@ class ViewWrite(Rule):
                 assuming=trace,
                 doubt=paths.doubt(trace, write.op, made.guard if made else 0),
             )
+
+    def _detached_views(self, trace: Trace) -> Iterator[Claim]:
+        for op in trace.named("detach_"):
+            view = op.operands[0].tensor if op.operands else None
+            if view and view.is_tensor and view.origin and view.origin.traits.memory in _VIEWS and view.parent:
+                yield self.claim(
+                    Severity.ERROR,
+                    op.site.span,
+                    "a view cannot be detached in place",
+                    related=[(view.origin.site, "the view is made here")],
+                    fixes=[detach.for_view(op)],
+                    advice="Use the result of `.detach()`.",
+                    doubt=paths.doubt(trace, op, view.origin),
+                )
 
     def _likely(self, trace: Trace, write: Write) -> Iterator[Claim]:
         """The piece likely has a graph, or the target is a rearrangement of one that copies for some sizes only."""

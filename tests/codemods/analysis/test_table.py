@@ -41,7 +41,7 @@ SYNTAX = {
     "data": lambda tensor: tensor.data,
 }
 # What some releases save and others do not. The row claims the lesser.
-SAVED_BY_SOME_RELEASES = {"quantile": {"input"}}
+SAVED_BY_SOME_RELEASES = {"quantile": {"input"}, "nanquantile": {"input"}}
 OPTIONS = {name.partition(".")[2] for name in OPERATIONS}
 IN_PLACE_ONLY = {name for name, row in OPERATIONS.items() if row.in_place_only}
 FUNCTIONS_ONLY = {name for name, row in OPERATIONS.items() if not row.method}

@@ -54,6 +54,9 @@ LEFT_OUT = {
     },
 }
 
+# A row must hold on the oldest release that is tested.
+TOO_NEW = {"linalg_matrix_sqrth", "quantize_tensor", "quantize_tensor_dual", "scaled_addmm_"}
+
 
 def derivatives():
     text = (Path(torchgen.__file__).parent / "packaged/autograd/derivatives.yaml").read_text()
@@ -70,7 +73,7 @@ NAMES = {
 
 def uncovered(kind):
     rows = {row.spelling for row in OPERATIONS.values()} | LAYERS.keys()
-    public = {name for name in NAMES[kind]() if not name.startswith("_")}
+    public = {name for name in NAMES[kind]() if not name.startswith("_")} - TOO_NEW
     return {name for name in public if re.sub("^(linalg|special|fft)_|_$", "", name) not in rows}
 
 

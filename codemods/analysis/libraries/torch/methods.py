@@ -23,6 +23,7 @@ from codemods.analysis.facts.values import (
     plain,
     unknown,
 )
+from codemods.analysis.libraries.registry import RESULT_FIELDS
 from codemods.analysis.libraries.torch import autograd, custom_functions, optim, unknown_modules, weights
 from codemods.analysis.machine import Machine
 from codemods.analysis.queries import likely
@@ -65,6 +66,9 @@ def attribute(m: Machine, tensor: Tensor, name: str, expression: ast.expr | None
                 return Const(tensor.rank)
             case _ if computed and name in OPERATIONS:
                 return Method(tensor, name, expression)
+            case _ if name in RESULT_FIELDS and tensor.origin is not None and tensor.origin.name == "module":
+                field = tensor.members[name] = apply.result_of(tensor.origin, Kind.UNKNOWN)
+                field.outside = True
     return subscripts.member(tensor, name)
 
 

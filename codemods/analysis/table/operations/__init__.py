@@ -15,5 +15,5 @@ from codemods.analysis.table.operations.rows import OPERATIONS as OPERATIONS
 NAMESAKES = frozenset(
     "torch.embedding torch.batch_norm torch.instance_norm torch.solve torch.linalg.polar "
     "torch.polygamma torch.special.polygamma torch.rrelu torch.qr torch.lu torch.eig torch.lstsq torch.lu_solve "
-    "torch.embedding_bag".split()
+    "torch.embedding_bag torch.alpha_dropout torch.feature_alpha_dropout".split()
 )
