@@ -10,7 +10,7 @@ from codemods.analysis.facts.guards import TRAINING, implies
 from codemods.analysis.facts.program import Frame, Site
 from codemods.analysis.facts.trace import Op, Trace
 from codemods.analysis.facts.values import Mapping, Sequence, Tensor, Value, options, tensors_in
-from codemods.analysis.queries import aliases, carried_state, graph
+from codemods.analysis.queries import aliases, carried_state, graph, other_uses
 from codemods.analysis.queries.carried_state import Holder
 from codemods.analysis.queries.graph_reuse import BoundaryEdge, Reuse
 from codemods.analysis.queries.kept_state import KeptGraph
@@ -224,7 +224,7 @@ def fixes_to_try(fault: faults.CarriedState, name: str | None) -> list[Fix | Non
 def _detached(expression: str, value: Value, depth: int = 0) -> str | None:
     """The same structure with every tensor detached."""
     found = [option for _, option in options(value)]
-    if all(isinstance(option, Tensor) for option in found):
+    if other_uses.may_be_tensor(value):
         return f"{expression}.detach()"
     if len(found) != 1 or not any(tensors_in(value)) or depth > 2:
         return None

@@ -7,7 +7,7 @@ import ast
 from codemods.analysis.facts.program import Site
 from codemods.analysis.facts.trace import Backward, Event, Loop, Marker, Op, Trace
 from codemods.analysis.facts.values import Tensor
-from codemods.analysis.queries import aliases, graph, hoisting
+from codemods.analysis.queries import aliases, graph, hoisting, other_uses
 from codemods.analysis.queries.graph import Walk
 from codemods.analysis.queries.graph_reuse import BoundaryEdge, Reuse
 from codemods.findings import Effect, Fix, Guess, Rewrite
@@ -32,6 +32,8 @@ def make_constant(trace: Trace, reuse: Reuse, edge: BoundaryEdge) -> Fix | None:
         if m.site.frame.scope not in in_loop or hoisting.is_constructor(m.site.frame)
     ]
     named = [m for m in stores if m.direct and operand.node and m.time > operand.node.time and tree.dotted(m.site.node)]
+    held = (m.held for m in operand.tensor.mentions if m.direct)
+    guess = None if all(map(other_uses.may_be_tensor, held)) else Guess.FACT  # a number has no `detach`
     rewrite: Rewrite | None = None
     site = edge.consumer.site if edge.consumer else reuse.second.site
     if named and not any(operand.node in run.reached for run in outside):
@@ -48,7 +50,9 @@ def make_constant(trace: Trace, reuse: Reuse, edge: BoundaryEdge) -> Fix | None:
         return fix(
             CONSTANT, effect, site.source, *builders.without_recording(site.source, site.statement), reading="constant"
         )
-    return fix(CONSTANT, effect, site.source, rewrite, reading="constant")
+    if rewrite is not None and named and site is named[-1].site and other_uses.may_be_tensor(named[-1].held):
+        guess = None
+    return fix(CONSTANT, effect, site.source, rewrite, guess=guess, reading="constant")
 
 
 def _in_same_loop(event: Event, loop: Loop) -> bool:

@@ -45,7 +45,8 @@ def _at_call(entry: Spoiled, write: Write) -> tuple[Source, Rewrite] | None:
     passed = {m.site.node for m in own if m.site.node in given and other_uses.may_be_tensor(m.held)}
     is_written = any(other.op.site.within(call.frame) == call for one in shared for other in one.writes)
     by_attribute = any(not isinstance(m.site.node, ast.Name | ast.arg) for m in inside)
-    comes_back = any(m.stored and m.site.statement is call.statement for m in own)
+    views = aliases.views_of(tensor.owner)
+    comes_back = any(m.stored and m.site.statement is call.statement for view in views for m in view.mentions)
     if len(passed) != 1 or is_written or by_attribute or comes_back:
         return None
     return call.source, builders.method(call.source, passed.pop(), "clone")

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
 from codemods import faults
 from codemods.analysis.facts.program import Site
-from codemods.analysis.facts.trace import Trace, Update
+from codemods.analysis.facts.trace import Event, Trace, Update
 from codemods.analysis.queries import graph
 from codemods.analysis.queries.graph_reuse import Reuse
 from codemods.findings import Effect, Fix, Guess, Rewrite
@@ -18,6 +19,7 @@ from codemods.rewrites.kinds import Carried, Move
 from codemods.source.text import Source
 from codemods.syntax import tree
 
+E = TypeVar("E", bound=Event)
 _LATER = "step after the last backward pass"
 
 
@@ -87,6 +89,8 @@ def postpone(trace: Trace, reuse: Reuse, step: Update) -> Fix | None:
     fed = any(step.time > e.time > reuse.stale_nodes[0].op.time for e in trace.backwards)
     following = [s for s in trace.steps if s.time > later.time and s.iterations == later.iterations]
     own = next((s for s in following if s.optimizer is not step.optimizer and run.leaves & {*s.optimizer.leaves}), None)
+    if at and target and own and (earlier := _update_first(trace, reuse, own, target)):
+        return earlier
     if at is None or target is None or at.source is not later.site.source:
         return None
     rewrites: list[Rewrite | None] = []
@@ -118,6 +122,40 @@ def postpone(trace: Trace, reuse: Reuse, step: Update) -> Fix | None:
     if not moves or (len(moves) == 1 and not later.is_in_pass_of(step)):
         return None
     return fix(_LATER, Effect.REPAIRS, at.source, *rewrites, *moves, guess=guess)
+
+
+def _update_first(trace: Trace, reuse: Reuse, own: Update, call: Site) -> Fix | None:
+    """Where one helper clears, backpropagates and steps, its call for the later loss goes first."""
+    later, frame = reuse.second, call.frame
+    spoilers = [at for old in reuse.stale_nodes if old.change and (at := old.change.event.site.within(frame))]
+    if call.node is later.site.node or own.site.within(frame) != call or not isinstance(call.statement, ast.Expr):
+        return None
+    block = tree.block_of(call.source, call.statement)
+    first = min((at.statement for at in spoilers), key=tree.start_of, default=call.statement)
+    jumped = block[block.index(first) : block.index(call.statement)] if first in block else []
+    if not jumped or not all(isinstance(statement, ast.Expr) for statement in jumped):
+        return None
+    start = min(old.op.time for old in reuse.stale_nodes)
+
+    def during(events: Iterable[E], statements: list[ast.stmt]) -> list[E]:
+        near = (event for event in events if start < event.time <= own.time and event.is_in_pass_of(later))
+        return [event for event in near if (at := event.site.within(frame)) and at.statement in statements]
+
+    walks, heads = trace.derived(graph.possible_walks), set(own.optimizer.leaves)
+    passes, clearings = during(trace.backwards, jumped), during(trace.clearings, [*jumped, call.statement])
+    if not own.optimizer.complete or any(op.row for op in during(trace.ops, [*jumped, call.statement]) if op.graph):
+        return None  # a forward pass there would see other weights
+    if any(walks[event].leaves & heads or event.retains is not False for event in passes):
+        return None
+    if any(op.frees_buffers and op in walks[later].reached for event in passes for op in walks[event].reached):
+        return None
+    for step in during(trace.steps, jumped):  # what the later loss leaks into its parameters has to be cleared first
+        stepped = set(step.optimizer.leaves)
+        fed = [event.time for event in passes if walks[event].leaves & stepped]
+        if not fed or not any(c.time < fed[0] and stepped <= {*c.optimizer.leaves} for c in clearings):
+            return None
+    move = Move((Carried(call.source.range_of(call.statement)),), call.source.range_of(first))
+    return fix("make this update first", Effect.REPAIRS, call.source, move)
 
 
 def _may_cooperate(trace: Trace, reuse: Reuse, step: Update, own: Update) -> bool:

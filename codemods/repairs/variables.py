@@ -9,7 +9,7 @@ from codemods import faults
 from codemods.analysis.facts.trace import Marker, Op, Trace
 from codemods.analysis.facts.values import Kind, Tensor
 from codemods.analysis.modules import Modules
-from codemods.analysis.queries import aliases, data_sources, detaches, graph
+from codemods.analysis.queries import aliases, data_sources, detaches, graph, paths
 from codemods.analysis.table.schema import Memory
 from codemods.findings import Effect, Fix, Guess, Rewrite, Severity
 from codemods.repairs.plan import fix
@@ -142,8 +142,9 @@ def equivalent(op: Op, enclosed: Collection[ast.stmt] = ()) -> tuple[Rewrite | N
 def accident(trace: Trace, op: Op) -> detaches.UnintendedDetach | None:
     found = detaches.crash(trace, op) or detaches.blocks_all_gradient(trace, op)
     if found is None and any(operand.graph for operand in op.operands) and not detaches.cancels_its_source(op):
-        return detaches.constant_term(trace, op)
-    return found
+        found = detaches.constant_term(trace, op)
+    with_graph = [operand.guard for operand in op.operands if operand.graph is not False] or [0]
+    return found if found and not all(paths.doubt(trace, op, found.backward, guard) for guard in with_graph) else None
 
 
 def clone_of(op: Op) -> Op | None:

@@ -8,7 +8,7 @@ from codemods.analysis.queries import paths, unseen_training
 from codemods.analysis.queries.graph_reuse import Cause, doubt_of, likely_reuses, reuses
 from codemods.analysis.triggers import BACKWARD, when
 from codemods.findings import Effect, Guess, Severity
-from codemods.repairs import backward_flags, detach
+from codemods.repairs import backward_flags, detach, replay
 from codemods.repairs.plan import unproven
 from codemods.rules.base import Claim, Rule
 
@@ -22,6 +22,7 @@ class SecondBackward(Rule):
     a discriminator's loss and the generator, its input is detached instead, so that no gradient leaks.
 
     Withheld: It is unsafe when the shared part is stepped between the two passes, and both are meant to train it.
+    It is unsafe too when an optimizer that is not in view steps between them.
     """
 
     summary = "Two backward passes run through one graph."
@@ -52,7 +53,9 @@ class SecondBackward(Rule):
                 continue
             site = first.site
             guess = Guess.INTENT if any(old.change for old in reuse.stale_nodes) else None
+            guess = guess or (Guess.FACT if replay.may_change_weights(trace, reuse) else None)
             retain = backward_flags.retain(_RETAIN, Effect.REPAIRS, site.source, site.node, guess)
+            again = replay.forward_again(trace, reuse) if guess else None
             yield self.claim(
                 Severity.ERROR if reuse.proven else Severity.WARNING,
                 site.span,
@@ -61,7 +64,9 @@ class SecondBackward(Rule):
                     (reuse.second.site, "the later pass"),
                     (reuse.stale_nodes[0].op.site, "both run through this"),
                 ],
-                fixes=[detach.separate_losses(trace, reuse, first), retain] if reuse.proven else [unproven(retain)],
+                fixes=[detach.separate_losses(trace, reuse, first), again, retain]
+                if reuse.proven
+                else [unproven(retain)],
                 advice="The weights have been stepped since, so compute the forward pass again.",
                 doubt=doubt_of(trace, reuse),
             )

@@ -8,7 +8,7 @@ from codemods.analysis.queries import paths, unseen_training
 from codemods.analysis.queries.graph_reuse import Cause, doubt_of, likely_reuses, reuses
 from codemods.analysis.triggers import BACKWARD, when
 from codemods.findings import Severity
-from codemods.repairs import step_later
+from codemods.repairs import replay, step_later
 from codemods.rules.base import Claim, Rule
 
 _MESSAGE = "this step changes weights that a later backward pass needs"
@@ -20,12 +20,13 @@ class EarlyStep(Rule):
     """An optimizer writes to its parameters in place. A loss that was computed before the step and is backpropagated
     after it needs the old weights, and raises. Before torch 1.5 this ran and gave wrong gradients. The fix keeps the
     forward values and steps later. Where the later loss would then leak into the first optimizer's parameters, its
-    backward pass is limited with `inputs=`.
+    backward pass is limited with `inputs=`. Where one helper makes each whole update, its calls change places. Weights
+    that are moved by hand between two passes, as in sharpness-aware training, get a new forward pass.
 
-    Withheld: When one optimizer steps twice on one forward pass, when the stepped weights are used or their gradients
-    cleared in between, or when the step and the backward pass are not in one block. It is unsafe when the later loss
-    may be meant to train the stepped weights too: when both losses add up in the second optimizer, or when that holds a
-    head on top of the stepped layers.
+    Withheld: When the stepped weights are used or their gradients cleared in between, or when the step and the backward
+    pass are not in one block. It is unsafe when one optimizer steps twice on one forward pass. So it is when the later
+    loss may be meant to train the stepped weights too: when both losses add up in the second optimizer, or when that
+    holds a head on top of the stepped layers.
     """
 
     summary = "An optimizer steps before a backward pass that needs the old weights."
@@ -53,14 +54,13 @@ class EarlyStep(Rule):
             change = reuse.stale_nodes[0].change
             if reuse.cause is Cause.EARLY_STEP and change is not None:
                 step = change.event
+                moved = step_later.postpone(trace, reuse, step) if reuse.proven and isinstance(step, Update) else None
                 yield self.claim(
                     Severity.ERROR if reuse.proven else Severity.WARNING,
                     step.site.span,
                     _MESSAGE,
                     related=[(reuse.second.site, "the later pass"), (reuse.stale_nodes[0].op.site, _SAVED)],
-                    fixes=[step_later.postpone(trace, reuse, step)]
-                    if isinstance(step, Update) and reuse.proven
-                    else [],
+                    fixes=[moved or replay.forward_again(trace, reuse)] if reuse.proven else [],
                     advice=_ADVICE,
                     doubt=doubt_of(trace, reuse),
                 )

@@ -2,12 +2,13 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from dataclasses import replace
 
 from codemods import faults
 from codemods.analysis.facts.arguments import flag
 from codemods.analysis.facts.trace import Marker, Op, Trace
 from codemods.analysis.facts.values import Tensor
-from codemods.analysis.queries import graph, paths
+from codemods.analysis.queries import graph, other_uses, paths
 from codemods.analysis.table.schema import Memory
 from codemods.analysis.triggers import FLAGS, flows, when
 from codemods.findings import Effect, Guess, Severity
@@ -32,7 +33,8 @@ class LostLeaf(Rule):
     parameter. The fix does the same arithmetic first and sets the flag, or applies `nn.Parameter`, last. Nor
     can the flag of a computed tensor be assigned or cleared. Where it is cleared, the fix detaches the tensor.
 
-    Withheld: When the real leaf has a name of its own, so that either could be the one to train. Detaching a
+    Withheld: When the real leaf has a name of its own, so that either could be the one to train. It is unsafe in
+    a helper that converts other values too. Detaching a
     tensor whose flag is set is unsafe, since its graph may be wanted.
     """
 
@@ -68,12 +70,15 @@ class LostLeaf(Rule):
                 raises = use.name == Marker.OPTIMISE
                 effect = Effect.REPAIRS if raises else Effect.CORRECTS
                 if certain or any(op.name in ("to", "type", "type_as") for op in chain):
+                    flagged = leaves.flag_last(chain, effect) if anonymous else None
+                    if flagged and _also_converts_others(trace, chain[0]):
+                        flagged = replace(flagged, guess=Guess.FACT)
                     yield self.claim(
                         Severity.HINT if not certain else Severity.ERROR if raises else Severity.WARNING,
                         chain[0].site.span,
                         _MESSAGE if certain else "if this converts the leaf, the result is not a leaf",
                         related=[(use.site, _USES[use.name])],
-                        fixes=[leaves.flag_last(chain, effect)] if anonymous else [],
+                        fixes=[flagged],
                         advice="Give the optimizer the leaf, and compute this from it in each step.",
                         doubt=paths.doubt(trace, use, operand.guard, *chain),
                     )
@@ -116,6 +121,17 @@ def _chain(tensor: Tensor) -> list[Op] | None:
         chain.append(op)
         op = inputs[0].node
     return [*chain, op] if chain and op is not None and op.name == Marker.LEAF else None
+
+
+def _also_converts_others(trace: Trace, op: Op) -> bool:
+    """Whether the same expression takes other values too, which a new leaf would cut off or make trainable."""
+    results = (run.result for run in other_uses.runs_at(trace, op) if run.name == op.name and run.result)
+    others = (
+        result
+        for result in results
+        if result is not op.result and result.origin and result.origin.site.frame is not op.site.frame
+    )
+    return not all(_chain(result) and any(user.name in _USES for user in result.users) for result in others)
 
 
 def _copies(op: Op) -> bool:

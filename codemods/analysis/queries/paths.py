@@ -11,21 +11,25 @@ import heapq
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
-from itertools import combinations
+from itertools import combinations, islice
 
 from codemods.analysis.facts.guards import ALWAYS, Guard, implies, outcomes, possible
 from codemods.analysis.facts.program import Site
 from codemods.analysis.facts.trace import Backward, Event, Op, Operand, Trace
 from codemods.analysis.facts.values import Counter, Phase, Tensor
 from codemods.analysis.queries import graph
+from codemods.syntax import tree
+from codemods.syntax.scopes import last_name
 
 _MOST_OUTCOMES = 24  # the latest ones, that are compared in pairs
+_EXPECTING = ("raises", "assertRaises", "assertRaisesRegex", "assertRaisesRegexp")
+_CAUGHT_BY = ("RuntimeError", "IndexError", "Exception", "BaseException")
 
 
 class Asks(Enum):
     """What a test is about."""
 
-    PROGRESS = auto()  # a count, a tensor's values, or whether to go on: any outcome goes with any option
+    PROGRESS = auto()  # a count or a tensor's values: any outcome goes with any option
     OPTION = auto()
     TYPE = auto()
     DTYPE = auto()
@@ -59,7 +63,7 @@ class Doubt:
 
 
 def outcomes_in(trace: Trace, guard: Guard) -> Iterator[Outcome]:
-    """The latest first. A module's training mode is left out, since every module has both."""
+    """The latest first. Left out are the training mode, and tests that only decide whether to raise or to go on."""
     while (bit := guard.bit_length() - 1) > 1:
         guard ^= 1 << bit
         if found := _outcome(trace, bit):
@@ -67,6 +71,8 @@ def outcomes_in(trace: Trace, guard: Guard) -> Iterator[Outcome]:
 
 
 def _outcome(trace: Trace, bit: int) -> Outcome | None:
+    if trace.exits >> bit & 1:
+        return None
     holds, (site, question) = bit % 2 == 0, trace.conditions[bit // 2 - 1]
     switched_on: bool | None = holds
     asks = None
@@ -84,7 +90,8 @@ def _outcome(trace: Trace, bit: int) -> Outcome | None:
             subjects = frozenset().union(*(part.subjects for one in guards for part in outcomes_in(trace, one)))
         case ("is" | "eq" | "lt" | "gt" | "in" as relation, first, second):
             subjects = _subjects(first, second)
-            is_nothing = isinstance(second, tuple) and not second[1]
+            is_phase = isinstance(first, Phase) or _asked_in(site.node) is Asks.PROGRESS
+            is_nothing = isinstance(second, tuple) and not second[1] and not is_phase
             switched_on = holds != (relation == "lt" or (relation in ("is", "eq") and is_nothing))
         case tuple():
             subjects = _subjects(*question)
@@ -92,8 +99,8 @@ def _outcome(trace: Trace, bit: int) -> Outcome | None:
         case _:
             subjects = _subjects(question)
             switched_on = None if type(question) is object else holds  # such as which of two assignments ran
-    if any(isinstance(subject, Counter) for subject in subjects) or trace.exits & (1 << bit):
-        asks = Asks.PROGRESS
+    if counters := frozenset(subject for subject in subjects if isinstance(subject, Counter)):
+        asks, subjects = Asks.PROGRESS, counters
     if isinstance(question, Tensor) and question.role == "type":
         asks = Asks.DTYPE if any(getattr(one, "dtype_tested", False) for one in question.computed_from) else Asks.TYPE
     return Outcome(outcomes(bit // 2)[not holds], site, asks or _asked_in(site.node), switched_on, subjects)
@@ -135,7 +142,9 @@ def doubt(trace: Trace, *parts: Event | Guard) -> Doubt | None:
     needed = ALWAYS
     for part in parts:
         needed |= part.guard if isinstance(part, Event) else part
-    found = [outcome for outcome in outcomes_in(trace, needed) if outcome.asks is not Asks.PROGRESS][:_MOST_OUTCOMES]
+    if handler := next(filter(None, (_expecting_failure(event.site) for event in events)), None):
+        return Doubt("which the program may expect", (handler,))
+    found = list(islice(outcomes_in(trace, needed), _MOST_OUTCOMES))
     for one in found:
         if one.asks is Asks.RELEASE:
             return Doubt("if this branch is for the release in use", (one.site,))
@@ -144,10 +153,37 @@ def doubt(trace: Trace, *parts: Event | Guard) -> Doubt | None:
             return Doubt("if a test of a type comes out that way here", (one.site,))
     branches = {branch & needed for branch in trace.branches} if len(found) > 1 else set()
     for one, other in combinations(found, 2):
-        agree = one.switched_on == other.switched_on is not None and not one.subjects & other.subjects
-        if not agree and not any(implies(branch, one.guard | other.guard) for branch in branches):
+        if _may_conflict(one, other) and not any(implies(branch, one.guard | other.guard) for branch in branches):
             return Doubt("unless two tests always go together", (other.site, one.site))
     return None
+
+
+def _may_conflict(one: Outcome, other: Outcome) -> bool:
+    related, differ = bool(one.subjects & other.subjects), one.switched_on != other.switched_on
+    if Asks.PROGRESS in (one.asks, other.asks):  # as `i % 10 == 0` and `i % 100 == 0`, in one pass
+        return related and differ and one.asks is other.asks and one.site.node is not other.site.node
+    return related or differ or one.switched_on is None
+
+
+def _expecting_failure(site: Site) -> Site | None:
+    """A test that asks for the error, or a `try` of this one statement with another way in its handler."""
+    for at in site.stack():
+        for outer in tree.ancestors(at.source, at.statement) if not at.source.is_stub else ():
+            match outer:
+                case ast.With([ast.withitem(ast.Call(manager) as call)]) if last_name(at.source, manager) in _EXPECTING:
+                    return at._replace(node=call)
+                case ast.Try([only], handlers) if at is site and only is at.statement:
+                    if handler := next((one for one in handlers if _falls_back(at, one)), None):
+                        return at._replace(node=handler.body[0])
+                case ast.FunctionDef() | ast.AsyncFunctionDef():
+                    break
+    return None
+
+
+def _falls_back(site: Site, handler: ast.ExceptHandler) -> bool:
+    kinds = getattr(handler.type, "elts", [handler.type])
+    catches = any(kind is None or last_name(site.source, kind) in _CAUGHT_BY for kind in kinds)
+    return catches and not any(isinstance(node, ast.Raise) for node in ast.walk(handler))
 
 
 def needed_for(

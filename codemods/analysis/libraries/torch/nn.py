@@ -284,7 +284,7 @@ def _copy(m: Machine, value: Value, copies: dict[Value, Value]) -> Value:
         copies[value] = Sequence(value.kind, tuple(_copy(m, item, copies) for item in items.values), items.exact)
     elif isinstance(value, Tensor) and value.parameter:
         copies[value] = weights.new_weight(m, value.graph)
-    elif isinstance(value, Tensor) and weights.may_be_frozen(value):
+    elif any(isinstance(one, Tensor) and weights.may_be_frozen(one) for _, one in options(value)):
         frozen = copies[value] = unknown()
         weights.stand_in(m, frozen).has_graph = None
     else:

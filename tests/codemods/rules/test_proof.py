@@ -1,0 +1,172 @@
+"""Edits that can break a program need proof. Each program here runs under torch, before and after a default fix."""
+
+import textwrap
+
+import pytest
+
+from codemods import api
+from tests.codemods.rules.running import run, same
+
+HEAD = """\
+import os
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+torch.manual_seed(0)
+ON, ALSO_ON = "GRADMEND_OFF" not in os.environ, os.environ.get("GRADMEND_OFF") is None
+w = torch.randn(3, requires_grad=True)
+"""
+
+CORRECT = {
+    "one option under two names": """
+        h = (w * 2).exp() if ON else w * 2
+        if not ALSO_ON:
+            h += 1
+        h.sum().backward()
+        RESULT = {"grad": w.grad}
+    """,
+    "an option equals one text at most": """
+        mode = os.environ.get("GRADMEND_MODE", "soft")
+        h = w * 2
+        if mode == "soft":
+            h = h.exp()
+        if mode == "hard":
+            h += 1
+        h.sum().backward()
+        RESULT = {"grad": w.grad}
+    """,
+    "one period divides another": """
+        for i in range(int(os.environ.get("GRADMEND_STEPS", 9))):
+            if i % 2 == 0:
+                extra = w.exp().sum()
+            loss = (w * w).sum()
+            if i % 4 == 0:
+                loss = loss + extra
+            loss.backward()
+        RESULT = {"grad": w.grad}
+    """,
+    "a branch for an old release": """
+        hit = w > 0
+        RESULT = {"missed": 1 - hit if torch.__version__ < "1.2" else ~hit}
+    """,
+    "a fallback in a handler": """
+        rows = torch.zeros(2)
+        try:
+            picked = w.index_select(0, rows)
+        except RuntimeError:
+            picked = w[:2] * 0
+        RESULT = {"picked": picked}
+    """,
+    "a test that asks for the error": """
+        import pytest
+        loss = w.exp().sum()
+        loss.backward()
+        with pytest.raises(RuntimeError):
+            loss.backward()
+        RESULT = {"grad": w.grad}
+    """,
+}
+
+# A helper with a faulty caller in view, which never runs, and a correct one, which does.
+SHARED = {
+    "soft targets": """
+        def cost(scores, target):
+            return F.cross_entropy(scores, target)
+        if not ON:
+            cost(torch.randn(2, 3), torch.zeros(2))
+        RESULT = {"loss": cost(torch.randn(2, 3), torch.rand(2, 3).softmax(1))}
+    """,
+    "a mask as a subscript": """
+        def pick(values, which):
+            return values[which]
+        if not ON:
+            pick(w, torch.zeros(2))
+        RESULT = {"picked": pick(w, w > 0)}
+    """,
+    "a number as a subscript": """
+        def pick(values, which):
+            return values[which]
+        if not ON:
+            pick(w, torch.zeros(2))
+        RESULT = {"picked": pick(w, 1)}
+    """,
+    "weights taken from one": """
+        def rest(share):
+            return w * (1 - share)
+        if not ON:
+            rest(w > 0)
+        RESULT = {"rest": rest(torch.rand(3))}
+    """,
+    "a computed value scaled in place": """
+        def halve(value):
+            value *= 0.5
+        if not ON:
+            halve(nn.Parameter(torch.ones(2)))
+        h = w + 1
+        halve(h)
+        h.sum().backward()
+        RESULT = {"grad": w.grad}
+    """,
+    "a computed value converted": """
+        def widen(value):
+            return value.double()
+        if not ON:
+            torch.optim.SGD([widen(torch.ones(2, requires_grad=True))], lr=0.1)
+        widen(w.exp()).sum().backward()
+        RESULT = {"grad": w.grad}
+    """,
+    "floats divided": """
+        def shrink(places):
+            return places / 2
+        if not ON:
+            w.index_select(0, shrink(torch.arange(4)))
+        RESULT = {"half": shrink(w)}
+    """,
+}
+
+# The faulty line, and one that gives the right index.
+INDICES = {
+    "a negative quotient": ("torch.tensor([-3, 3]) / 2", "torch.tensor([-1, 1])"),
+    "a quotient and an offset": (
+        "torch.tensor([49_999]) / 50_000 + torch.tensor([796])",
+        "torch.tensor([796])",
+    ),
+    "a product of short integers": (
+        "torch.tensor([200], dtype=torch.int16) * 200 + torch.tensor([1], dtype=torch.int16)",
+        "torch.tensor([40_001])",
+    ),
+    "whole numbers in half precision": ("torch.tensor([51]).half() * 101", "torch.tensor([5151])"),
+}
+
+
+def outcome(text, folder):
+    (folder / "main.py").write_text(text)
+    return run(folder / "main.py")
+
+
+@pytest.mark.parametrize("name", CORRECT)
+def test_a_correct_program_is_quiet_and_untouched(name, tmp_path):
+    text = HEAD + textwrap.dedent(CORRECT[name])
+    assert isinstance(outcome(text, tmp_path), dict)
+    assert not [finding for finding in api.check(text) if finding.severity != "hint"]
+    assert api.fix(text).text == text
+
+
+@pytest.mark.parametrize("name", SHARED)
+def test_a_helper_is_not_edited_for_one_caller_at_the_cost_of_another(name, tmp_path):
+    text = HEAD + textwrap.dedent(SHARED[name])
+    assert any(finding.severity == "error" for finding in api.check(text))
+    assert same(outcome(text, tmp_path), outcome(api.fix(text).text, tmp_path))
+
+
+@pytest.mark.parametrize("name", INDICES)
+def test_an_index_is_mended_before_it_rounds_or_overflows(name, tmp_path):
+    faulty, right = (f"{HEAD}RESULT = {{'rows': torch.arange(50_000)[{index}]}}\n" for index in INDICES[name])
+    assert isinstance(outcome(faulty, tmp_path), Exception)
+    assert same(outcome(api.fix(faulty).text, tmp_path), outcome(right, tmp_path))
+
+
+def test_two_options_that_are_both_on_still_give_an_error():
+    text = HEAD + textwrap.dedent(CORRECT["one option under two names"]).replace("not ALSO_ON", "os.environ.get('X')")
+    assert [finding.severity for finding in api.check(text.replace("if ON", "if os.environ.get('Y')"))] == ["error"]
