@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 
 from codemods.analysis.queries.age import Dating
@@ -13,7 +13,7 @@ from codemods.project import MOST_IMPORTERS, Project
 from codemods.source.limits import TOO_DEEP, is_too_deep
 from codemods.source.suppression import Suppressions
 from codemods.source.text import Source
-from codemods.survey import FileResult, Options, conclude, survey
+from codemods.survey import FileResult, Options, conclude, survey, to_confirm
 
 UNREADABLE = "GM000"
 FEW_FILES = 32  # up to this many are checked with their importers, which may prove or withdraw a finding
@@ -100,14 +100,14 @@ class Checker:
         paths = [*self.selected, *self._importers()]
         stale = [path for path in paths if path not in self._results]
         self._results.update(self._surveyor(self.project, stale, self._options, observations))
+        concluded = self._confirmed(paths)
         results = {path: self._results[path] for path in paths}
         refused = {path: result.reason for path, result in results.items() if isinstance(result, Refusal)}
         self.failures.update({path: result for path, result in results.items() if isinstance(result, Failure)})
 
         found = []
         suppressions: dict[str, Suppressions] = {}
-        surveys = [result for result in results.values() if isinstance(result, FileResult)]
-        for finding in conclude(surveys, self.dating):
+        for finding in concluded:
             path = finding.span.path
             if finding.code not in self.selected.get(path, ()):
                 continue
@@ -117,6 +117,16 @@ class Checker:
                 found.append(finding)
         found += [unreadable(path, why) for path, why in refused.items() if UNREADABLE in self.selected.get(path, ())]
         return sorted(found, key=lambda finding: (finding.span.path, finding.span.start, finding.code))
+
+    def _confirmed(self, paths: Sequence[str]) -> list[Finding]:
+        in_full = replace(self._options, in_full=True)
+        while True:
+            surveys = [result for path in paths if isinstance(result := self._results[path], FileResult)]
+            findings = conclude(surveys, self.dating)
+            wanted = (finding for finding in findings if finding.code in self.selected.get(finding.span.path, ()))
+            if not (again := to_confirm(surveys, wanted)):
+                return findings
+            self._results.update(self._surveyor(self.project, again, in_full, self._observations))
 
     def _importers(self) -> list[str]:
         if len(self.selected) > FEW_FILES:

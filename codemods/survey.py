@@ -24,6 +24,7 @@ from codemods.syntax.scopes import Scope
 @dataclass(frozen=True)
 class Options:
     select: frozenset[str]
+    in_full: bool = False  # see `Modules`
 
 
 @dataclass(frozen=True)
@@ -34,10 +35,11 @@ class FileResult:
     run_by_program: frozenset[FunctionKey] = frozenset()
     run_by_function: frozenset[FunctionKey] = frozenset()
     age: Age = Age()  # noqa: RUF009  (it is a tuple)
+    unconfirmed: frozenset[tuple[str, Span]] = frozenset()  # the claims that a survey in full should decide
 
 
 def survey(project: Project, path: str, options: Options, observations: Iterable[Observation] = ()) -> FileResult:
-    modules = Modules(project)
+    modules = Modules(project, in_full=options.in_full)
     scope = modules.scope(path)
     if scope is None:
         return FileResult(path, frozenset({path}))
@@ -49,11 +51,15 @@ def survey(project: Project, path: str, options: Options, observations: Iterable
     usual = [rule for rule in tracing if rule.default]
     by_program: set[FunctionKey] = set()
     by_function: set[FunctionKey] = set()
+    unconfirmed, shortcuts = set[tuple[str, Span]](), 0
     for group in (usual, *([rule] for rule in tracing if not rule.default)):
         for trace, found in (
             _check_traces(modules, scope, group) if any(r.code in options.select for r in group) else ()
         ):
             claims += found
+            if modules.shortcuts > shortcuts:
+                unconfirmed.update(claim.key for claim in found if _needs_whole_graph(claim.finding))
+                shortcuts = modules.shortcuts
             if group is usual:
                 (by_function if trace.entry or trace.speculative else by_program).update(trace.called - {trace.key})
     for observation in observations:
@@ -63,7 +69,26 @@ def survey(project: Project, path: str, options: Options, observations: Iterable
     age = Age.of(scope.words, (claim.dates for claim in claims if claim.dates))
     selected = (claim for claim in dict.fromkeys(claims) if claim.key[0] in options.select)
     unique = tuple(claim for claim in selected if not claim.key[1].path.startswith(str(STUBS)))
-    return FileResult(path, frozenset(modules.files_read), unique, frozenset(by_program), frozenset(by_function), age)
+    callers = frozenset(by_program), frozenset(by_function)
+    return FileResult(path, frozenset(modules.files_read), unique, *callers, age, frozenset(unconfirmed))
+
+
+def _needs_whole_graph(finding: Finding | None) -> bool:
+    """These families, and their fixes, weigh the operations of several passes, which a repeated call does not show."""
+    if finding is None or not finding.code.startswith(("GM2", "GM7")):
+        return False
+    return finding.severity is not Severity.HINT or finding.choose_fix() is not None
+
+
+def to_confirm(surveys: Iterable[FileResult], findings: Iterable[Finding]) -> list[str]:
+    """The files to survey in full: for each finding that rests on shortcuts, the first that gave it."""
+    pending, paths = {(finding.code, finding.span): finding.message for finding in findings}, []
+    for found in surveys:
+        given = {c.key for c in found.claims if c.finding and pending.get(c.key) == c.finding.message}
+        paths += [found.path] if given & found.unconfirmed else []
+        for key in given:
+            del pending[key]
+    return paths
 
 
 def _check_traces(modules: Modules, scope: Scope, group: list[type[Rule]]) -> Iterator[tuple[Trace, list[Claim]]]:

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 from codemods.analysis.facts.arguments import Argument, Arguments
 from codemods.analysis.facts.guards import ALWAYS, Guard, implies, outcomes, possible
@@ -29,6 +29,22 @@ class Exits:
 
     mark: int
     taken: list[tuple[Guard, Changes, Value]] = field(default_factory=list)
+
+
+Read = tuple[Cells, Hashable, Value | None]
+
+
+@dataclass
+class Repeats:
+    """What `codemods.analysis.interpreter.repeats` keeps, and what it is told of the running code."""
+
+    reads: list[Read] = field(default_factory=list)  # of attributes, and of variables that are not the function's own
+    flagged: list[Tensor] = field(default_factory=list)  # each tensor whose `requires_grad` was set
+    consulted: Guard = ALWAYS  # both outcomes of each unknown test that was made
+    costs: dict[ast.AST, int] = field(default_factory=dict)  # of a call of each function
+    calls: dict[Hashable, Any] = field(default_factory=dict)
+    settled_loops: set[Hashable] = field(default_factory=set)
+    carried_names: dict[ast.AST, frozenset[str]] = field(default_factory=dict)
 
 
 @dataclass(eq=False)
@@ -131,6 +147,7 @@ class Machine(ABC):
         self.continues: Exits | None = None
         self.module_frames = {frame.source.path: frame}
         self.memoised: Cells = {}
+        self.repeats = Repeats()
         self.time = 0
         self._conditions: dict[Hashable, tuple[Guard, Guard]] = {}
         self._symbols = 0
@@ -138,6 +155,14 @@ class Machine(ABC):
     @property
     def site(self) -> Site:
         return Site(self.frame, self.node, self.statement)
+
+    def context(self) -> tuple[ast.AST, ...]:
+        """The node that is running, and the calls that led to it."""
+        nodes, caller = [self.node], self.frame.caller
+        while caller is not None:
+            nodes.append(caller.node)
+            caller = caller.frame.caller
+        return tuple(nodes)
 
     def now(self) -> Moment:
         self.time += 1
@@ -169,7 +194,9 @@ class Machine(ABC):
         if key not in self._conditions:
             self._conditions[key] = outcomes(len(self._conditions) + 1)
             self.trace.conditions.append(Condition(self.site, key))
-        return self._conditions[key]
+        yes, no = self._conditions[key]
+        self.repeats.consulted |= yes | no
+        return yes, no
 
     def note_branches(self, split: Split) -> None:
         """The program has an arm for each outcome, so each is taken to happen in some run."""

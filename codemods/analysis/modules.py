@@ -28,8 +28,10 @@ CUSTOMARY = {
 
 
 class Modules:
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: Project, *, in_full: bool = False) -> None:
         self.project = project
+        self.in_full = in_full  # every call and every pass of a loop is run, even if it repeats an earlier one
+        self.shortcuts = 0  # how many were not
         self.files_read: set[str] = set()
 
     def scope(self, path: str) -> Scope | None:

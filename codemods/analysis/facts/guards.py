@@ -23,6 +23,11 @@ def possible(guard: Guard) -> bool:
     return not guard & (guard >> 1) & _TRUE_BITS
 
 
+def both_outcomes(guard: Guard) -> Guard:
+    """The bits of every condition that it says anything of."""
+    return ((guard | guard >> 1) & _TRUE_BITS) * 3
+
+
 def implies(guard: Guard, other: Guard) -> bool:
     return guard & other == other
 

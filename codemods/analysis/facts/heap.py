@@ -27,6 +27,13 @@ class Heap:
     def changes(self, mark: int) -> Changes:
         return {(id(cells), key): (cells, cells.get(key)) for cells, key, _ in self._journal[mark:]}
 
+    def earlier(self, mark: int) -> Changes:
+        """What the cells that have changed held at the mark."""
+        found: Changes = {}
+        for cells, key, old in self._journal[mark:]:
+            found.setdefault((id(cells), key), (cells, old))
+        return found
+
     def undo(self, mark: int) -> None:
         while len(self._journal) > mark:
             _put(*self._journal.pop())

@@ -71,6 +71,7 @@ def known_attribute(m: Machine, instance: Instance, name: str) -> Value | None:
     found = instance.cells.get(name)
     if found is None and instance.pending is not None:
         found = instance.pending(name)
+    m.repeats.reads.append((instance.cells, name, found))
     if found is None and instance.cls is not None:
         member = objects.class_member(m, instance.cls, name)
         found = None if member is None else objects.bind_member(m, name, member, instance)

@@ -22,6 +22,7 @@ from codemods.analysis.facts.values import (
     unknown,
 )
 from codemods.analysis.interpreter import attributes, containers, definitions, members, objects, parameters
+from codemods.analysis.interpreter.repeats import calls as repeated
 from codemods.analysis.machine import Exits, Machine, Model, Native
 from codemods.analysis.tensors import unknown_calls
 from codemods.syntax.scopes import Scope, parameters_of
@@ -122,9 +123,10 @@ def _follow(m: Machine, function: Function, arguments: Arguments) -> Value:
     if function.frame.source.is_stub:
         return _attributed_to_call(m, enter(m, function, values, m.site), function, arguments)
     if function.cached is None or function.binding == "cached_property":
-        return enter(m, function, values, m.site)
+        return repeated.once(m, function, values, lambda: enter(m, function, values, m.site))
     key = (function.node, function.frame, *(v.value if isinstance(v, Const) else v for v, _ in arguments.all()))
     sources = (function.frame.source, m.trace.source)
+    m.repeats.reads.append((m.memoised, key, m.memoised.get(key)))
     if key not in m.memoised or any("cache_clear" in Scope.of(source, source.tree).words for source in sources):
         m.heap.store(m.memoised, key, enter(m, function, values, m.site))
     return m.memoised[key]

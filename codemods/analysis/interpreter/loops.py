@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from codemods.analysis.facts.arguments import Argument
@@ -24,13 +24,13 @@ from codemods.analysis.facts.values import (
     tensors_in,
     unknown,
 )
+from codemods.analysis.interpreter.repeats.loops import Initialising, Sampling
 from codemods.analysis.machine import Exits, Machine, Model
 from codemods.analysis.tensors import apply, subscripts
 from codemods.syntax.words import Words
 
 MOST_UNROLLED = 6
 MOST_VISITED = 64  # of a module's parameters
-MOST_ITERATIONS = 4
 DEEPEST_SAMPLING = 4
 
 
@@ -122,10 +122,14 @@ def over(m: Machine, given: Argument, body: Callable[[Value], None]) -> bool:
     """Runs `body` on the elements, and says whether those were all of them."""
     node, statement = m.node, m.statement
     found = elements(m, given)
+    parts = Initialising(m) if isinstance(given.value, Sequence) and given.value.every else None
 
     def one_pass(position: int) -> None:
         m.node, m.statement = node, statement
-        body(found.get(position))
+        if parts is None:
+            body(found.get(position))
+        else:
+            parts.run(found.get(position), body)
 
     repeat(m, one_pass, found.count, sampled=not found.exact, certain=found.certain, endless=found.endless)
     return found.exact
@@ -139,7 +143,7 @@ def repeat(
     outer = m.breaks, m.continues, m.iterations, m.sampling
     breaks = m.breaks = Exits(m.heap.mark())
     m.sampling += sampled
-    position, facts = 0, None
+    position, sampling = 0, Sampling(m, breaks.mark) if endless and count > 1 else None
     while position < count and m.alive:
         if position and (m.budget <= 0 or (endless and m.sampling > DEEPEST_SAMPLING)):
             m.trace.complete = False
@@ -151,17 +155,7 @@ def repeat(
         one_pass(position)
         m.meet(continues)
         position += 1
-        if endless and count < MOST_ITERATIONS:
-            before, facts = facts, _facts(m, breaks.mark)
-            count += position == count and before is not None and before != facts
+        if sampling and m.alive:
+            count = sampling.passes_wanted(position)
     m.breaks, m.continues, m.iterations, m.sampling = outer
     m.meet(breaks)
-
-
-def _facts(m: Machine, mark: int) -> dict[Hashable, frozenset[tuple[str | None, bool | None]]]:
-    """What is known of the tensors in the running function's variables that the loop has set."""
-    return {
-        key: frozenset((tensor.dtype, tensor.graph) for _, tensor in tensors_in(value, depth=0))
-        for (_, key), (cells, value) in m.heap.changes(mark).items()
-        if cells is m.frame.cells and value is not None
-    }

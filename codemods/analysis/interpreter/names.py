@@ -38,6 +38,8 @@ def look_up(m: Machine, name: str, start: Frame) -> Value:
     while True:
         found = frame.cells.get(name)
         if found is not None:
+            if not isinstance(found, External):
+                m.repeats.reads.append((frame.cells, name, found))
             return found
         if frame.parent is None:
             break
@@ -57,6 +59,7 @@ def look_up(m: Machine, name: str, start: Frame) -> Value:
 def global_name(m: Machine, frame: Frame, name: str, seen: set[str] | None = None) -> Value | None:
     found = frame.cells.get(name) or on_demand(m, frame, name)
     if found is not None:
+        m.repeats.reads.append((frame.cells, name, found))
         return found
     seen = {frame.source.path} if seen is None else seen
     for statement in reversed(frame.scope.bindings.get("*", ())):

@@ -8,6 +8,7 @@ from typing import Any
 
 from codemods.analysis.facts.arguments import Argument, Arguments
 from codemods.analysis.facts.guards import Guard
+from codemods.analysis.facts.heap import MOST_OPTIONS
 from codemods.analysis.facts.program import Function, Instance, members_of
 from codemods.analysis.facts.values import (
     NONE,
@@ -28,6 +29,7 @@ from codemods.analysis.interpreter import attributes, containers, definitions, e
 from codemods.analysis.machine import Machine, Model
 from codemods.analysis.tensors import apply
 from codemods.source.recovery.opaque import OpaqueStatement
+from codemods.syntax import tree
 from codemods.syntax.scopes import Definition, names_bound_by
 
 _LEAVING = (ast.Raise, ast.Break, ast.Continue)
@@ -160,8 +162,24 @@ def _if(m: Machine, node: ast.If) -> None:
     if yes and no and any(isinstance(arm[-1], _LEAVING) for arm in (node.body, node.orelse) if arm):
         m.trace.exits |= _new_in(known, yes | no)
     m.frame.skipped += node.body if yes is None else node.orelse if no is None else []
+    lazily = m.lazily
+    m.lazily |= None not in (yes, no) and _choices_in(node) > MOST_OPTIONS
     m.fork([(yes, lambda: run_block(m, node.body)), (no, lambda: run_block(m, node.orelse))])
-    m.statement = node
+    m.statement, m.lazily = node, lazily
+
+
+def _choices_in(chain: ast.If) -> int:
+    """How many of its arms make a value for one variable. Of too many none is kept, so they need not be built."""
+    made: list[str | None] = []
+    arms: list[ast.stmt] = [chain]
+    while len(arms) == 1 and isinstance(arm := arms[0], ast.If):
+        match arm.body[-1]:
+            case ast.Return(ast.Call()):
+                made.append("")
+            case ast.Assign([target], ast.Call()):
+                made.append(tree.dotted(target))
+        arms = arm.orelse
+    return max(map(made.count, made), default=0)
 
 
 def _assert(m: Machine, node: ast.Assert) -> None:

@@ -117,6 +117,7 @@ def opaque(m: Machine, arguments: Iterable[Argument], *, pure: bool = False) -> 
 
 def make_leaf(m: Machine, tensor: Tensor, wanted: bool | None) -> Tensor:
     """Sets `requires_grad`. Under a condition that may not hold, the flag becomes unknown."""
+    m.repeats.flagged.append(tensor)
     born = tensor.origin.guard if tensor.origin else ALWAYS
     if wanted != tensor.graph and not implies(born, m.guard) and tensor.origin is not None:
         wanted = None
