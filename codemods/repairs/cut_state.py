@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from itertools import takewhile
 
 from codemods import faults
 from codemods.analysis.facts.guards import TRAINING, implies
@@ -30,7 +31,7 @@ def between_steps(trace: Trace, reuse: Reuse, edge: BoundaryEdge) -> tuple[Holde
     assert reuse.loop is not None and edge.operand.node is not None
     boundary = reuse.loop.beginnings[graph.pass_of(reuse.second, reuse.loop) or 0]
     used = edge.consumer.time if edge.consumer else reuse.second.time
-    frame, body = _step_of(reuse)
+    frame, body = _step_of(reuse, edge.operand.node)
     holders = (carried_state.holder_of(one, frame, boundary, used) for one in edge.operand.tensor.lineage())
     holder = next(filter(None, holders), None)
     after = _boundary(trace, reuse, frame, body, holder, boundary) if holder else None
@@ -54,10 +55,14 @@ def _guessed(source: Source, rewrite: Rewrite) -> Fix | None:
     return fix(_CUT, Effect.REPAIRS, source, rewrite, guess=Guess.FACT, reading="cut")
 
 
-def _step_of(reuse: Reuse) -> tuple[Frame, ast.AST | None]:
-    """Where one step is written: in the loop, or in the function that a comprehension calls."""
+def _step_of(reuse: Reuse, made: Op) -> tuple[Frame, ast.AST | None]:
+    """Where one step is written: in the loop, or in the function that a comprehension or a library calls."""
     assert reuse.loop is not None
     site = reuse.loop.site
+    if site.source.is_stub:
+        inside = takewhile(lambda at: at.frame is not site.frame, made.site.stack())
+        own = [at.frame for at in inside if not at.source.is_stub]
+        return (own[-1], own[-1].scope.node) if own else (site.frame, None)
     if isinstance(site.statement, tree.LOOPS):
         return site.frame, site.statement
     frames = (at.frame for at in reuse.first.site.stack()) if reuse.first else ()
@@ -77,6 +82,11 @@ def _boundary(
     events.append((holder.mention.time, holder.mention.site))
     views = (view for _, tensor in tensors_in(holder.value) for view in aliases.views_of(tensor))
     events += [(write.time, write.op.site) for view in views for write in view.writes if start < write.time < boundary]
+    if (
+        reuse.loop.site.source.is_stub
+    ):  # backward follows the step, whose reads of the attribute must still get the graph
+        reads = (read for _, tensor in tensors_in(holder.value) for read in tensor.mentions if not read.stored)
+        events += [(r.time, r.site) for r in reads if start < r.time < boundary and type(r.site.node) is not ast.Name]
     sites: list[Site] = [at for _, site in sorted(events, key=lambda e: e[0]) if (at := site.within(frame))]
     sites = [site for site in sites if tree.contains(body, site.statement)]
     if not sites:
