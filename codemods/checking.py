@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 
 from codemods.analysis.queries.age import Dating
-from codemods.findings import Finding, Severity, Span
+from codemods.findings import Finding, Related, Severity, Span
 from codemods.observations import Observation
 from codemods.project import MOST_IMPORTERS, Project
 from codemods.source.limits import TOO_DEEP, is_too_deep
@@ -108,6 +108,7 @@ class Checker:
         found = []
         suppressions: dict[str, Suppressions] = {}
         for finding in concluded:
+            finding = _shown_in(self.selected, finding)
             path = finding.span.path
             if finding.code not in self.selected.get(path, ()):
                 continue
@@ -134,6 +135,16 @@ class Checker:
         ranks = zip_longest(*map(self.project.importers, self.selected))
         others = dict.fromkeys(path for rank in ranks for path in rank if path and path not in self.selected)
         return list(others)[: self._most_importers]
+
+
+def _shown_in(checked: Container[str], finding: Finding) -> Finding:
+    """A fault that starts in a file that is not checked, and is mended in one that is, is shown in the latter."""
+    mended = finding.fixes[0].path if finding.fixes and finding.span.path not in checked else None
+    place = next((place for place in finding.related if place.span.path == mended), None)
+    if place is None:
+        return finding
+    others = (other for other in finding.related if other is not place)
+    return replace(finding, span=place.span, related=(Related(finding.span, "it starts here"), *others))
 
 
 def unreadable(path: str, reason: str) -> Finding:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from codemods.analysis.facts.program import Class, Use
@@ -11,7 +11,7 @@ from codemods.analysis.modules import Modules
 from codemods.analysis.table.autograd import GRADIENT_MODES
 from codemods.project import MOST_IMPORTERS
 from codemods.syntax import tree
-from codemods.syntax.scopes import Scope, last_name, targets_of
+from codemods.syntax.scopes import Scope, last_name, statements_in, targets_of
 from codemods.syntax.words import Words
 
 _LONGEST_CHAIN = 4
@@ -26,10 +26,12 @@ class NamedCallers:
     def uses(self) -> frozenset[Use]:
         found: set[Use] = set()
         level, seen = [self._function], {self._function}
-        for _ in range(_LONGEST_CHAIN):
+        for distance in range(_LONGEST_CHAIN):
             callers = [pair for callee in level for pair in self._callers_of(callee)]
             level = []
             for caller, switched_off in callers:
+                if distance == 0 and _drops_result(caller, self._function.name):
+                    found.add(Use.FOR_ITS_EFFECT)
                 if switched_off:
                     found.add(Use.WITHOUT_GRADIENTS)
                 elif caller.name == "forward" or "backward" in caller.own_words.features:
@@ -49,8 +51,11 @@ class NamedCallers:
                 inside = any(_names(Words(block.body), callee.name) for block in blocks)
                 yield scope, inside or _switches_off(scope, *getattr(scope.node, "decorator_list", ()))
 
-    def resets(self, holder: Class, name: str, ran: set[tuple[str, int]]) -> bool:
-        """Whether any code but the constructor, and the functions that `ran`, sets or detaches the attribute."""
+    def resets(self, holder: Class, name: str, ran: set[tuple[str, int]], *, outsiders: bool) -> bool:
+        """Whether any code but the constructor, and the functions that `ran`, sets or detaches the attribute.
+
+        Code that reaches it from outside the class counts only with `outsiders`.
+        """
         family = {one.node.name for one in holder.ancestry or [holder] if isinstance(one, Class)}
         for scope in self._around(holder.frame.source.path, holder):
             if name not in scope.own_words.features or scope.key in ran:
@@ -60,7 +65,8 @@ class NamedCallers:
             is_related = isinstance(cls, ast.ClassDef) and not family.isdisjoint(
                 [cls.name, *(last_name(scope.source, base) for base in cls.bases)]
             )
-            if any(who not in own or (is_related and scope.name != "__init__") for who in _resetting(scope, name)):
+            is_own_reset = is_related and scope.name != "__init__"
+            if any(is_own_reset if who in own else outsiders for who in _resetting(scope, name)):
                 return True
         return False
 
@@ -79,13 +85,25 @@ def _names(words: Words, name: str) -> bool:
     return name in words.features or name in words.reads
 
 
+def _drops_result(caller: Scope, name: str) -> bool:
+    calls = (statement.value for statement in caller.statements if isinstance(statement, ast.Expr))
+    return any(isinstance(call, ast.Call) and last_name(caller.source, call.func) == name for call in calls)
+
+
 def _switches_off(scope: Scope, *nodes: ast.AST) -> bool:
     return any(last_name(scope.source, inner) in _SWITCHING_OFF for node in nodes for inner in ast.walk(node))
 
 
+def _in_each_step(scope: Scope) -> Iterable[ast.stmt]:
+    """The statements of the innermost loops that backpropagate, or all if there are none."""
+    training = [loop for loop in scope.loops if "backward" in Words([loop]).features]
+    innermost = [loop for loop in training if not any(tree.contains(loop, one) for one in training if one is not loop)]
+    return statements_in(innermost) if innermost else scope.statements
+
+
 def _resetting(scope: Scope, name: str) -> Iterator[str | None]:
     """The objects on which the scope sets, deletes or detaches an attribute of that name."""
-    for statement in scope.statements:
+    for statement in _in_each_step(scope):
         changed = list(statement.targets if isinstance(statement, ast.Delete) else targets_of(statement))
         match statement:
             case ast.Expr(ast.Call(ast.Attribute(value, "detach_" | "clear"))):

@@ -62,10 +62,14 @@ class Reach:
     def fires(self, entry: Scope) -> bool:
         if entry.parent is None:  # a program knows more of its parts than they do alone
             return Scope in map(type, self._words(Code(entry, None, _EVERYWHERE), entry.node))
-        owner = entry.parent if isinstance(entry.parent.node, ast.ClassDef) else None
+        return entry in self.words(entry)
+
+    def words(self, entry: Scope) -> Found:
+        """Of a function, and of the code that it reaches."""
+        owner = entry.parent if entry.parent and isinstance(entry.parent.node, ast.ClassDef) else None
         only_passes_on = not owner and entry.own_words.features.isdisjoint(_COMPUTES)  # to other entry points
         code = Code(entry, owner, _ONE_CALL if only_passes_on else _OWN_FILE, entry.name != "__init__")
-        return entry in self._words(code, entry.node)
+        return self._words(code, entry.node)
 
     def _words(self, code: Code, node: ast.AST) -> Found:
         """Of a scope's body, or of the statement that sets an attribute, with each scope that a trigger fires on.

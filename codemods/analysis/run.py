@@ -20,6 +20,7 @@ from codemods.analysis.modules import Modules
 from codemods.analysis.queries import graph
 from codemods.analysis.reach import Reach
 from codemods.analysis.resolution import calls_and_classes
+from codemods.analysis.table.autograd import GRADIENT_MODES
 from codemods.analysis.tensors import apply
 from codemods.analysis.triggers import BACKWARD, Triggers, fire, when
 from codemods.syntax import tree
@@ -28,6 +29,7 @@ from codemods.syntax.scopes import Scope, parameters_of
 # Expressions evaluated, and calls nested, before calls stop being followed.
 PROGRAM_LIMITS = 150_000, 12
 FUNCTION_LIMITS = 200, 6
+_TRAINING_BUDGET = 4_000
 _STEP_BUDGET = 6_000
 
 
@@ -39,11 +41,20 @@ def traces_of(modules: Modules, module: Scope, triggers: Triggers) -> Iterator[T
             yield from _run_by_library(modules, scope)
         if isinstance(scope.node, ast.ClassDef) or not reach.fires(scope):
             continue
-        trace = _run_program(modules, scope) if scope is module else _run_function(modules, scope)
+        if scope is module:
+            trace = _run_program(modules, scope)
+        else:
+            trace = _run_function(modules, scope, more=_TRAINING_BUDGET * _trains_through_helper(reach, scope))
         yield from (trace, *(_repeated_custom_backwards(modules, trace) if scope is module else ()))
         visited |= trace.visited
     if "Variable" in module.words:
         yield from _stray_calls(modules, module, visited)
+
+
+def _trains_through_helper(reach: Reach, method: Scope) -> bool:
+    """Whether it is a method that is one step of training, and leaves the backward pass to another."""
+    is_step = method.parent is not None and isinstance(method.parent.node, ast.ClassDef) and not method.loops
+    return is_step and "backward" not in method.words and "backward" in reach.words(method)
 
 
 def traces_of_callers(modules: Modules, module: Scope, called: set[tuple[str, int]], done: Triggers) -> Iterator[Trace]:
@@ -76,6 +87,9 @@ def _run_program(modules: Modules, scope: Scope) -> Trace:
     assert isinstance(scope.node, ast.Module)
     m.run_block(scope.node.body)
     m.trace.top = m.frame
+    if not m.trace.backwards and scope.own_words.features.isdisjoint({*GRADIENT_MODES, "eval"}):
+        # A file that tries its own modules out says nothing of how they are trained.
+        m.trace.called -= {inner.key for inner in scope.descendants() if inner.name == "forward"}
     return m.trace
 
 
@@ -101,7 +115,8 @@ def _prepare(modules: Modules, scope: Scope, *, repeated: bool = False) -> tuple
     function = m.trace.entry = Function(node, frame, owner)
     m.frame, m.statement, m.node = frame, node, node
     trains = "backward" in scope.words
-    m.budget += (300 if trains else 8) * sum(len(inner.statements) for inner in scope.descendants()) + 4_000 * trains
+    statements = sum(len(inner.statements) for inner in scope.descendants())
+    m.budget += 300 * statements + _TRAINING_BUDGET if trains else 8 * statements
     values = {one.arg: assumptions.parameter(m, function, one, "argument") for one in parameters_of(node)}
     if node.args.kwarg:
         values[node.args.kwarg.arg] = Mapping({}, True)
@@ -117,8 +132,9 @@ def _prepare(modules: Modules, scope: Scope, *, repeated: bool = False) -> tuple
     return m, function, decorated
 
 
-def _run_function(modules: Modules, scope: Scope, *, repeated: bool = False) -> Trace:
+def _run_function(modules: Modules, scope: Scope, *, repeated: bool = False, more: int = 0) -> Trace:
     m, function, decorated = _prepare(modules, scope, repeated=repeated)
+    m.budget += more
     m.trace.run_twice = lambda: steps.run_twice(*_prepare(modules, scope)[:2])
     m.call(decorated, Arguments(open=True))
     if m.trace.top is None:  # no call of its name is known to reach it

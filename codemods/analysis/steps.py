@@ -12,11 +12,12 @@ from codemods.analysis.machine import Machine
 from codemods.analysis.tensors import apply
 
 _MOST_PARTS = 64
+_MORE_BUDGET = 1_000  # few modules keep state, and a cut between its store and its read hides all of it
 
 
 def run_twice(m: Machine, forward: Function) -> tuple[Trace, Step, Step]:
     """Both steps get the same arguments, so that they take the same branches."""
-    values, budget, steps = forward.assumed or {}, m.budget, []
+    values, budget, steps = forward.assumed or {}, m.budget + _MORE_BUDGET, []
     for _ in range(2):
         m.budget, m.guard, site, start = budget, TRAINING, m.site, m.time + 1
         returned = apply.operands_of(m, "root", Argument(calls.enter(m, forward, values, site)))

@@ -15,7 +15,7 @@ from codemods.findings import Effect, Fix, Guess, Rewrite, Severity
 from codemods.repairs import in_place
 from codemods.repairs.plan import fix
 from codemods.rewrites import builders
-from codemods.rewrites.kinds import SetArgument
+from codemods.rewrites.kinds import Rename, SetArgument
 from codemods.syntax import tree
 from codemods.syntax.places import NodeAt
 
@@ -55,6 +55,8 @@ def leaf_fixes(trace: Trace, write: Write) -> list[Fix | None]:
     has_graph = any(o.graph is not False for o in write.sources)
     descends = graph.comes_from_gradient(write.sources)
     used = _is_used_later(write, held)
+    if learned and held is leaf and (anew := _as_new_value(trace, write)):
+        return [fix("compute it out of place", Effect.REPAIRS, site.source, anew, guess=unsure, reading="clone")]
     if held is not leaf and not descends and _is_differentiated(trace, write, held) and not _base_is_used(write, held):
         clone = in_place.own_view(trace, write, _first_view(held, leaf))
         computes = has_graph or bool(write.op.iterations) or site.frame.function is not None
@@ -72,6 +74,24 @@ def leaf_fixes(trace: Trace, write: Write) -> list[Fix | None]:
     if any(other.op.site.node is site.node and other_uses.needs_recording(other) for other in trace.writes):
         unsure = Guess.FACT
     return [no_grad_fix(write.op, unsure if plain_update and not _feeds_result(write) else Guess.INTENT), copy]
+
+
+def _as_new_value(trace: Trace, write: Write) -> Rewrite | None:
+    """In a `forward`, a write whose result goes on into the loss, and that is no update of the parameter.
+
+    A projection such as `clamp_` may be one, and so may whatever is assigned to the attribute itself.
+    """
+    op, site = write.op, write.op.site
+    if getattr(site.frame.scope.node, "name", "") != "forward" or not _is_differentiated(trace, write, write.target):
+        return None
+    match site.node:
+        case ast.Call(ast.Attribute(_, method), [], []) if _feeds_result(write) and op.traits.dtype == "float":
+            return Rename(site.source.range_of(site.node), method.removesuffix("_"))
+        case ast.AugAssign(ast.Name()) if any(o.graph and not _is_arithmetic(o.node) for o in write.sources):
+            named = [m for m in aliases.reads_after({write.target}, write.time) if m.site.frame is site.frame]
+            if all(isinstance(mention.site.node, ast.Name) for mention in named):
+                return in_place.out_of_place(trace, write)
+    return None
 
 
 def _projects_after_step(trace: Trace, write: Write) -> bool:

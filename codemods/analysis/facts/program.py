@@ -65,6 +65,7 @@ class Use(Enum):
 
     WITHOUT_GRADIENTS = auto()
     WITH_GRADIENTS = auto()
+    FOR_ITS_EFFECT = auto()  # its own caller drops what it returns
     IN_TRAINING = auto()  # and from a `forward`, or from code that backpropagates
 
 
@@ -73,7 +74,7 @@ class Callers(Protocol):
 
     @property
     def uses(self) -> frozenset[Use]: ...
-    def resets(self, holder: Class, name: str, ran: set[tuple[str, int]]) -> bool: ...
+    def resets(self, holder: Class, name: str, ran: set[tuple[str, int]], *, outsiders: bool) -> bool: ...
 
 
 @dataclass(eq=False)

@@ -81,7 +81,7 @@ class Tensor(Value):
     outside = False  # code that was not followed made it, and may hold it
     escaped = False  # code that was not followed received it
     returned = False  # by the function that the trace began in
-    role: str | None = None  # "argument", "loaded", "gradient", "saved", "size", or "type" for a test of one
+    role: str | None = None  # "argument", "setting", "loaded", "gradient", "saved", "size", or "type" for a test of one
 
     default: str | None = None  # of an option or a parameter: one text that it may be
     length_of: Items | None = None  # it is the length of these

@@ -18,6 +18,8 @@ ANY = Arguments(open=True)  # a class that is called with these gives an object 
 def parameter(m: Machine, function: Function, declared: ast.arg, role: str | None = None) -> Value:
     name = last_name(function.frame.source, declared.annotation)
     value: Value = plain(PLAIN_TYPES[name]) if name in PLAIN_TYPES else _annotated(m, function, declared, name, role)
+    if name in PLAIN_TYPES and isinstance(value, Tensor) and role == "setting":
+        value.role = role
     match defaults_of(function.node).get(declared.arg):
         case ast.Constant(str(text)) if isinstance(value, Tensor):
             value.default = text
@@ -62,4 +64,4 @@ def _may_be_run(function: Function, name: str) -> bool:
 def arguments(m: Machine, method: Function) -> Arguments:
     """Any that a method may be called with."""
     declared = [*method.node.args.args[1:], *method.node.args.kwonlyargs]
-    return Arguments([], {one.arg: Argument(parameter(m, method, one)) for one in declared}, open=True)
+    return Arguments([], {one.arg: Argument(parameter(m, method, one, "setting")) for one in declared}, open=True)

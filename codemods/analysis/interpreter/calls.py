@@ -27,6 +27,8 @@ from codemods.analysis.machine import Exits, Machine, Model, Native
 from codemods.analysis.tensors import unknown_calls
 from codemods.syntax.scopes import Scope, parameters_of
 
+_LEAST_SHARE = 120  # expressions, for each call that an entry makes itself
+
 
 def evaluate_call(m: Machine, node: ast.Call) -> Value:
     if isinstance(node.func, ast.Attribute):
@@ -112,6 +114,8 @@ def _follow(m: Machine, function: Function, arguments: Arguments) -> Value:
         return enter(m, function, function.assumed, None)
     if _is_left_to_subclasses(function, arguments.value(0)):
         return unknown_calls.unfollowed(m, arguments)
+    if m.trace.entry is not None and m.frame is m.trace.top:  # one costly call must not hide those after it
+        m.budget = max(m.budget, _LEAST_SHARE)
     repeats = sum(
         site.frame.scope.node is function.node and site.frame.parent is function.frame for site in m.site.stack()
     )

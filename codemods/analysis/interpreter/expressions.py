@@ -172,8 +172,9 @@ def _unary(m: Machine, node: ast.UnaryOp) -> Value:
         return Const(-value.value)  # type: ignore[operator]
     if dtypes.is_number(value):
         result = computed_from(plain(dtypes.of(value)), value)
-        is_negated = isinstance(node.op, ast.USub)  # it is remembered, so that the bounds of slices can be compared
-        return value.members.setdefault("neg", result) if is_negated and isinstance(value, Tensor) else result
+        if isinstance(node.op, ast.USub):
+            result.members[ast.USub] = value  # so that the bounds of two slices can be compared
+        return result
     name = "neg" if isinstance(node.op, ast.USub) else "bitwise_not"
     return apply.run(m, name, Arguments([operand]), proves=False)
 

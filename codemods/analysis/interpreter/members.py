@@ -57,6 +57,7 @@ class _Builder:
         self.unsure = m.unsure_weights
         self.constructed = self.running = False
         self.ran: set[ast.AST] = set()  # the methods that have had a part in building it
+        self.state: set[str] = set()  # the attributes that were given a value which does not last
         self.waiting: dict[str, Callable[[], None]] = {}
 
     def attribute(self, name: str) -> Value | None:
@@ -67,7 +68,7 @@ class _Builder:
             return cells.setdefault(name, literal)
         if not self.constructed:
             self._construct()
-        if name not in self.waiting and not self.running and _is_blank(cells.get(name)):
+        if name not in self.waiting and not self.running and name not in self.state and _is_blank(cells.get(name)):
             self._set_up(name, setters)
         if name in self.waiting:
             self.waiting.pop(name)()
@@ -93,9 +94,7 @@ class _Builder:
             for statement in scope.statements if name not in scope.bindings else ():
                 is_it = isinstance(statement, ast.AnnAssign) and tree.dotted(statement.target) == name
                 if is_it and last_name(scope.source, getattr(statement, "annotation", None)) == "Tensor":
-                    tensor = self.instance.cells[name] = unknown()
-                    tensor.kind = Kind.TENSOR
-                    return tensor
+                    return self.instance.cells.setdefault(name, _any_tensor())
         return None
 
     def _construct(self) -> None:
@@ -146,8 +145,12 @@ class _Builder:
         m.budget -= spent // 2 if instance.site else 0  # so that a deep model costs no more than its entry's share
         del trace.effects[effects:]
         if not self.running:
-            for name in [name for name, value in instance.cells.items() if not self._lasts(str(name), value)]:
-                del instance.cells[name]
+            for name, value in list(instance.cells.items()):
+                if name not in held and not self._lasts(str(name), value):
+                    del instance.cells[name]
+                    self.state.update([] if _is_blank(value) else [str(name)])
+                    if isinstance(value, Tensor) and value.is_tensor:  # other methods likely leave a tensor too
+                        instance.cells[name] = _any_tensor()
             instance.cells.update(held)
 
     def _passes_over(self, statement: ast.stmt) -> bool:
@@ -181,6 +184,12 @@ class _Builder:
         if _is_blank(value):
             return constructed
         return constructed or any(map(_is_part, held)) or (len(setters) == 1 and all(map(_is_made, held)))
+
+
+def _any_tensor() -> Tensor:
+    tensor = unknown()
+    tensor.kind = Kind.TENSOR
+    return tensor
 
 
 def _may_freeze(method: Scope) -> bool:

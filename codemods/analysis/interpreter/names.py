@@ -86,8 +86,8 @@ def on_demand(m: Machine, frame: Frame, name: str) -> Value | None:
     last = statements[-1]
     if isinstance(last, ast.FunctionDef | ast.ClassDef) or isinstance(getattr(last, "value", None), ast.Lambda):
         statements = imports[:1] if imports and last not in getattr(frame.scope.node, "body", ()) else [last]
-    elif imports:
-        statements = imports[:1]
+    elif imports:  # of two that both run the later holds, and of two that `try` chooses between the first
+        statements = [one for one in imports if one in getattr(frame.scope.node, "body", ())][-1:] or imports[:1]
     elif not frame.lazy or len(statements) > 3 or name in frame.scope.parameters:
         return frame.cells[name]
     if frame.parent is None and name in frame.scope.reassigned_globals:

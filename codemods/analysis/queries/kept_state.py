@@ -37,22 +37,24 @@ def kept_graphs(trace: Trace) -> Iterator[KeptGraph]:
             continue
         state = graph.walk(second.kept.get((holder, name), ()), TRAINING, follows, lambda op: op.time < second.start)
         found = _carried(twice, first, (holder, name), old, loss, state)
-        if found and not callers.resets(holder.cls, name, twice.called) and callers.uses != {Use.WITHOUT_GRADIENTS}:
+        if found is None or callers.uses == {Use.WITHOUT_GRADIENTS}:
+            continue
+        # To give a buffer its values from outside is to load it, and not to end its graph.
+        if not callers.resets(holder.cls, name, twice.called, outsiders=found.raises or not found.made.in_place):
             yield found
 
 
 def _keeps_any(trace: Trace) -> bool:
-    """Whether the one call that has run both reads an attribute, and leaves a graph in one."""
-    assert trace.top is not None
-    for op in trace.ops:
-        tensor = op.result
-        if tensor is None or op.name == Marker.LEAF or op.site.within(trace.top) is None:
-            continue
-        held = [one for one in tensor.lineage() for m in one.mentions if isinstance(m.container, Instance)]
-        is_member = op.in_place and any(isinstance(m.site.node, ast.Attribute) for m in tensor.owner.mentions)
-        if (held or is_member) and likely.is_in_graph(trace, op):
-            return True
-    return False
+    """Whether the one call that has run sets an attribute, or writes a graph into one."""
+    for event in trace.effects:
+        match event.site.node:
+            case ast.Attribute() | ast.Call(ast.Attribute(_, "register_buffer") | ast.Name("setattr")):
+                return True
+    return any(
+        likely.is_in_graph(trace, write.op)
+        and any(isinstance(mention.site.node, ast.Attribute) for mention in write.target.owner.mentions)
+        for write in trace.writes
+    )
 
 
 def _is_made_in(step: Step, op: Op) -> bool:
@@ -79,7 +81,7 @@ def _carried(
                 continue
             site = made.site if made.in_place else _stored_at(operand.tensor, place, use.time)
             if site is not None:
-                doubt = paths.doubt(twice, made, use, operand.guard, run.reached[made][0] if run.reached[made] else 0)
+                doubt = paths.doubt(twice, made, use, operand.guard)
                 reads = (m.site for m in operand.tensor.mentions if not m.stored)
                 read_back = any(isinstance(at.node, ast.Attribute) and _is_in(first, at) for at in reads)
                 alone = not read_back and all(m.direct for m in operand.tensor.mentions if m.container is place[0])

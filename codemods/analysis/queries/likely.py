@@ -17,9 +17,10 @@ _CASTS = ("long", "int", "bool", "byte", "numpy")  # of data, and not of what a 
 
 def is_forward(trace: Trace) -> bool:
     """Whether it begins in a module's `forward`."""
-    receiver = trace.top.receiver if trace.top else None
-    is_module = isinstance(receiver, Instance) and receiver.library_class is not None
-    return is_module and trace.entry is not None and getattr(trace.entry.node, "name", "") == "forward"
+    if trace.entry is None or getattr(trace.entry.node, "name", "") != "forward":
+        return False
+    receiver = next(iter((trace.entry.assumed or {}).values()), None)
+    return isinstance(receiver, Instance) and receiver.library_class is not None
 
 
 def is_trained(trace: Trace) -> bool:
@@ -27,7 +28,7 @@ def is_trained(trace: Trace) -> bool:
     if graph.records_gradients(trace):
         return True
     callers = trace.entry.callers if trace.entry else None
-    return callers is not None and Use.WITHOUT_GRADIENTS not in callers.uses
+    return callers is not None and callers.uses.isdisjoint({Use.WITHOUT_GRADIENTS, Use.FOR_ITS_EFFECT})
 
 
 def is_recorded(trace: Trace) -> bool:
@@ -45,13 +46,15 @@ def _inputs(trace: Trace) -> set[Tensor]:
         parts = [given] if isinstance(given, Tensor) and given.role == "argument" else []
         for part in parts:
             parts += [one for one in part.members.values() if isinstance(one, Tensor) and one.holder is part]
-        if tensors := [part for part in parts if part.is_tensor or any(map(_gives_tensor, part.users))]:
+        if tensors := [part for part in parts if part.is_tensor or any(_takes_tensor(trace, op) for op in part.users)]:
             return {tensor for tensor in tensors if not _is_data(tensor)}
     return set()
 
 
-def _gives_tensor(op: Op) -> bool:
-    """As `x * y` does, or a slice that is later used as a tensor."""
+def _takes_tensor(trace: Trace, op: Op) -> bool:
+    """As `x * y` does, and whatever a module passes its input on to."""
+    if op.name != "item" and is_forward(trace):
+        return True
     return op.row is not None and op.result is not None and op.result.kind is Kind.TENSOR
 
 
@@ -126,5 +129,5 @@ def leaf_of(write: Write) -> Tensor | None:
     root, holder = write.target.root, write.target.root.holder
     if holder is None or holder.kind is not Kind.UNKNOWN or root.graph is not None or not write.op.recording:
         return None
-    is_weight = any(holder.members.get(name) is root for name in ("weight", "bias"))
+    is_weight = any(getattr(read.site.node, "attr", "") in ("weight", "bias") for read in root.mentions[:1])
     return root if is_weight and holder.owner.role != "loaded" else None

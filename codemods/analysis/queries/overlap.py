@@ -69,11 +69,11 @@ def _positions(part: Value, length: int) -> range | None:
 
 def _is_shifted(head: Value, tail: Value) -> bool:
     """Whether they are `:-n` and `n:`, for a shift that is not known. A window of more than two such parts overlaps."""
-    if not isinstance(head, Slice) or not isinstance(tail, Slice) or not isinstance(tail.lower, Tensor):
+    if not isinstance(head, Slice) or not isinstance(tail, Slice) or not isinstance(head.upper, Tensor):
         return False
-    negation = head.upper.origin if isinstance(head.upper, Tensor) else None
-    is_negated = negation is not None and negation.name == "neg" and negation.arguments["input"].value is tail.lower
-    is_negated |= head.upper is tail.lower.members.get("neg")
+    made = head.upper.origin
+    negated = made.arguments["input"].value if made and made.name == "neg" else head.upper.members.get(ast.USub)
+    is_negated = negated is not None and same(negated, tail.lower)
     return is_negated and all(bound is NONE for bound in (head.lower, head.step, tail.upper, tail.step))
 
 

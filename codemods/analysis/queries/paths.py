@@ -52,6 +52,7 @@ class Outcome:
     asks: Asks
     switched_on: bool | None  # as `x`, `x > 0` and `x is not None` say, when they hold
     subjects: frozenset[Hashable]  # the unknowns that it depends on
+    unless: Guard = ALWAYS  # it only says that these do not all hold
 
 
 @dataclass(frozen=True)
@@ -75,12 +76,12 @@ def _outcome(trace: Trace, bit: int) -> Outcome | None:
         return None
     holds, (site, question) = bit % 2 == 0, trace.conditions[bit // 2 - 1]
     switched_on: bool | None = holds
-    asks = None
+    asks, unless = None, ALWAYS
     match question:
         case ("all", int(together)):
             if holds:
                 return None  # its parts are in the guard too
-            parts = list(outcomes_in(trace, together))
+            parts, unless = list(outcomes_in(trace, together)), together
             sides, subjects = {p.switched_on for p in parts}, frozenset().union(*(p.subjects for p in parts))
             switched_on = False if sides == {True} else True if sides == {False} else None
             asks = min((part.asks for part in parts), key=lambda asks: asks.value, default=Asks.PROGRESS)
@@ -103,7 +104,7 @@ def _outcome(trace: Trace, bit: int) -> Outcome | None:
         asks, subjects = Asks.PROGRESS, counters
     if isinstance(question, Tensor) and question.role == "type":
         asks = Asks.DTYPE if any(getattr(one, "dtype_tested", False) for one in question.computed_from) else Asks.TYPE
-    return Outcome(outcomes(bit // 2)[not holds], site, asks or _asked_in(site.node), switched_on, subjects)
+    return Outcome(outcomes(bit // 2)[not holds], site, asks or _asked_in(site.node), switched_on, subjects, unless)
 
 
 def _subjects(*values: object) -> frozenset[Hashable]:
@@ -145,6 +146,7 @@ def doubt(trace: Trace, *parts: Event | Guard) -> Doubt | None:
     if handler := next(filter(None, (_expecting_failure(event.site) for event in events)), None):
         return Doubt("which the program may expect", (handler,))
     found = list(islice(outcomes_in(trace, needed), _MOST_OUTCOMES))
+    found = [one for one in found if possible(one.unless | needed)]
     for one in found:
         if one.asks is Asks.RELEASE:
             return Doubt("if this branch is for the release in use", (one.site,))
@@ -162,7 +164,7 @@ def _may_conflict(one: Outcome, other: Outcome) -> bool:
     related, differ = bool(one.subjects & other.subjects), one.switched_on != other.switched_on
     if Asks.PROGRESS in (one.asks, other.asks):  # as `i % 10 == 0` and `i % 100 == 0`, in one pass
         return related and differ and one.asks is other.asks and one.site.node is not other.site.node
-    return related or differ or one.switched_on is None
+    return (related or differ or one.switched_on is None) and not _are_set_apart(one, other)
 
 
 def _expecting_failure(site: Site) -> Site | None:
@@ -184,6 +186,12 @@ def _falls_back(site: Site, handler: ast.ExceptHandler) -> bool:
     kinds = getattr(handler.type, "elts", [handler.type])
     catches = any(kind is None or last_name(site.source, kind) in _CAUGHT_BY for kind in kinds)
     return catches and not any(isinstance(node, ast.Raise) for node in ast.walk(handler))
+
+
+def _are_set_apart(one: Outcome, other: Outcome) -> bool:
+    """Whether they test different parameters of a constructor that has no caller, which a user may choose freely."""
+    first, second = ({s for s in o.subjects if isinstance(s, Tensor) and not s.computed_from} for o in (one, other))
+    return bool(first and second) and not first & second and all(s.role == "setting" for s in first | second)
 
 
 def needed_for(

@@ -44,6 +44,7 @@ def spoiled_by_write(trace: Trace) -> dict[Write, list[Spoiled]]:
                 for write in by_owner[saved.tensor.owner]:
                     if (
                         op.time < write.time < event.time
+                        and (certain or may_be or not write.untracked)
                         and _spoils(write, op, saved, event)
                         and run.reaches(op, write.guard)
                     ):

@@ -121,7 +121,10 @@ def call(m: Machine, method: Method, arguments: Arguments) -> Value:
                 arguments, receiver = Arguments([receiver, *arguments.positional[1:]]), arguments.positional[0]
             proves = name != base or not row.shared_name or "index" in arguments.keywords
             proves |= name == "view" and len(arguments.positional) > 1
-            proves |= _is_module_input(m, found)
+            if _is_module_input(m, found):
+                proves = True
+                for one in (one for one in found if isinstance(one, Tensor)):
+                    one.owner.kind = Kind.TENSOR
             return apply.run(m, base, arguments.after(receiver), in_place=name != base, proves=proves)
     return m.each(method.receiver, lambda one: _call_one(m, one, name, method.expression, arguments))
 

@@ -213,14 +213,23 @@ def _children(instance: Instance) -> Iterator[tuple[str | None, Value]]:
         yield from ((None if name is None else str(name), option) for _, option in options(value))
 
 
+def _build_parts(m: Machine, instance: Instance) -> None:
+    """Works out the attributes that are still waiting, and puts them in the order of the statements that set them."""
+    if instance.pending is None or instance.cls is None:
+        return
+    for cls in reversed([one for one in instance.cls.ancestry or () if isinstance(one, Class)]):
+        for name in cls.scope.attribute_bindings:
+            if attributes.known_attribute(m, instance, name) and name in instance.cells:
+                instance.cells[name] = instance.cells.pop(name)
+
+
 def modules_of(m: Machine, instance: Instance) -> list[tuple[str | None, Instance]]:
     found: dict[Instance, str | None] = {instance: ""}
     pending = [instance]
     while pending:
         holder = pending.pop(0)
-        if holder.pending is not None and holder.cls is not None and len(found) < 16:
-            for name in holder.cls.scope.attribute_bindings:
-                attributes.known_attribute(m, holder, name)
+        if len(found) < 16:
+            _build_parts(m, holder)
         for label, child in _children(holder):
             if isinstance(child, TorchModule) and child not in found:
                 prefix = found[holder]
@@ -245,6 +254,7 @@ def _listing(m: Machine, instance: Instance, name: str) -> Value:
     elif name.endswith("modules"):
         named = list(modules_of(m, instance))
     else:
+        _build_parts(m, instance)
         named = [(label, child) for label, child in _children(instance) if isinstance(child, TorchModule)]
     if not named:
         return unknown()

@@ -128,6 +128,8 @@ def _own(m: Machine, optimizer: Optimizer, value: Value, depth: int = 0) -> None
         elif isinstance(option, Tensor) and option.is_tensor:
             apply.note(m, Marker.OPTIMISE, Argument(option))
             optimizer.leaves.append(option)
+            if m.unsure_weights and option.holder and option.holder.weights is option and option.graph is None:
+                option.has_graph = True  # it stands for all of a module's parameters, and some of those are trained
         elif not isinstance(option, Const):
             optimizer.complete = False
 

@@ -14,6 +14,6 @@ from codemods.analysis.table.operations.rows import OPERATIONS as OPERATIONS
 # Functions that share a row's name, but take other arguments or do something else.
 NAMESAKES = frozenset(
     "torch.embedding torch.batch_norm torch.instance_norm torch.solve torch.linalg.polar "
-    "torch.polygamma torch.special.polygamma torch.rrelu torch.qr torch.lu torch.eig torch.lstsq torch.lu_solve "
+    "torch.polygamma torch.special.polygamma torch.rrelu torch.lu torch.eig torch.lstsq torch.lu_solve "
     "torch.embedding_bag torch.alpha_dropout torch.feature_alpha_dropout".split()
 )

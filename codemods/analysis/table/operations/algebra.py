@@ -48,7 +48,7 @@ function("lu_solve", "input pivots other", "input pivots result", packed=False)
 function("eigvals", saves="result", dtype="unknown")
 function("matrix_rank", dtype="int64", **FLAT)
 
-# Decompositions. `qr`, `lu`, `eig` and `lstsq` are those of torch.linalg.
+# Decompositions. `lu`, `eig` and `lstsq` are those of torch.linalg.
 function("qr", results="Q R", saves="Q R")
 op("svd", results="U S Vh", saves="U S Vh")
 function("eigh", results="eigenvalues eigenvectors", saves="eigenvalues eigenvectors")
