@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from codemods import faults
 from codemods.analysis.facts.trace import Trace
 from codemods.analysis.modules import STUBS, Modules
+from codemods.analysis.queries import likely
 from codemods.analysis.queries.age import Age, Dating
 from codemods.analysis.resolution import calls_and_classes
 from codemods.analysis.run import traces_of, traces_of_callers
@@ -36,6 +37,7 @@ class FileResult:
     run_by_function: frozenset[FunctionKey] = frozenset()
     age: Age = Age()  # noqa: RUF009  (it is a tuple)
     unconfirmed: frozenset[tuple[str, Span]] = frozenset()  # the claims that a survey in full should decide
+    run_in_training: frozenset[FunctionKey] = frozenset()  # by a `forward`, or by a function that backpropagates
 
 
 def survey(project: Project, path: str, options: Options, observations: Iterable[Observation] = ()) -> FileResult:
@@ -51,6 +53,7 @@ def survey(project: Project, path: str, options: Options, observations: Iterable
     usual = [rule for rule in tracing if rule.default]
     by_program: set[FunctionKey] = set()
     by_function: set[FunctionKey] = set()
+    in_training: set[FunctionKey] = set()
     unconfirmed, shortcuts = set[tuple[str, Span]](), 0
     for group in (usual, *([rule] for rule in tracing if not rule.default)):
         for trace, found in (
@@ -62,6 +65,7 @@ def survey(project: Project, path: str, options: Options, observations: Iterable
                 shortcuts = modules.shortcuts
             if group is usual:
                 (by_function if trace.entry or trace.speculative else by_program).update(trace.called - {trace.key})
+                in_training.update(trace.called - {trace.key} if likely.trains(trace) else ())
     for observation in observations:
         home = next((stack[0].path for stack in observation.places.values() if stack), None)
         if home == path and (fault := faults.record_of(project, observation)):
@@ -70,7 +74,9 @@ def survey(project: Project, path: str, options: Options, observations: Iterable
     selected = (claim for claim in dict.fromkeys(claims) if claim.key[0] in options.select)
     unique = tuple(claim for claim in selected if not claim.key[1].path.startswith(str(STUBS)))
     callers = frozenset(by_program), frozenset(by_function)
-    return FileResult(path, frozenset(modules.files_read), unique, *callers, age, frozenset(unconfirmed))
+    return FileResult(
+        path, frozenset(modules.files_read), unique, *callers, age, frozenset(unconfirmed), frozenset(in_training)
+    )
 
 
 def _needs_whole_graph(finding: Finding | None) -> bool:
@@ -128,11 +134,13 @@ def conclude(surveys: Iterable[FileResult], dating: Dating) -> list[Finding]:
     dating.learn({found.path: found.age for found in surveys})
     by_program = set().union(*(found.run_by_program for found in surveys))
     by_function = set().union(*(found.run_by_function for found in surveys))
+    in_training = set().union(*(found.run_in_training for found in surveys))
     best: dict[tuple[str, Span], Claim] = {}
     observed: dict[tuple[str, Span], list[Finding]] = {}
     objections: dict[tuple[str, Span], str] = {}
     for claim in (claim for found in surveys for claim in found.claims):
-        if claim.assumes in by_program or (claim.assumes in by_function and not claim.public):
+        callers = in_training if claim.trained else by_function
+        if claim.assumes in by_program or (claim.assumes in callers and not claim.public):
             continue
         if claim.since and not dating.predates(claim.key[1].path, claim.since):
             continue

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Protocol, get_type_hints
 
 from codemods.analysis.facts.trace import Trace
 from codemods.analysis.modules import Modules
-from codemods.analysis.queries import graph
+from codemods.analysis.queries import graph, likely
 from codemods.analysis.queries.paths import Doubt
 from codemods.analysis.resolution import Resolved
 from codemods.analysis.table.removed import Release, release
@@ -44,6 +44,7 @@ class Claim:
     objection: str | None = None  # why a fix at this place would harm what this trace does there
     since: Release | None = None  # it holds only for code that was written before this release
     dates: Release | None = None  # it shows that the code was
+    trained: bool = False  # training code names the function, so a test or a constructor is no such caller
 
 
 class Rule:
@@ -128,6 +129,7 @@ class Rule:
             settled,
             since=release(since) if since else None,
             dates=release(dates) if dates else None,
+            trained=assuming is not None and severity is Severity.WARNING and likely.is_named_in_training(assuming),
         )
 
     def withdraw(self, span: Span, rank: int = 9, *, settled: bool = False) -> Claim:

@@ -3,6 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from codemods import faults
+from codemods.analysis.facts.program import Site
 from codemods.analysis.facts.trace import Trace, Update
 from codemods.analysis.queries import paths, unseen_training
 from codemods.analysis.queries.graph_reuse import Cause, doubt_of, likely_reuses, reuses
@@ -57,9 +58,13 @@ class EarlyStep(Rule):
                 moved = step_later.postpone(trace, reuse, step) if reuse.proven and isinstance(step, Update) else None
                 yield self.claim(
                     Severity.ERROR if reuse.proven else Severity.WARNING,
-                    step.site.span,
+                    _place(step.site, reuse.second.site).span,
                     _MESSAGE,
-                    related=[(reuse.second.site, "the later pass"), (reuse.stale_nodes[0].op.site, _SAVED)],
+                    related=[
+                        (reuse.second.site, "the later pass"),
+                        (reuse.stale_nodes[0].op.site, _SAVED),
+                        (step.site, "the step"),
+                    ],
                     fixes=[moved or replay.forward_again(trace, reuse)] if reuse.proven else [],
                     advice=_ADVICE,
                     doubt=doubt_of(trace, reuse),
@@ -76,3 +81,10 @@ class EarlyStep(Rule):
             advice=_ADVICE,
             observed=True,
         )
+
+
+def _place(step: Site, later: Site) -> Site:
+    """A helper in another file is right for its other callers, so the fault is where both calls are put in order."""
+    frame = step.common_frame(later)
+    call = step.within(frame) if frame else None
+    return call if call is not None and call.source is not step.source else step

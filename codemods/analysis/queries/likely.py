@@ -31,6 +31,16 @@ def is_trained(trace: Trace) -> bool:
     return callers is not None and callers.uses.isdisjoint({Use.WITHOUT_GRADIENTS, Use.FOR_ITS_EFFECT})
 
 
+def trains(trace: Trace) -> bool:
+    """Whether it shows how the functions that it calls are used in training."""
+    return is_forward(trace) or any(not event.assumed for event in trace.backwards)
+
+
+def is_named_in_training(trace: Trace) -> bool:
+    callers = None if trace.entry is None or graph.records_gradients(trace) else trace.entry.callers
+    return callers is not None and Use.IN_TRAINING in callers.uses
+
+
 def is_recorded(trace: Trace) -> bool:
     """Whether it is known to start with gradients on, or its callers in view all leave them on."""
     if graph.records_gradients(trace):
