@@ -111,7 +111,8 @@ class MaskDtype(Misuse, kind="mask-dtype"): ...
 class ViewStride(Misuse, kind="view-stride"): ...
 
 
-class RemovedSpelling(Misuse, kind="removed-spelling"): ...
+class RemovedSpelling(Misuse, kind="removed-spelling"):
+    spelling: str = ""
 
 
 class Cut(ObservedFault):

@@ -26,6 +26,7 @@ _KINDS = {
     "variable-cut": ("call", "Variable() cuts the graph of its argument"),
     "volatile": ("call", "volatile=True is ignored"),
     "removed-spelling": ("use", "this spelling was removed from torch"),
+    "changed-meaning": ("use", "this meant something else in an older torch"),
     "lost-leaf": ("made", "this tensor is trained, but is no longer a leaf"),
     "rewrapped": ("call", "torch.tensor() drops the graphs of its parts"),
     "variable-no-graph": ("call", "the argument of this Variable() never carried a graph"),
@@ -99,7 +100,8 @@ class Observation:
     mask-dtype: use [dtype, operation, argument, silent]
     view-stride: use
     volatile: call [reaches_loss]
-    removed-spelling: use [spelling: ".data[0]", "retain_variables" or "async"]
+    removed-spelling: use [spelling, such as ".data[0]" or "numpy.float"; dtype, of a target that is an integer]
+    changed-meaning: use [spelling]. It is left as written unless the reading "old-torch" or "trusted" is assumed.
     lost-leaf: made, use [parameter (it was assigned to a module, which did not register it)]
     variable-no-graph: call. A fact: no call from this place had an argument with a graph.
     inference-tensor: use, made

@@ -27,6 +27,8 @@ READINGS = {
     "unscaled": "the limit is meant for the unscaled gradients",
     "frozen": "these parameters are meant to be frozen",
     "finite": "where this derivative is not finite, it is zero",
+    "old-torch": "the spelling means what it meant before torch changed it",
+    "trusted": "the file may be unpickled, which executes it",
     "as-written": "the program means what it says",
 }
 

@@ -5,14 +5,13 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from codemods.analysis.facts.program import Module
 from codemods.analysis.resolution import Resolved
 from codemods.analysis.table.removed import Renamed
 from codemods.findings import Rewrite, Span
+from codemods.repairs.migration.uses import methods_named
 from codemods.rewrites import builders
 from codemods.rewrites.kinds import Respell
 from codemods.syntax import tree
-from codemods.syntax.scopes import IMPORTS, Scope
 
 
 def words_of(row: Renamed) -> list[str]:
@@ -36,15 +35,4 @@ def uses(row: Renamed, call: Resolved, node: ast.Call, name: str) -> Iterator[tu
 
 def _is_own_parameter(call: Resolved, name: str, parameter: str) -> bool:
     """The object may be one of the project's, if this file or any that it imports has such a method."""
-    files = [Scope.of(call.source, call.source.tree)]
-    for file in files:
-        for scope in file.descendants():
-            if f".{scope.name}" == name and parameter in scope.parameters:
-                return True
-            for statement in (s for s in scope.statements if isinstance(s, IMPORTS)):
-                module, level = getattr(statement, "module", None) or "", getattr(statement, "level", 0)
-                for dotted in (module, *(f"{module}.{alias.name}".lstrip(".") for alias in statement.names)):
-                    found = call.modules.find(file.source, dotted or None, level)
-                    other = call.modules.scope(found.path) if isinstance(found, Module) else None
-                    files += [other] if other and other not in files else []
-    return False
+    return any(parameter in method.parameters for method in methods_named(call, name[1:]))

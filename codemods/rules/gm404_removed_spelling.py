@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from codemods import faults
 from codemods.analysis.facts.trace import Marker, Op, Trace
 from codemods.analysis.facts.values import Tensor, whole_number
+from codemods.analysis.queries import scalars
 from codemods.analysis.resolution import Resolved
 from codemods.analysis.table.removed import RENAMED
 from codemods.analysis.triggers import when
@@ -59,7 +60,7 @@ class RemovedSpelling(Rule):
         tensors = [operand.tensor.parent for operand in op.operands if operand.tensor.parent is not None]
         if any(tensor.rank or _is_unreduced_loss(tensor) for tensor in tensors):
             yield self.withdraw(site.span, _KNOWN_ROW)
-        elif tensors and all(_is_scalar(trace, tensor) for tensor in tensors):
+        elif tensors and all(scalars.has_one_element(trace, tensor) for tensor in tensors):
             yield self.claim(
                 Severity.ERROR, site.span, _SCALAR, fixes=[_item(site.source, site.node, None)], rank=_KNOWN_SCALAR
             )
@@ -80,22 +81,6 @@ class RemovedSpelling(Rule):
         use = fault.use
         if item := _item(use.source, use.node, Guess.FACT):
             yield self.claim(Severity.ERROR, use.span, _SCALAR, fixes=[item], observed=True)
-
-
-def _is_scalar(trace: Trace, tensor: Tensor, depth: int = 4) -> bool:
-    """A loss that `backward()` takes without a gradient has one element, and so has each term of its sum."""
-    if tensor.rank == 0:
-        return tensor.is_tensor or tensor.origin is not None
-    for event in trace.backwards:
-        plain = not event.assumed and not event.arguments.keys() & {"gradient", "grad_tensors", "grad_outputs"}
-        if plain and any(root.tensor is tensor for root in event.roots):
-            return True
-    sums = (
-        user.result
-        for user in tensor.users
-        if (user.traits.additive or user.traits.scales) and user.result is not tensor
-    )
-    return depth > 0 and any(total is not None and _is_scalar(trace, total, depth - 1) for total in sums)
 
 
 def _item(source: Source, node: ast.AST, guess: Guess | None) -> Fix | None:

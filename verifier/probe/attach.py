@@ -30,6 +30,7 @@ from .observe.passes import Pass
 from .observe.private import internals, is_transformed
 from .observe.recorder import Recorder
 from .observe.results import Results
+from .reference.old import restore_old_torch
 from .reference.patches import patch_torch
 from .reference.run import Reference
 from .sites import Sites
@@ -84,6 +85,7 @@ def _start_reference(config: Config, log: Log, sites: Sites, importer: Importer)
         reference = mode
     if reference:
         patch_torch(reference, importer)
+        restore_old_torch(reference, config.plan, importer)
     return reference
 
 

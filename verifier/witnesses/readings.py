@@ -119,6 +119,8 @@ def _favoured(fault: Fault, others: Sequence[Fault]) -> str:
     match kind:
         case "stale-forward":
             return "constant" if _is_fixed_target(fault.observation, others) else "replay"
+        case "changed-meaning":
+            return AS_WRITTEN
         case "carried-state":
             return "cut"
         case "second-backward":

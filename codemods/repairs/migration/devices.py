@@ -1,0 +1,190 @@
+"""Lets code that hard-codes CUDA fall back on the CPU. With a GPU, every rewrite does what the old code did.
+
+The device is chosen by a function and not by a global, since asking for CUDA at import time would fix the visible
+GPUs before the program sets `CUDA_VISIBLE_DEVICES`.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from codemods.analysis.modules import Modules
+from codemods.analysis.resolution import Resolved
+from codemods.findings import Guess, Rewrite
+from codemods.repairs.migration import guards, imports, uses
+from codemods.rewrites import builders
+from codemods.rewrites.kinds import Insert, Remove, Respell
+from codemods.source.blocks import blocks_of
+from codemods.syntax import tree
+from codemods.syntax.scopes import Scope, last_name
+
+_ASKING = frozenset({"is_available", "is_cuda", "device_count"})
+_IDLE = ("torch.cuda.set_device", "torch.cuda.synchronize")
+_EXITS = ("sys.exit", "builtins.exit", "builtins.quit")
+_CHOOSER = "pick_device"
+_DEFINITION = """
+
+def {name}(gpu=None):
+\tif not {torch}.cuda.is_available():
+\t\treturn {torch}.device("cpu")
+\treturn {torch}.device("cuda" if gpu is None else gpu)
+"""
+
+
+class Use(NamedTuple):
+    at: Resolved
+    message: str
+    rewrites: Sequence[Rewrite | None]
+    guess: Guess | None = None
+
+
+def hard_coded(modules: Modules, module: Scope) -> Iterator[Use]:
+    for scope in module.descendants():
+        for node in uses.own_nodes(scope):
+            at = Resolved(module.source, node, modules=modules, around=scope)
+            if last_name(at.source, node) == "is_available":
+                yield from _test_of_cuda(at)
+            elif _is_cuda(at, node) and not _is_guarded(at):
+                yield from _text(at) if isinstance(node, ast.Constant) else _name(at)
+
+
+def _is_cuda(at: Resolved, node: ast.AST) -> bool:
+    if isinstance(node, ast.Constant) and isinstance(text := node.value, str):
+        return text.partition(":")[0] == "cuda" or (text.startswith("torch.cuda.") and text.endswith("Tensor"))
+    word = last_name(at.source, node)
+    is_candidate = word.endswith("Tensor") or word in ("cuda", "device", "set_device", "synchronize")
+    return is_candidate and any(name == ".cuda" or name.startswith("torch.cuda.") for name in uses.names(at, node))
+
+
+def _needs_cuda(at: Resolved, *nodes: ast.AST) -> bool:
+    return any(_is_cuda(at, inner) for node in nodes for inner in ast.walk(node))
+
+
+def _only_moves(at: Resolved, statement: ast.stmt) -> bool:
+    """It moves what there already is, and makes nothing."""
+    value = getattr(statement, "value", None)
+    parts = value.elts if isinstance(value, ast.Tuple) else [value] if value else []
+    callees = [part.func if isinstance(part, ast.Call) else part for part in parts]
+    makes = any(isinstance(getattr(callee, "value", None), ast.Call) for callee in callees)
+    return bool(callees) and not makes and all(_is_cuda(at, callee) for callee in callees)
+
+
+def _is_guarded(at: Resolved) -> bool:
+    """By a test that asks for CUDA, or by a branch that is there only to choose the device."""
+    if any(guards.asks(at, test, _ASKING) for test in guards.tests_over(at)):
+        return True
+    for outer in tree.ancestors(at.source, at.node):
+        if isinstance(outer, ast.IfExp) and _needs_cuda(at, outer.body) != _needs_cuda(at, outer.orelse):
+            return True
+        if isinstance(outer, ast.If) and not tree.contains(outer.test, at.node):
+            arms = [arm for arm in blocks_of(outer) if _needs_cuda(at, *arm)]
+            if len(arms) == 1 and 2 * sum(_only_moves(at, statement) for statement in arms[0]) > len(arms[0]):
+                return True
+    return False
+
+
+def _available(at: Resolved) -> tuple[str, tuple[Rewrite | None, ...]]:
+    name, needed = imports.spelled(at, "torch.cuda.is_available")
+    return f"{name}()", needed
+
+
+def _chooser(at: Resolved) -> tuple[str, list[Rewrite | None]]:
+    """The function's name, and what defines it if this file does not yet."""
+    file, (torch, needed) = uses.file_of(at.around), imports.spelled(at, "torch")
+    for child in file.children:
+        is_ours = ast.dump(child.node) == ast.dump(
+            ast.parse(_DEFINITION.format(name=child.name or "_", torch=torch)).body[0]
+        )
+        if is_ours and tree.start_of(child.node) < tree.start_of(at.node):
+            return child.name, []
+    name, last = tree.unused_name(at.source, _CHOOSER), imports.last_import(at.source, at.node)
+    code = "import torch\n" * bool(needed) + _DEFINITION.format(name=name, torch=torch)
+    if last is None or None in needed:
+        return name, [None]
+    blank = [not at.source.line_text((last.end_lineno or 0) + below).strip() for below in (1, 2)]
+    code = code.rstrip("\n") + "\n" * (0 if all(blank) else 1 if blank[0] else 2)
+    return name, [Insert(at.source.range_of(last), code, after=True)]
+
+
+def _name(at: Resolved) -> Iterator[Use]:
+    node, outer, name = at.node, uses.parent(at), next(iter(uses.names(at)), "")
+    call = outer if isinstance(outer, ast.Call) and outer.func is node else None
+    available, needed = _available(at)
+    if name == ".cuda" and call is not None:
+        guess = Guess.FACT if any(uses.methods_named(at, "cuda")) else None
+        yield Use(uses.moved(at, call), "`.cuda()` raises without a GPU", _moved(at, call), guess)
+    elif name.startswith("torch.cuda.") and name.endswith("Tensor") and not _is_compared(at, outer):
+        plain = imports.spelled(at, name.replace(".cuda", ""), node)[0]
+        rewrite = builders.template(at.source, node, f"{tree.dotted(node)} if {available} else {plain}")
+        yield Use(at, f"`{name}` cannot be made without a GPU", [rewrite, *needed])
+    elif name in _IDLE and call is not None and getattr(at.statement, "value", None) is call:
+        start, indent = at.source.range_of(at.statement)[0], imports.indent_of(at.source, at.statement)
+        header = f"if {available}:{imports.separator(at.source, at.statement)}{at.source.indent_unit}"
+        later = (s for s in at.around.statements if tree.start_of(s) > tree.start_of(at.statement))
+        is_alone = indent is not None and all(s.lineno != at.statement.end_lineno for s in later)
+        yield Use(
+            at, f"`{name}` raises without a GPU", [Respell((start, start), header) if is_alone else None, *needed]
+        )
+    elif name == "torch.cuda.device" and call is not None and len(call.args) == 1:
+        rewrite = builders.template(at.source, call.args[0], f"__0 if {available} else -1", call.args[0])
+        if not guards.asks(at, call.args[0], _ASKING):
+            yield Use(at, f"`{name}` raises without a GPU", [rewrite, *needed])
+
+
+def _is_compared(at: Resolved, outer: ast.AST) -> bool:
+    if isinstance(outer, ast.Tuple):
+        outer = tree.parent_of(at.source, outer)
+    return isinstance(outer, ast.Compare) or (
+        isinstance(outer, ast.Call) and "builtins.isinstance" in uses.names(at, outer)
+    )
+
+
+def _moved(at: Resolved, call: ast.Call) -> list[Rewrite | None]:
+    source, (chooser, rewrites) = at.source, _chooser(at)
+    if uses.is_open(call) or len(call.args) > 1 or any(w.arg not in ("device", "non_blocking") for w in call.keywords):
+        return [None]
+    end = source.range_of(call.func)[1]
+    rewrites.append(Respell((end - len("cuda"), end), "to"))
+    if gpu := uses.argument(call, 0, "device"):
+        return [*rewrites, builders.template(source, gpu, f"{chooser}(__0)", gpu)]
+    opening = source.text.index("(", end) + 1
+    return [*rewrites, Respell((opening, opening), f"{chooser}()" + ", " * bool(call.keywords))]
+
+
+def _text(at: Resolved) -> Iterator[Use]:
+    """A device or a type by its name, where it is given to something that takes one."""
+    node, outer = at.node, uses.parent(at)
+    text, (available, needed) = str(getattr(node, "value", "")), _available(at)
+    if isinstance(outer, ast.Attribute | ast.BinOp | ast.JoinedStr):  # "cuda:{}".format(gpu), and the like
+        node = tree.parent_of(at.source, outer) if isinstance(outer, ast.Attribute) else outer
+        outer = tree.parent_of(at.source, node)
+    taker = outer.arg if isinstance(outer, ast.keyword) else last_name(at.source, getattr(outer, "func", None))
+    if isinstance(outer, ast.Assign) or taker in ("device", "map_location", "to", "type", "set_default_tensor_type"):
+        plain = text.replace(".cuda", "") if text.startswith("torch.") else "cpu"
+        rewrite = builders.template(at.source, node, f'__0 if {available} else "{plain}"', node)
+        guess = Guess.FACT if isinstance(outer, ast.Assign) else None
+        if "torch" in uses.file_of(at.around).packages:
+            yield Use(uses.moved(at, node), "this names CUDA, with no choice of the CPU", [rewrite, *needed], guess)
+
+
+def _test_of_cuda(at: Resolved) -> Iterator[Use]:
+    if "torch.cuda.is_available" not in uses.names(at):
+        return
+    outer, statement = uses.parent(at), at.statement
+    if getattr(outer, "test", None) is at.node or isinstance(outer, ast.BoolOp | ast.UnaryOp):
+        rewrite = builders.template(at.source, at.node, "__0()", at.node)
+        yield Use(at, "`is_available` is not called, so this test is always true", [rewrite])
+    elif _insists(at, statement, outer) and not any(guards.tests_over(uses.moved(at, statement))):
+        yield Use(at, "the program stops here without a GPU", [Remove(at.source.range_of(statement))], Guess.INTENT)
+
+
+def _insists(at: Resolved, statement: ast.stmt, asking: ast.AST) -> bool:
+    match statement:
+        case ast.Assert(test):
+            return test is asking
+        case ast.If(ast.UnaryOp(ast.Not(), test), [*_, last], []) if test is asking:
+            exits = isinstance(last, ast.Expr) and any(name in _EXITS for name in uses.names(at, last.value))
+            return exits or isinstance(last, ast.Raise)
+    return False

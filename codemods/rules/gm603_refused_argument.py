@@ -1,0 +1,111 @@
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import NamedTuple
+
+from codemods.analysis.modules import Modules
+from codemods.analysis.resolution import Resolved
+from codemods.findings import Effect, Rewrite, Severity
+from codemods.repairs.migration import guards, imports, uses
+from codemods.repairs.plan import fix
+from codemods.rewrites import builders
+from codemods.rewrites.kinds import Respell, SetArgument
+from codemods.rules.base import Claim, Rule
+from codemods.syntax.scopes import Scope
+
+_BASES = frozenset({"Sampler", "_ConvNd"})
+_ADAMS = frozenset({"Adam", "AdamW"})
+
+
+class RefusedArgument(Rule):
+    """Some arguments that were once accepted now raise: an integer among Adam's `betas`, a plain number as its
+    `state["step"]`, a data source for `Sampler.__init__`, `_ConvNd.__init__` without a padding mode, and a generator
+    given to `np.sum`.
+
+    Withheld: Never.
+    """
+
+    summary = "An argument that an optimizer, a base class or `np.sum` now refuses."
+    before = """
+        optimizer = torch.optim.Adam(model.parameters(), betas=(0, 0.9))
+    """
+    after = before.replace("(0, ", "(0.0, ")
+
+    def check_file(self, modules: Modules, scope: Scope) -> Iterator[Claim]:
+        found = chain(_betas(modules, scope), _steps(modules, scope), _bases(modules, scope), _sums(modules, scope))
+        for at, message, title, rewrites in found:
+            if not guards.allows_for_releases(at):
+                mend = fix(title, Effect.REPAIRS, at.source, *rewrites)
+                yield self.claim(Severity.ERROR, at.span, message, fixes=[mend], advice=f"To mend it, {title}.")
+
+
+class Refused(NamedTuple):
+    at: Resolved
+    message: str
+    title: str
+    rewrites: Sequence[Rewrite | None]
+
+
+def _is_int(node: ast.AST | None) -> bool:
+    return isinstance(node, ast.Constant) and type(node.value) is int
+
+
+def _is_adam(names: list[str]) -> bool:
+    return any(name.startswith("torch.optim.") and name.rpartition(".")[2] in _ADAMS for name in names)
+
+
+def _betas(modules: Modules, scope: Scope) -> Iterator[Refused]:
+    for at, call in uses.calls(modules, scope, _ADAMS):
+        given = uses.argument(call, 2, "betas")
+        pairs = [pair for pair in uses.values(at, given) if pair] if given and _is_adam(uses.names(at)) else []
+        whole = [
+            builders.template(at.source, beta.node, f"{ast.unparse(beta.node)}.0")
+            for pair in pairs
+            for part in (pair.node.elts if isinstance(pair.node, ast.Tuple | ast.List) else ())
+            for beta in uses.values(pair, part)
+            if beta and _is_int(beta.node) and (beta.node is part or ast.unparse(beta.node) == "0")
+        ]
+        if whole:
+            yield Refused(at, "Adam refuses an integer among its `betas` since torch 2.6", "make it a float", whole)
+
+
+def _steps(modules: Modules, scope: Scope) -> Iterator[Refused]:
+    """A subclass that has its own `step` keeps whatever state it likes."""
+    for cls in uses.scopes_with(scope, {"state"}) if not _ADAMS.isdisjoint(scope.words) else ():
+        if not isinstance(cls.node, ast.ClassDef) or cls.binds("step"):
+            continue
+        at = Resolved(cls.source, cls.node, modules=modules, around=cls)
+        methods = cls.children if any(_is_adam(at.names_of(base)) for base in cls.node.bases) else []
+        for statement in (statement for method in methods for statement in method.statements):
+            match statement:
+                case ast.Assign([ast.Subscript(slice=ast.Constant("step"))], value) if _is_int(value):
+                    tensor, needed = imports.spelled(at, "torch.tensor")
+                    rewrite = builders.template(at.source, value, f"{tensor}({ast.unparse(value)}.0)")
+                    message = "Adam needs its count of steps as a tensor since torch 1.12"
+                    yield Refused(uses.moved(at, statement), message, "make it a tensor", [rewrite, *needed])
+
+
+def _bases(modules: Modules, scope: Scope) -> Iterator[Refused]:
+    for at, call in uses.calls(modules, scope, {"__init__"}) if not _BASES.isdisjoint(scope.words) else ():
+        cls, holder = at.around.parent, getattr(call.func, "value", None)
+        if not cls or not isinstance(cls.node, ast.ClassDef) or len(cls.node.bases) != 1 or uses.is_open(call):
+            continue
+        bases = uses.names(at, cls.node.bases[0]) if uses.names(at, holder) == ["builtins.super"] else []
+        base = next((name.rpartition(".")[2] for name in bases if name.startswith("torch.")), None)
+        given = [*call.args, *(word.value for word in call.keywords)]
+        if base == "Sampler" and len(given) == 1 and isinstance(given[0], ast.Name | ast.Attribute | ast.Constant):
+            rewrite = SetArgument(at.source.range_of(call), "data_source", None, 0)
+            yield Refused(at, "`Sampler` takes no data source since torch 2.10", "drop the argument", [rewrite])
+        elif base == "_ConvNd" and len(given) == 10 and not uses.argument(call, 10, "padding_mode"):
+            rewrite = SetArgument(at.source.range_of(call), "padding_mode", '"zeros"')
+            yield Refused(at, "`_ConvNd` needs a `padding_mode` since torch 1.1", "pad with zeros", [rewrite])
+
+
+def _sums(modules: Modules, scope: Scope) -> Iterator[Refused]:
+    for at, call in uses.calls(modules, scope, {"sum"}) if "numpy" in scope.packages else ():
+        if len(call.args) == 1 and isinstance(call.args[0], ast.GeneratorExp) and "numpy.sum" in uses.names(at):
+            name, needed = imports.spelled(at, "builtins.sum")
+            rewrites = [Respell(at.source.range_of(call.func), name), *needed, *[None] * len(call.keywords)]
+            yield Refused(at, "`np.sum` refuses a generator since NumPy 2.4", "use Python's `sum`", rewrites)
