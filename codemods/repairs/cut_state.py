@@ -8,7 +8,7 @@ from itertools import takewhile
 
 from codemods import faults
 from codemods.analysis.facts.guards import TRAINING, implies
-from codemods.analysis.facts.program import Frame, Site
+from codemods.analysis.facts.program import Frame, Instance, Site
 from codemods.analysis.facts.trace import Op, Trace
 from codemods.analysis.facts.values import Mapping, Sequence, Tensor, Value, options, tensors_in
 from codemods.analysis.queries import aliases, carried_state, graph, other_uses
@@ -36,6 +36,9 @@ def between_steps(trace: Trace, reuse: Reuse, edge: BoundaryEdge) -> tuple[Holde
     holder = next(filter(None, holders), None)
     after = _boundary(trace, reuse, frame, body, holder, boundary) if holder else None
     cut = _cut(trace, reuse, edge, holder, boundary, frame.source, after) if holder and after else None
+    is_read_once = sum(user.time > boundary for user in edge.operand.tensor.users) == 1
+    if is_read_once and holder and isinstance(module := holder.mention.container, Instance) and module.is_wrapped:
+        cut = _cut_at_use(trace, reuse, edge, boundary) or cut  # it reads better than a way past the wrapper
     return holder, [_uncache(edge.operand.node), cut or _cut_at_use(trace, reuse, edge, boundary)]
 
 

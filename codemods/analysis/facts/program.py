@@ -113,6 +113,7 @@ class Instance(Value):
     open = False  # it may have attributes that are not known
     members: Sequence | Mapping | None = None  # of a container, such as `nn.ModuleList`
     is_optimizer = False
+    is_wrapped = False  # for parallel training, so a variable that seems to hold it may not have its attributes
 
     def __init__(self, cls: Class | None, site: Site | None, library_class: str | None = None) -> None:
         self.cls, self.site, self.library_class = cls, site, library_class

@@ -9,7 +9,7 @@ from codemods.analysis.facts.program import Method
 from codemods.analysis.facts.values import NONE, External, Value
 from codemods.analysis.libraries import training
 from codemods.analysis.libraries.registry import models
-from codemods.analysis.libraries.torch import autocast
+from codemods.analysis.libraries.torch import autocast, nn
 from codemods.analysis.machine import Machine, Model
 
 _WRAP_EACH = ("prepare", "setup", "setup_optimizers", "setup_dataloaders")
@@ -29,6 +29,8 @@ class Accelerator(Model):
         if name in _WRAP_EACH or name in _WRAP_ONE:
             if arguments.open or not given or "scheduler" in arguments.keywords:
                 return None
+            for one in given if name not in ("unwrap_model", "to_device") else ():
+                nn.parallelize(m, Arguments([one]))
             return given[0].value if len(given) == 1 or name in _WRAP_ONE else arguments.as_tuple()
         if name in _CLIP:
             return m.libraries.call(m, f"torch.nn.utils.{name}", arguments)

@@ -35,10 +35,17 @@ def path_to(frame: Frame, wanted: Value) -> str | None:
     seen: set[int] = set()
     for _ in range(_DEEPEST):
         level = [(text, value) for text, value in level if not (id(value) in seen or seen.add(id(value)))]  # type: ignore[func-returns-value]
+        level = [(_unwrapped(text, value, frame), value) for text, value in level]
         if found := next((text for text, value in level if value is wanted), None):
             return found
         level = [child for text, value in level for child in _children(text, value)]
     return None
+
+
+def _unwrapped(text: str, value: Value, frame: Frame) -> str:
+    """A variable may hold a module or its wrapper, and with Accelerate the launcher decides which."""
+    may_be_wrapper = isinstance(value, Instance) and value.is_wrapped and value is not frame.receiver
+    return f'getattr({text}, "module", {text})' if may_be_wrapper else text
 
 
 def _children(text: str, value: Value) -> list[tuple[str, Value]]:

@@ -609,6 +609,11 @@ def test_linear_rows_carry_an_offset_through(name):
     torch.testing.assert_close(*offsets, atol=0.02, rtol=0)
 
 
+def test_the_in_place_form_of_a_view_is_no_write():
+    views = {f"{name}_" for name, row in OPERATIONS.items() if row.memory is not Memory.FRESH}
+    assert {name for name in views if hasattr(torch.Tensor, name)} - methods._RESHAPING == {"detach_"}
+
+
 def test_in_place_only():
     lacking = {name for name in OPERATIONS if hasattr(torch.Tensor, f"{name}_") and not hasattr(torch.Tensor, name)}
     functions = {name for name in lacking if not all(label.endswith("_") for label, *_ in spellings(OPERATIONS[name]))}

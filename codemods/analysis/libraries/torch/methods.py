@@ -31,7 +31,12 @@ from codemods.analysis.table.operations import OPERATIONS
 from codemods.analysis.tensors import apply, subscripts, unknown_calls
 
 _PLAIN_RESULTS = frozenset({"item", "tolist", "dim", "ndimension", "numel", "nelement", "stride", "is_floating_point"})
-_RESHAPING = frozenset({"resize_", "resize_as_", "squeeze_", "unsqueeze_", "transpose_", "swapaxes_", "t_", "set_"})
+_RESHAPING = frozenset(
+    "resize_ resize_as_ squeeze_ unsqueeze_ transpose_ swapaxes_ swapdims_ t_ set_ as_strided_".split()
+)
+_COMMON_WORDS = frozenset(
+    "add sub put sort split take new dot where solve dist unfold fix inner stft istft svd".split()
+)
 _HARMLESS = frozenset({"pin_memory", "share_memory_", "retain_grad"})
 
 
@@ -150,7 +155,7 @@ def _fits(name: str, receivers: list[Value], arguments: Arguments) -> bool:
         return is_axis and len(arguments.all()) >= 3
     if name in ("gather", "select"):
         return is_axis and len(arguments.all()) == 2
-    if name in ("add", "sub", "put", "sort", "split", "take", "new", "dot", "where", "solve", "dist", "unfold"):
+    if name in _COMMON_WORDS:
         return any(isinstance(one, Tensor) and one.origin and one.origin.is_modelled for one in receivers)
     return OPERATIONS[name].parameters[0] == "input" and name != "data"
 

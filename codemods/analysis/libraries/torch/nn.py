@@ -179,7 +179,15 @@ def _create(m: Machine, dotted: str, arguments: Arguments) -> Value | None:
     return module
 
 
-@models("torch.*.DataParallel", "torch.*.DistributedDataParallel", "torch.*.compile", "torch.*.script")
+@models("torch.*.DataParallel", "torch.*.DistributedDataParallel")
+def parallelize(m: Machine, arguments: Arguments) -> Value | None:
+    for _, module in options(arguments.value(0, "module")):
+        if isinstance(module, TorchModule):
+            module.is_wrapped = True
+    return _wrap(m, arguments)
+
+
+@models("torch.*.compile", "torch.*.script")
 def _wrap(m: Machine, arguments: Arguments) -> Value | None:
     return arguments.value(0) if arguments.positional else None
 
