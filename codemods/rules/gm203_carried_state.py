@@ -57,6 +57,8 @@ class CarriedState(Rule):
                 holder, fixes = cut_state.between_steps(trace, reuse, edge)
                 site = holder.mention.site if holder else edge.operand.node.site
                 name = f"`{holder.expression}`" if holder else "this value"
+                if holder and getattr(holder.mention.container, "is_wrapped", False):
+                    name = tree.quoted(site.source, site.node, "this value")
                 yield self.claim(
                     Severity.ERROR if reuse.raises and reuse.proven else Severity.WARNING,
                     site.span,

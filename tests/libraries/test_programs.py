@@ -41,6 +41,13 @@ def test_a_class_is_trained_with_no_trainer_in_view(name, package):
     assert api.fix(text).text.count(".detach()") == api.fix(whole).text.count(".detach()")
 
 
+def test_a_state_is_reached_past_a_wrapper():
+    text = next(path for path in PROGRAMS if path.stem == "state_in_a_module").read_text()
+    fixed = api.fix(text.replace("z = self.layer(x)", "z = self.layer(x - self.centre)")).text
+    assert 'getattr(model, "module", model).centre.detach()' in fixed
+    assert not api.check(fixed)
+
+
 @pytest.mark.real
 @pytest.mark.filterwarnings("ignore")
 @every_program

@@ -282,7 +282,8 @@ def _getattr(m: Machine, arguments: Arguments) -> Value:
     if len(arguments.positional) < 3 or isinstance(holder, Module):
         return attributes.read(m, holder, name.value)
     found = attributes.known_attribute(m, holder, name.value) if isinstance(holder, Instance) else None
-    return found or unknown()
+    unwraps = name.value == "module" and arguments.value(2) is holder  # a parallel wrapper is looked through anyway
+    return found or (holder if unwraps else unknown())
 
 
 @models("hasattr")

@@ -98,13 +98,15 @@ def _model(m: Machine, dotted: str, arguments: Arguments) -> Value | None:
     return weights.trainable(m, arguments) if _OTHER_MODEL.fullmatch(name) else None
 
 
-@models("torchvision.transforms.functional.to_tensor")
-def _to_tensor(m: Machine, arguments: Arguments) -> Value:
+def _picture(m: Machine, given: Value) -> Value:
     """Pictures of 8 bits become float32, and others keep their dtype."""
-    given, image = arguments.value(0, "pic"), apply.result_of(apply.note(m, "image"))
+    image = apply.result_of(apply.note(m, "image"))
     image.dtype = "float32" if isinstance(given, Tensor) and given.dtype == "uint8" else None
     image.shape = (m.symbol(), m.symbol(), m.symbol())
     return image
+
+
+models("torchvision.transforms.functional.to_tensor")(lambda m, arguments: _picture(m, arguments.value(0, "pic")))
 
 
 @models("torchvision.transforms.functional.normalize", runs="div")
@@ -123,7 +125,7 @@ class Transform(TorchModule):
         if self.library_class == "Compose" and isinstance(steps, Sequence) and steps.items.exact:
             return m.call(_sequence(m, *steps.items.values), Arguments([image]))
         if self.library_class == "ToTensor":
-            return _to_tensor(m, Arguments([image]))
+            return _picture(m, image.value)
         if self.library_class == "Normalize":
             return _normalize(m, self.given.after(image)) or apply.opaque(m, [image])
         if self.library_class == "Compose" or not isinstance(image.value, Tensor):

@@ -33,7 +33,7 @@ class Trainer(training.Trainable):
 
     def attribute(self, m: Machine, name: str, expression: ast.expr | None) -> Value | None:
         if name == "accelerator":
-            return self.cells.setdefault(name, accelerate.create(m, Arguments()))
+            return self.cells.setdefault(name, accelerate.Accelerator(None, m.site))
         return super().attribute(m, name, expression)
 
     def call_method(self, m: Machine, method: Method, arguments: Arguments) -> Value | None:
