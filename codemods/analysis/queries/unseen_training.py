@@ -43,24 +43,24 @@ def early_steps(trace: Trace) -> Iterator[tuple[Update, Shared]]:
         if step.optimizer.complete or step.optimizer.leaves or not before or step.expression is None:
             continue
         owned = _sources(trace, before[-1], step.time, spare_loss=True)
-        models = [op for op in owned.values() if op.calls_object]
+        models = [source for source, op in owned.items() if op.calls_object]
         for later in passes if models else ():
             if later.time > step.time and later.iterations == step.iterations and possible(later.guard | step.guard):
                 needed = _sources(trace, later, step.time, spare_loss=False)
                 if owned.keys() <= needed.keys():
-                    yield step, Shared(before[-1], later, needed[models[0].arguments["callee"].value])
+                    yield step, Shared(before[-1], later, needed[models[0]])
                     break
 
 
-def _sources(trace: Trace, event: Backward, until: int, *, spare_loss: bool) -> dict[Value, Op]:
+def _sources(trace: Trace, event: Backward, until: int, *, spare_loss: bool) -> dict[Value | Op, Op]:
     """What may hold the parameters that a pass reaches, each with an operation that used it before `until`."""
-    found: dict[Value, Op] = {}
+    found: dict[Value | Op, Op] = {}
     for op in trace.derived(graph.possible_walks)[event].reached:
         if op.time > until or op.graph is False:
             continue
         is_loss = len(op.operands) == 2 and all(root.node is op for root in event.roots)
         if op.calls_object and not (spare_loss and is_loss):
-            found.setdefault(op.arguments["callee"].value, op)
+            found.setdefault(op.arguments["callee"].value if "callee" in op.arguments else op, op)
         for operand in op.operands if op.name != Marker.LEAF else ():
             root = operand.tensor.root
             if operand.graph is not False and (root.leaf or (operand.node is None and root.role is None)):
