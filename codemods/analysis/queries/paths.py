@@ -8,18 +8,18 @@ from __future__ import annotations
 
 import ast
 import heapq
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import combinations, islice
 
 from codemods.analysis.facts.guards import ALWAYS, Guard, implies, outcomes, possible
-from codemods.analysis.facts.program import Site
+from codemods.analysis.facts.program import Frame, Site
 from codemods.analysis.facts.trace import Backward, Event, Op, Operand, Trace
 from codemods.analysis.facts.values import Counter, Phase, Tensor
 from codemods.analysis.queries import graph
 from codemods.syntax import tree
-from codemods.syntax.scopes import last_name
+from codemods.syntax.scopes import IMPORTS, last_name
 
 _MOST_OUTCOMES = 24  # the latest ones, that are compared in pairs
 _EXPECTING = ("raises", "assertRaises", "assertRaisesRegex", "assertRaisesRegexp")
@@ -39,7 +39,6 @@ class Asks(Enum):
 _ASKED_BY = {
     **dict.fromkeys(("dtype", "is_floating_point"), Asks.DTYPE),
     **dict.fromkeys(("__class__", "hasattr", "type"), Asks.TYPE),
-    "__version__": Asks.RELEASE,
 }
 
 
@@ -104,6 +103,8 @@ def _outcome(trace: Trace, bit: int) -> Outcome | None:
         asks, subjects = Asks.PROGRESS, counters
     if isinstance(question, Tensor) and question.role == "type":
         asks = Asks.DTYPE if any(getattr(one, "dtype_tested", False) for one in question.computed_from) else Asks.TYPE
+    if _asks_release(site.node, site.frame):
+        asks = Asks.RELEASE
     return Outcome(outcomes(bit // 2)[not holds], site, asks or _asked_in(site.node), switched_on, subjects, unless)
 
 
@@ -131,6 +132,29 @@ def _asked_in(test: ast.AST) -> Asks:
             case ast.BinOp(_, ast.Mod()):
                 return Asks.PROGRESS
     return Asks.OPTION
+
+
+def _asks_release(test: ast.AST, frame: Frame, depth: int = 2) -> bool:
+    """Whether it reads a version, or asks a library for a name, itself or through a variable."""
+    for node in ast.walk(test) if isinstance(test, ast.expr) else ():
+        match node:
+            case ast.Attribute(_, "__version__"):
+                return True
+            case ast.Call(ast.Name("hasattr"), [holder, _]):
+                root = (tree.dotted(holder) or "").partition(".")[0]
+                if any(isinstance(binding, IMPORTS) for binding in _bindings(frame, root)):
+                    return True
+            case ast.Name(name) if depth:
+                values = (binding.value for binding in _bindings(frame, name)[:2] if isinstance(binding, ast.Assign))
+                if any(_asks_release(value, frame, depth - 1) for value in values):
+                    return True
+    return False
+
+
+def _bindings(frame: Frame, name: str) -> Sequence[ast.stmt]:
+    while frame.parent is not None and not frame.scope.binds(name):
+        frame = frame.parent
+    return frame.scope.bindings.get(name, [])
 
 
 def asks_dtype(trace: Trace, guard: Guard) -> bool:

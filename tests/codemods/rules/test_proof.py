@@ -50,6 +50,11 @@ CORRECT = {
         hit = w > 0
         RESULT = {"missed": 1 - hit if torch.__version__ < "1.2" else ~hit}
     """,
+    "a release that is tested earlier": """
+        major = int(torch.__version__.split(".")[0])
+        hit = (w > 0) if hasattr(torch, "bool") else (w > 0).byte()
+        RESULT = {"missed": 1 - (w > 0) if major < 1 else w.masked_fill(hit, 0)}
+    """,
     "a fallback in a handler": """
         rows = torch.zeros(2)
         try:
