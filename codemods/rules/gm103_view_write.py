@@ -94,7 +94,7 @@ class ViewWrite(Rule):
         if view.owner.origin is not None and view.owner.origin.name == "rearrange" and view.owner.may_alias:
             view = view.owner.may_alias
         piece = next((one for one in view.lineage() if one.link is Memory.PIECE and one.root is view.root), None)
-        if piece is None or piece.origin is None or not piece.is_tensor or not likely.is_in_graph(trace, write.op):
+        if piece is None or piece.origin is None or not piece.is_tensor or not likely.is_in_graph(trace, piece.origin):
             return
         if likely.reaches_loss(trace, write.op) and likely.is_trained(trace):
             is_view = view is write.target

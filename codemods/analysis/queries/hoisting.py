@@ -203,6 +203,8 @@ def derived_in_constructor(trace: Trace) -> Iterator[Derived]:
             if operand.tensor.root.leaf or (op and op.site.within(stored.site.frame)):
                 continue
             below = graph.walk([operand])
+            if operand.node is not None and operand.node.name == "sign":
+                continue  # it passes on no gradient, so it is meant as a constant
             if len(below.leaves) != 1 or any(leaf.mentions for leaf in below.leaves):  # or else it is a lost leaf
                 used = {o.tensor.root for user in run.reached.keys() - below.reached.keys() for o in user.operands}
                 yield Derived(stored, op, set(below.reached), bool(used & below.leaves))

@@ -52,6 +52,8 @@ def is_recorded(trace: Trace) -> bool:
 def _inputs(trace: Trace) -> set[Tensor]:
     """The first argument that is used as a tensor, with its items, unless that use shows it to be labels or a mask."""
     assumed = trace.entry.assumed if trace.entry else None
+    if any(op.layer is not None and op.operands_for("weight") for op in trace.ops):
+        return set()  # with layers of its own it may be a whole model, whose input is data
     for given in (assumed or {}).values():
         parts = [given] if isinstance(given, Tensor) and given.role == "argument" else []
         for part in parts:
@@ -83,6 +85,8 @@ def _with_graphs(trace: Trace) -> set[Op | Tensor]:
     for op in trace.ops:
         if op.name == Marker.LEAF:  # a program that may have frozen it likely has
             is_likely = trace.entry is not None and op.result is not None and op.result.parameter
+        elif op.name == "iterate" and all(operand.node is None for operand in op.operands):
+            is_likely = False  # an argument that is unpacked is more often a tuple
         elif op.graph is None and op.recording and op.name != Marker.READ_GRAD:
             is_likely = op.calls_object or any(
                 _is_in(found, operand) for operand in op.operands if operand.parameter not in _flat(op)

@@ -63,6 +63,8 @@ def _is_likely(trace: Trace, op: Op, saved: Saved, event: Backward) -> bool:
 def _spoils(write: Write, op: Op, saved: Saved, event: Backward) -> bool:
     if write.op is op and saved.operand is None:
         return False
+    if write.op.site.node is op.site.node and write.op.layer is op.layer is not None and write.guard != op.guard:
+        return False  # a loop picks each pass's layer, and would not pick one activation twice running
     if op.iterations != event.iterations and graph.comes_from_gradient(write.sources):
         return False  # a step by hand, after a forward pass outside the loop or in its last pass, is GM201's or GM203's
     hidden = any(one.link is Memory.UNTRACKED for one in saved.tensor.lineage())

@@ -274,7 +274,7 @@ def _listing(m: Machine, instance: Instance, name: str) -> Value:
 
 def _register(m: Machine, instance: Instance, name: Value, value: Value) -> None:
     members = instance.members
-    if isinstance(members, Sequence) and not isinstance(value, Tensor):
+    if isinstance(members, Sequence) and not (isinstance(value, Tensor) and value.is_tensor):
         if isinstance(instance, Model):
             instance.storing(m, "", value)
         containers.extend(m, members, Items((value,)))
