@@ -21,6 +21,7 @@ class ViewWrite(Rule):
     `chunk`, `split`, `unbind` or iteration. Cloning the view ends the error but also keeps the write from its base,
     so it is done only when the base is not read again. Otherwise the pieces are taken as plain slices, or the update
     of the leaf goes under `torch.no_grad()`. `detach_()` is refused on any view, and becomes `detach()`.
+    It is a warning where the graph is only likely, as that of a module's input is.
 
     Withheld: When a write to a leaf could be either an update or a new value. The two give different gradients.
     """

@@ -21,6 +21,7 @@ class SavedWrite(Rule):
     A write through `.data` hides the error, and the gradient is then computed from values that the loss never saw.
     The write goes out of place where nothing else reads its target and the dtype stays. Otherwise the operation gets
     a copy of its own to save, and the write still reaches everything that it reached.
+    It is a warning where the graph is only likely, as that of a module's input is.
     cuDNN saves the output of every recurrent layer, where the CPU's kernels mostly do not. A write to one is a warning
     in a program that uses CUDA, and otherwise a hint.
 

@@ -19,6 +19,8 @@ class LeafWrite(Rule):
     """A leaf that wants a gradient cannot be written while autograd records. An update by hand, or an initialisation,
     belongs under `torch.no_grad()`. A leaf that only serves as a buffer for computed values is cloned instead, since
     `no_grad` would drop their graph. `p = p - rate * p.grad` is no fix, as it leaves the real parameter unchanged.
+    In a `forward`, a function of a parameter that goes on into the loss is computed out of place. The `weight` and
+    `bias` of a layer that is not known are taken for leaves, with a warning.
 
     Withheld: When a parameter is overwritten with values that have a graph. Only its author knows whether they should
     be differentiated.

@@ -31,7 +31,7 @@ class OverlappingWrite(Rule):
     """Unlike NumPy, torch does not copy a source that overlaps the target of a write. Depending on the shapes it
     raises, gives the right result, or reads elements that it has already overwritten. A swap of two rows in one
     assignment goes wrong in the same way, because the right-hand side holds views and not values,
-    and so does a rotation of two named slices.
+    and so does a rotation of two named slices. A shift by an unknown amount is taken to overlap.
 
     Withheld: Never. A clone of the source is always right.
     """

@@ -20,9 +20,10 @@ class SecondBackward(Rule):
     """Backward frees what the graph saved, so a second pass through any shared part raises. Two losses on one trunk
     need `retain_graph=True` on the earlier pass. When the earlier loss is not meant to train the shared part, as with
     a discriminator's loss and the generator, its input is detached instead, so that no gradient leaks.
+    A `forward` that backpropagates a loss of its own gets a warning if that frees the graph of what it returns.
 
     Withheld: It is unsafe when the shared part is stepped between the two passes, and both are meant to train it.
-    It is unsafe too when an optimizer that is not in view steps between them.
+    It is unsafe too when an optimizer that is not in view steps between them, and when the later pass is only likely.
     """
 
     summary = "Two backward passes run through one graph."

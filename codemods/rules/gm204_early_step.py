@@ -23,6 +23,7 @@ class EarlyStep(Rule):
     forward values and steps later. Where the later loss would then leak into the first optimizer's parameters, its
     backward pass is limited with `inputs=`. Where one helper makes each whole update, its calls change places. Weights
     that are moved by hand between two passes, as in sharpness-aware training, get a new forward pass.
+    An optimizer that is not known is taken to own what the last backward pass reached, with a warning and no fix.
 
     Withheld: When the stepped weights are used or their gradients cleared in between, or when the step and the backward
     pass are not in one block. It is unsafe when one optimizer steps twice on one forward pass. So it is when the later

@@ -7,8 +7,18 @@ from collections.abc import Callable, Iterator
 
 from codemods.analysis.facts.guards import ALWAYS, Guard
 from codemods.analysis.facts.heap import join
-from codemods.analysis.facts.program import Class, Function, Instance, Registry
-from codemods.analysis.facts.values import Const, External, Mapping, Sequence, Tensor, Value, unknown
+from codemods.analysis.facts.program import Class, Frame, Function, Instance, Registry, Site
+from codemods.analysis.facts.values import (
+    Const,
+    External,
+    Mapping,
+    Sequence,
+    Tensor,
+    Value,
+    computed_from,
+    plain,
+    unknown,
+)
 from codemods.analysis.interpreter import names
 from codemods.analysis.machine import Machine, Native
 from codemods.syntax import tree
@@ -28,7 +38,7 @@ def is_part(value: Value) -> bool:
 def item(m: Machine, table: Mapping, key: Value) -> Value | None:
     """The entry for a key that is not among the known ones. None if the dict is no table of parts."""
     if isinstance(table, Registry):
-        return by_name(m, key, lambda name: table.cells.get(name) or _registered(m, table, name))
+        return by_name(m, key, lambda name: table.cells.get(name) or _registered(m, table.frame, _writers(table), name))
     parts = {name: one for name, one in table.cells.items() if isinstance(name, str) and is_part(one)}
     if not isinstance(key, Tensor) or not parts or any(getattr(one, "is_optimizer", False) for one in parts.values()):
         return None
@@ -46,6 +56,18 @@ def by_name(m: Machine, key: Value, find: Callable[[str], Value | None]) -> Valu
     return _one_of(m, key, {name: found}) if name is not None and found is not None and is_part(found) else None
 
 
+def respelt(key: Value, method: str) -> Value | None:
+    """A name in another case, as in `ACTIVATIONS[name.lower()]`."""
+    text = key.value if isinstance(key, Const) else getattr(key, "default", None)
+    if not isinstance(text, str) or method not in ("lower", "upper", "capitalize", "strip"):
+        return None
+    if not isinstance(key, Tensor):
+        return Const(getattr(text, method)())
+    result = computed_from(plain(), key)
+    result.default = getattr(text, method)()
+    return key.members.setdefault(("respelt", method), result)
+
+
 def _one_of(m: Machine, key: Value, entries: dict[str, Value]) -> Value:
     """Each entry holds where the key equals its name, so that other tests of that key agree. Any other is unknown."""
     arms: list[tuple[Guard, Value]] = []
@@ -57,20 +79,31 @@ def _one_of(m: Machine, key: Value, entries: dict[str, Value]) -> Value:
     return m.narrow(join([*arms, (others, unknown())]))
 
 
-def _registered(m: Machine, registry: Registry, name: str) -> Value | None:
-    """The definition that one of the registry's decorators lists under the name, or under its own."""
-    home = registry.frame.scope
-    writers = {one.name for one in home.children if registry.name in one.words}
-    paths = [home.source.path, *m.modules.project.importers(home.source.path)[:_MOST_FILES]] if writers else []
-    for frame in filter(None, (names.module_frame(m, path) for path in paths)):
+def entry(m: Machine, registry: Value, key: Value) -> Value | None:
+    """What a file's registry object gives for a name. Its methods decorate the definitions that it lists."""
+    match registry.site if isinstance(registry, Instance) else None:
+        case Site(frame, _, ast.Assign([ast.Name(variable)])) if frame.parent is None:
+            return by_name(m, key, lambda name: _registered(m, frame, {variable}, name))
+    return None
+
+
+def _writers(table: Registry) -> set[str]:
+    return {one.name for one in table.frame.scope.children if table.name in one.words}
+
+
+def _registered(m: Machine, home: Frame, decorators: set[str], name: str) -> Value | None:
+    """The definition that one of these decorators lists under the name."""
+    path = home.source.path
+    paths = [path, *m.modules.project.importers(path)[:_MOST_FILES]] if decorators else []
+    for frame in filter(None, (names.module_frame(m, one) for one in paths)):
         for definition, decorator, label in _decorated(frame.scope):
-            if label == name and decorator in writers:
+            if label == name and not decorators.isdisjoint(decorator.split(".")):
                 return names.look_up(m, definition, frame)
     return None
 
 
 def _decorated(scope: Scope) -> Iterator[tuple[str, str, str]]:
-    """Each definition's name, the last name of its decorator, and the name that it would be listed under."""
+    """Each definition's name, its decorator's, and the name that it would be listed under."""
     for statement in scope.statements:
         for decorator in statement.decorator_list if isinstance(statement, DEFINITIONS) else ():
             own = label = getattr(statement, "name", "")
@@ -78,4 +111,4 @@ def _decorated(scope: Scope) -> Iterator[tuple[str, str, str]]:
                 given = [*decorator.args, *(word.value for word in decorator.keywords)]
                 label = next((str(one.value) for one in given[:1] if isinstance(one, ast.Constant)), own)
             called = tree.dotted(decorator.func if isinstance(decorator, ast.Call) else decorator) or ""
-            yield own, called.rpartition(".")[2], label
+            yield own, called, label

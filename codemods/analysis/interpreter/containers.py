@@ -121,7 +121,7 @@ def read_item(m: Machine, holder: Value, expression: ast.expr | None, index: Arg
         present = Union(tuple(option for option in holder.options if option[1] is not NONE))
         return m.each(present, lambda one: read_item(m, one, expression, index))
     if isinstance(holder, Instance) and (own := attributes.known_attribute(m, holder, "__getitem__")):
-        return m.call(own, Arguments([index]))
+        return choices.entry(m, holder, index.value) or m.call(own, Arguments([index]))
     if isinstance(holder, Namespace):
         return attributes.named(m, holder.holder, index.value) or unknown()
     members = members_of(holder)

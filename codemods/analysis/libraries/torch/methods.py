@@ -23,6 +23,7 @@ from codemods.analysis.facts.values import (
     plain,
     unknown,
 )
+from codemods.analysis.interpreter import choices
 from codemods.analysis.libraries.registry import RESULT_FIELDS
 from codemods.analysis.libraries.torch import autograd, custom_functions, optim, unknown_modules, weights
 from codemods.analysis.machine import Machine
@@ -161,6 +162,8 @@ def _fits(name: str, receivers: list[Value], arguments: Arguments) -> bool:
 
 
 def _call_one(m: Machine, tensor: Value, name: str, expression: ast.expr | None, arguments: Arguments) -> Value:
+    if (text := choices.respelt(tensor, name)) is not None:
+        return text
     if not isinstance(tensor, Tensor) or tensor.kind is Kind.PLAIN:
         return plain()
     if tensor.kind is Kind.ARRAY:
