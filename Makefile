@@ -36,6 +36,7 @@ demo: $(VENV)/.installed
 	@scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && \
 	cp -R fixtures/demo/. "$$scratch" && cd "$$scratch" && export PATH="$(BIN):$$PATH" && \
 	printf '\n$$ gradmend fix --diff\n' && { gradmend fix --diff; test $$? -eq 1; } && \
+	printf '\n$$ gradmend fix --exercise layers.py\n' && gradmend fix --exercise layers.py && \
 	printf '\n$$ gradmend fix --run "python train.py"\n' && gradmend fix --run "python train.py"
 
 rules: $(VENV)/.installed

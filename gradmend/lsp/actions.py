@@ -12,6 +12,7 @@ from codemods.fixing import Fixer, FixError, Proposal, apply_checked, merged_edi
 from codemods.source.suppression import Suppressions
 from gradmend.lsp.diagnostics import diagnostic
 from gradmend.lsp.documents import Buffer
+from gradmend.lsp.verifying import verify_action
 from gradmend.lsp.view import View
 from gradmend.reports.text import cautions
 
@@ -33,6 +34,7 @@ def code_actions(view: View, buffer: Buffer, params: types.CodeActionParams) -> 
     actions: list[types.CodeAction] = []
     if not only or is_asked(QUICK_FIX):
         actions += [action for finding in findings for action in _quick_fixes(view, finding)]
+        actions += [action for finding in findings for action in _verify(view, finding)]
         actions += [action for finding in findings for action in _ignore(view, finding)]
     is_menu = not only and params.context.trigger_kind != types.CodeActionTriggerKind.Automatic  # not a cursor's move
     if is_asked(FIX_ALL) or (is_menu and findings):
@@ -60,6 +62,14 @@ def _quick_fixes(view: View, finding: Finding) -> Iterator[types.CodeAction]:
         if edit:
             title = f"{finding.code}: {fix.title}{cautions(fix)}"
             yield types.CodeAction(title, QUICK_FIX, [diagnostic(view, finding)], fix is best, edit=edit)
+
+
+def _verify(view: View, finding: Finding) -> Iterator[types.CodeAction]:
+    preserve_results = bool(view.analysis.settings and view.analysis.settings.preserve_results)
+    fix = finding.choose_fix(preserve_results=preserve_results)
+    fix = fix or finding.choose_fix(unsafe=True, preserve_results=preserve_results)
+    for command in verify_action(view, finding, fix) if fix else ():
+        yield types.CodeAction(command.title, QUICK_FIX, [diagnostic(view, finding)], command=command)
 
 
 def _ignore(view: View, finding: Finding) -> Iterator[types.CodeAction]:

@@ -17,6 +17,7 @@ class Protocol(LanguageServerProtocol):
     lsp_notebook_document__did_open = None  # type: ignore[assignment]
     lsp_notebook_document__did_change = None  # type: ignore[assignment]
     lsp_notebook_document__did_close = None  # type: ignore[assignment]
+    lsp_workspace__execute_command = None  # type: ignore[assignment]  # it would drop the progress token
 
     _has_begun = False
 

@@ -14,12 +14,13 @@ from typing import Any, TypeVar
 
 from lsprotocol import types
 from pygls.capabilities import get_capability
+from pygls.exceptions import JsonRpcInvalidParams
 from pygls.lsp.server import LanguageServer
 
 from codemods.checking import Failure
 from gradmend import __version__
 from gradmend.files.discovery import is_installed
-from gradmend.lsp import actions
+from gradmend.lsp import actions, verifying
 from gradmend.lsp.diagnostics import diagnostics, hover
 from gradmend.lsp.documents import Document, Documents, file_path
 from gradmend.lsp.positions import Positions
@@ -57,6 +58,7 @@ class Server(LanguageServer):
         self._analyst = ThreadPoolExecutor(1)
         self._debounce = DEBOUNCE_MS / 1000
         self._quiet_at = 0.0  # the loop's time from which the last edit counts as finished
+        self._python: str | None = None  # that the client names, to verify fixes with
         self._client_pulls = False
         self._publishing: asyncio.Task[None] | None = None
         self._published: dict[str, tuple[int | None, list[types.Diagnostic]]] = {}
@@ -78,6 +80,8 @@ class Server(LanguageServer):
         self._on(types.WORKSPACE_DID_CHANGE_CONFIGURATION, self._refresh)
         self._on(types.TEXT_DOCUMENT_HOVER, self._hover)
         self._on(types.TEXT_DOCUMENT_CODE_ACTION, self._code_actions, types.CodeActionOptions(list(actions.KINDS)))
+        self.command(verifying.COMMAND)(lambda: None)  # announces it; `Protocol` hands the whole request to `_execute`
+        self._on(types.WORKSPACE_EXECUTE_COMMAND, self._execute)
 
     def report_server_error(self, error: Exception, source: Any) -> None:
         """A client's mistake is logged. It is not worth interrupting the user for."""
@@ -113,6 +117,8 @@ class Server(LanguageServer):
             self._debounce = debounce / 1000
         else:
             self._complain("`debounceMs` must be a number from 0 to 10000", "")
+        python = options.get("python") if isinstance(options, dict) else None
+        self._python = python if isinstance(python, str) else None
         self._client_pulls = get_capability(params.capabilities, "text_document.diagnostic") is not None
         if self._client_pulls:
             pulling = types.DiagnosticOptions(
@@ -167,6 +173,12 @@ class Server(LanguageServer):
             return []
         found = await self._ask(document, lambda view: actions.code_actions(view, buffer, params))
         return found if self._documents.find(buffer.uri) is document else []  # not every client checks versions
+
+    async def _execute(self, params: types.ExecuteCommandParams) -> dict[str, str]:
+        request = params.arguments[0] if params.command == verifying.COMMAND and params.arguments else None
+        if not isinstance(request, dict) or not request.keys() >= {"path", "code", "start", "title"}:
+            raise JsonRpcInvalidParams(f"{params.command} is no command that a code action of this server gave")
+        return await verifying.verify_fix(self, params, self._documents.all(), self._python)
 
     def _is_pushed(self, document: Document) -> bool:
         """Clients that pull do not all pull for cells, and none for the other cells that an edit affects."""

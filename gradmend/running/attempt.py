@@ -114,6 +114,16 @@ class Attempt:
                 return not self._refuse_futile([finding for finding in self.findings if finding.observed], 1)
         return True
 
+    def try_alone(self, finding: Finding) -> Refusal | None:
+        """Applies this finding's first fix and no other, unless a run speaks against it."""
+        self._seen, self.findings = self._trials.observations(self.version) if self._trials else (), [finding]
+        candidate = next(self._candidates(finding), None)
+        if candidate is None:
+            raise WriteError(self.unmade.get(self.key_of(finding), "the settings rule this fix out"))
+        if self._sift([], [candidate]):
+            self._apply([candidate])
+        return self._verdicts.refused.get(candidate.key)
+
     def undo(self) -> None:
         for history in self.outcome.histories.values():
             self._engine.checker.overlay(history.original)

@@ -60,7 +60,7 @@ class Drivers:
         if doubt:
             return {NOT_RUN: NOT_REACHED, NOT_NEEDED: NOT_SHOWN, NOT_SEEN: NOT_SHOWN}.get(doubt, doubt)
         if missing := session.stand_ins(before):
-            return f"its numbers depend on a stand-in for {', '.join(missing)}, which is not installed"
+            return f"its numbers depend on a stand-in for {', '.join(missing)}, which is missing"
         if candidate.fix.guess is Guess.INTENT:
             return INTENT
         if candidate.fix.guess is Guess.FACT and not accepted.has_mended:

@@ -226,7 +226,8 @@ def _real(path: Path) -> Path:
 
 
 def _has_mounts(folder: Path, mount_points: list[Path]) -> bool:
-    return any(folder in point.parents for point in mount_points)
+    below = os.path.join(folder, "")  # as text, since each run asks this of every folder that it covers
+    return any(str(point).startswith(below) and point != folder for point in mount_points)
 
 
 def _mount_points() -> list[Path]:

@@ -22,13 +22,24 @@ Change `build` and `inputs` as you like: `gradmend --exercise` uses this file fr
 
 {standard}
 from pathlib import Path
-
+{mock}
 import torch
 
 sys.path[:0] = [str(Path(__file__).parent / folder) for folder in {folders!r}]
 {imports}
 GRADMEND_UNIT = {key!r}
 '''
+_SCRIPT = """
+if {module!r} not in sys.modules:  # it is a script, so its definitions are run without its own work
+    spec = importlib.util.find_spec({module!r})
+    script = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    for node in ast.parse(Path(spec.origin).read_bytes()).body:
+        if ast.unparse(node).startswith({starts!r}):
+            with contextlib.suppress(ImportError), mock.patch("sys.argv", [spec.name]):
+                exec(compile(ast.Module([node], []), spec.origin, "exec"), vars(script))
+
+"""
+_DEFINITIONS = ("import ", "from ", "def ", "class ", "@")
 _UNSURE = "GRADMEND_UNSURE = {!r}  # faults that these inputs may cause, which are not reported\n"
 
 
@@ -62,15 +73,19 @@ class Driver:
         return self.unit.holds(path, line) if self.saved else line in self.found["lines"].get(path, ())
 
     def text(self, folders: Sequence[str]) -> bytes:
-        """`folders` lead from the file to where its imports are."""
+        """`folders` lead from the file to where its imports are. A run of gradmend's needs none."""
         if self.saved:
             return self.saved[1]
+        values = self.found["script_values"] if folders else None
+        script = "" if values is None else _SCRIPT.format(module=self.found["module"], starts=(*_DEFINITIONS, *values))
+        modules = sorted({*self.found["standard"], "sys", *(("ast", "contextlib", "importlib.util") if script else ())})
         head = _HEAD.format(
             name=self.unit.name,
             path=repr(self.unit.path)[1:-1].replace('"', '\\"'),
-            standard="\n".join(f"import {name}" for name in (*self.found["standard"], "sys")),
+            standard="\n".join(f"import {name}" for name in modules),
+            mock="from unittest import mock\n" if script else "",
             folders=list(folders),
-            imports=self.found["imports"],
+            imports=script + self.found["imports"],
             key=f"{self.unit.path}::{self.unit.name}",
         )
         return f"{head}{_UNSURE.format(sorted(self.unsure)) if self.unsure else ''}\n\n{self.found['body']}".encode()

@@ -158,7 +158,7 @@ class Exerciser:
         if driver.saved or not faults:
             return session
         job = {"task": "clear", "state": driver.found["state"], "ignored": [*HEALTH, "variable-no-graph"]}
-        run = self._ask(project, driver.unit, job)
+        run = self._ask(project, driver.unit, {**job, "is_outermost": project.units.is_outermost(driver.unit)})
         better = next((_driver(driver.unit, event) for event in run.events("driver")), None)
         better = better or replace(driver, unsure=frozenset(seen.kind for seen in faults))
         carried = (seen for seen in faults if seen.kind == "carried-state" and not driver.found["trains"])
@@ -170,8 +170,7 @@ class Exerciser:
         return session
 
     def _session(self, project: Project, driver: Driver) -> UnitSession:
-        search_path = project.units.import_of(driver.unit.path)[1]
-        return UnitSession(driver, self._python, search_path, self._runner, self._options, lambda _: None)
+        return UnitSession(driver, self._python, project.units.import_of(driver.unit.path), self._runner, self._options)
 
     def _ask(self, project: Project, unit: Unit, job: Mapping[str, Any]) -> Run:
         module, search_path = project.units.import_of(unit.path)
@@ -200,7 +199,11 @@ def find_python(given: str | None) -> str:
     prefixes = filter(None, map(os.environ.get, ("VIRTUAL_ENV", "CONDA_PREFIX")))
     active = [os.path.join(prefix, folder, "python") for prefix in prefixes for folder in ("bin", "Scripts", "")]
     own = [sys.executable] if importlib.util.find_spec("torch") else []
-    names = [given, os.path.join(given, "bin", "python")] if given else [*active, *own, "python", "python3"]
+    names = (
+        [given, *(os.path.join(given, folder, "python") for folder in ("bin", "Scripts"))]
+        if given
+        else [*active, *own, "python", "python3"]
+    )
     found = next(filter(None, map(shutil.which, names)), None)
     if found is None:
         raise VerifierError(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -50,17 +50,17 @@ class UnitSession(Session):
         self,
         driver: Driver,
         python: str,
-        search_path: Sequence[str],
+        place: tuple[str, Sequence[str]],
         runner: Runner,
         options: Options,
-        on_run: Callable[[str], None],
     ) -> None:
+        """`place` is the name of the unit's module, and the folders to import from."""
         self.driver = driver
         self._options, self._runner = options, runner
-        job = {"name": driver.unit.name, "search_path": search_path, "driver": driver.path}
+        job = {"name": driver.unit.name, "module": place[0], "search_path": place[1], "driver": driver.path}
         files = {driver.path: driver.text([])}
-        self._caches = [RunCache(runner, command_for(python, {**job, "task": "run"}, files), on_run)]
-        self._witness = RunCache(runner, command_for(python, {**job, "task": "differences"}, files), on_run)
+        self._caches = [RunCache(runner, command_for(python, {**job, "task": "run"}, files), lambda _: None)]
+        self._witness = RunCache(runner, command_for(python, {**job, "task": "differences"}, files), lambda _: None)
 
     def verify(
         self, before: Version, after: Version, assume: Sequence[Assumption] = (), *, explore: bool = True

@@ -58,6 +58,13 @@ class Units:
                 return Unit(path, node.lineno, node.end_lineno or 0, name, False, None, node, owner)
         return None
 
+    def is_outermost(self, unit: Unit) -> bool:
+        """Whether no other class names it, as one does that builds it or derives from it."""
+        trees = self._sources.mentioning(unit.name, unit.path)
+        classes = (node for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
+        named = (part for node in classes if node.name != unit.name for part in ast.walk(node))
+        return not any(unit.name in (getattr(part, "id", None), getattr(part, "attr", None)) for part in named)
+
     def import_of(self, path: str) -> tuple[str, list[str]]:
         """The module's name, and the folders that it and its own imports are looked for in."""
         file, files = PurePosixPath(path), set(self._sources.files)

@@ -33,9 +33,10 @@ function restart() {
 async function start() {
   const { isTrusted, workspaceFolders = [] } = vscode.workspace;
   const configured = vscode.workspace.getConfiguration("gradmend").get("path", "");
+  const python = isTrusted ? await selectedInterpreter() : undefined;
   const command = locate({
     configured,
-    python: isTrusted ? await selectedInterpreter() : undefined,
+    python,
     folders: isTrusted ? workspaceFolders.map((folder) => folder.uri.fsPath) : [],
     searchPath: process.env.PATH ?? "",
     home: os.homedir(),
@@ -47,7 +48,8 @@ async function start() {
   output.info(`Starting ${command} lsp`);
   const documentSelector = ["file", "untitled"].map((scheme) => ({ scheme, language: "python" }));
   documentSelector.push({ notebook: "*", language: "python" });
-  client = new LanguageClient("gradmend", { command, args: ["lsp"] }, { documentSelector, outputChannel: output });
+  const options = { documentSelector, outputChannel: output, initializationOptions: { python } };
+  client = new LanguageClient("gradmend", { command, args: ["lsp"] }, options);
   await client.start();
 }
 

@@ -1,5 +1,6 @@
 """An editor in miniature, on pytest-lsp's client. It counts positions itself, so that it can catch the server out."""
 
+import ast
 import asyncio
 import re
 import sys
@@ -56,6 +57,7 @@ class Editor:
         self.texts = {}
         self.versions = {}
         self.registrations = []
+        self.commands = []  # of the actions that were last asked for
         self._notebook_of = {}
 
     def open(self, uri, text):
@@ -106,7 +108,10 @@ class Editor:
     async def actions(self, uri, only="quickfix", where=EVERYWHERE):
         context = types.CodeActionContext([], only=only and [only])
         params = types.CodeActionParams(types.TextDocumentIdentifier(uri), where, context)
-        return list(await answer(self.client.text_document_code_action_async(params)))
+        found = await answer(self.client.text_document_code_action_async(params))
+        # lsprotocol takes an action that has a command for a bare command, and turns the real one into text.
+        self.commands = [ast.literal_eval(action.command) for action in found if isinstance(action, types.Command)]
+        return [action for action in found if not isinstance(action, types.Command)]
 
     def text_at(self, uri, where):
         return self.texts[uri][self._offset(uri, where.start) : self._offset(uri, where.end)]

@@ -13,7 +13,7 @@ from torch import nn
 
 from . import plans
 from .guesses import Guesser, shape_of
-from .loading import Project, UndefinedError
+from .loading import Contents, Project, UndefinedError
 from .plans import ATTRIBUTES, CALL, GLOBALS, INIT, Path, Plan
 from .stand_ins import StandIn
 from .targets import Target, optional, required
@@ -21,6 +21,7 @@ from .trials import Result, Stage
 from .usage import Uses, name_of, uses_in
 
 _RANKS = {"1d": 3, "2d": 4, "3d": 5}
+_IN_PLACE = re.compile("in_?place")
 _OF_SEQUENCES = (nn.RNNBase, nn.MultiheadAttention, nn.LayerNorm, nn.Embedding)
 
 
@@ -29,7 +30,7 @@ class Choices:
         self._target = target
         self._project = project
         contents = vars(target.source)["__builtins__"]
-        self._guesser = Guesser(hints, dict.fromkeys(contents.definitions.names, True))
+        self._guesser = Guesser(hints, {name: _class_attributes(contents, name) for name in contents.definitions.names})
         kinds = target.object.__mro__ if inspect.isclass(target.object) else [target.object]
         self._trees = [tree for kind in kinds if (tree := self._definition_of(kind))]
         self._own = uses_in(self._trees)
@@ -76,6 +77,9 @@ class Choices:
         is_missing = isinstance(error, KeyError) or (isinstance(error, TypeError) and "missing" in str(error))
         if is_missing and inspect.Parameter.VAR_KEYWORD in kinds:
             yield self._with(plan, [(branch, name) for name in quoted if name not in plan[branch]])
+        for path, value in plans.holes(plan) if is_missing else ():  # settings that are passed on with `**`
+            if isinstance(value, dict) and isinstance(error, TypeError):
+                yield self._with(plan, [(*path, name) for name in quoted if name not in value])
         if inspect.Parameter.VAR_POSITIONAL in kinds and isinstance(error, (TypeError, IndexError, ValueError)):
             count = sum(name.startswith("*") for name in plan[branch])
             yield from (self._with(plan, [(branch, f"*{count + i}") for i in range(more)]) for more in (1, 2, 3))
@@ -90,12 +94,22 @@ class Choices:
         paths = [path for path in paths if path[0] != CALL or result.stage is not Stage.BUILD]
         unset = [path for path, default in self._defaults(plan).items() if path[-1] in names and default is None]
         origins = {path[:2] for operand in (result.failed.operands if result.failed else ()) for path in operand[2]}
+        is_of_shapes = type(result.error) is RuntimeError  # then a tensor is what it should be
         suspects = [path for path in paths if path[-1] in names or path in origins] or paths
-        suspects = sorted([*suspects, *unset], key=lambda path: names.get(path[-1], 2))
+        suspects = sorted([*suspects, *([] if is_of_shapes else unset)], key=lambda path: names.get(path[-1], 2))
         suspects += [path for path in self._stand_in_globals(result, names) if path not in known]
-        defaults = [path for path in self._defaults(plan) if path[-1] in names and path not in unset]
+        defaults = [path for path in self._defaults(plan) if path[-1] in names and path not in suspects]
+        # A unit that writes to its input only when asked to must not be asked to by a guess.
+        defaults = [path for path in defaults if not _IN_PLACE.search(path[-1])]
         for group in (suspects, defaults):
-            options = [[plans.put(plan, path, value) for value in self._candidates(path, result)] for path in group]
+            options = [
+                [
+                    plans.put(plan, path, value)
+                    for value in self._candidates(path, result)
+                    if not (path in origins and is_of_shapes) or isinstance(value, plans.Array)
+                ]
+                for path in group
+            ]
             yield from filter(None, itertools.chain.from_iterable(itertools.zip_longest(*options)))
 
     def smaller(self, plan: Plan) -> Plan:
@@ -116,11 +130,11 @@ class Choices:
         around = [node for node in tests if any(node.lineno <= line <= (node.end_lineno or 0) for line in lines)]
         nearest, any_test = (self._behind(_names(node.test for node in found), self._own) for found in (around, tests))
         present = {**self._defaults(plan), **dict(plans.holes(plan))}
-        paths = [path for path in present if path[-1] in any_test and not re.search("in_?place", str(path[-1]))]
+        paths = [path for path in present if path[-1] in any_test and not _IN_PLACE.search(str(path[-1]))]
         for path in sorted(paths, key=lambda path: nearest.get(path[-1], 9)):
             old, uses = present[path], self._uses_of(path)
             values = [not old] if isinstance(old, bool) else [*uses.choices, *self._candidates(path)[:3], None]
-            values = [2, *values] if type(old) is int and old < 2 else [0.1, *values] if old == 0.0 else values
+            values = [2, *values] if type(old) is int and old < 2 else [0.1, *values] if repr(old) == "0.0" else values
             others = [value for value in values if plans.source_of(value) != plans.source_of(old)]
             yield from (plans.put(plan, path, value) for value in others[:4])
 
@@ -222,6 +236,12 @@ class Choices:
         return contents.definitions.all[binders[-1]].statement if binders else None  # type: ignore[union-attr]
 
 
+def _class_attributes(contents: Contents, name: str) -> set[str]:
+    statement = contents.definitions.all[contents.definitions.binders(name)[-1]].statement
+    body = statement.body if isinstance(statement, ast.ClassDef) else []
+    return {name_of(getattr(item, "target", None) or vars(item).get("targets", [item])[0]) for item in body}
+
+
 def _names(trees: Iterable[ast.AST]) -> set[str]:
     return {name_of(node) for tree in trees for node in ast.walk(tree)} - {"", "self"}
 
@@ -233,6 +253,9 @@ def _input_shape(unit: Any, plan: Plan) -> tuple[int, ...]:
     width = next((size for size in itertools.chain(widths, (s for _, s in plans.sizes(plan))) if _is_width(size)), 16)
     for layer in layers:
         if rank := _RANKS.get(type(layer).__name__[-2:].lower()):
+            halvings = sum(vars(layer).get("stride") in (2, (2, 2)) for layer in layers)
+            if rank == 4 and halvings > 2:
+                return (2, width, *((16, 32) if halvings < 5 else (32, 64)))
             return (2, width, 12) if rank == 3 else shape_of(rank, width)
     if any(isinstance(layer, (*_OF_SEQUENCES, nn.Linear)) for layer in layers):
         return shape_of(3 if any(isinstance(layer, _OF_SEQUENCES) for layer in layers) else 2, width)

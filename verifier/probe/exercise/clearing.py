@@ -25,8 +25,10 @@ Fault = tuple[str, str, int]  # its kind, and the file and line of its first pla
 
 
 class Clearing:
-    def __init__(self, target: Target, trials: Trials, search: Search, ignored: list[str]) -> None:
-        """The `ignored` kinds are facts, or are judged by their details."""
+    def __init__(self, target: Target, trials: Trials, search: Search, ignored: list[str], is_outermost: bool) -> None:
+        """The `ignored` kinds are facts, or are judged by their details. No other module holds an outermost one."""
+        self._is_outermost = is_outermost
+        self._on_inputs: set[str] = set()  # the kinds of fault that write to an input
         self._ignored = ignored
         self._target = target
         self._trials = trials
@@ -77,6 +79,8 @@ class Clearing:
         # A module's input has a graph. A function's, or what is wrapped in a `Variable`, may well be data.
         is_layer = (self._target.is_module and not self._target.method) or self._target.is_function_class
         needing_graph = kinds & (_CUTS if is_layer else _CUTS | _OF_THE_GRAPH)
+        if self._is_outermost and self._target.is_module and self._trials.has_weights:  # a whole model's is data too
+            needing_graph |= kinds & self._on_inputs
         if needing_graph and attempt.style.graph != "none":
             self._kept |= {fault for fault in seen if fault[0] not in _CUTS}
             yield attempt._replace(style=replace(attempt.style, graph="none")), needing_graph
@@ -88,5 +92,7 @@ class Clearing:
     def _note(self, report: dict[str, Any]) -> None:
         place = next((stack[0] for stack in report["places"].values() if stack), None)
         if place and report["kind"] not in self._ignored:
+            is_input = any(made.path.startswith(".gradmend/") for made in report["places"].get("born", ())[:1])
+            self._on_inputs |= {report["kind"]} if is_input else set()
             self._seen.add(fault := (report["kind"], place.path, place.line))
             self._kept |= {fault} if report["details"].get("written") else set()

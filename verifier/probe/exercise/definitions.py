@@ -64,6 +64,17 @@ class Definitions:
         fillers = [i for i in fillers if (in_main or not self.all[i].in_main) and (values or self.all[i].is_value)]
         return sorted({*binders, *fillers}) if binders else []
 
+    def is_script(self) -> bool:
+        """Whether a plain import would do work of the script's own."""
+        for statement in self.tree.body:
+            value = getattr(statement, "value", None)
+            is_call = isinstance(value, ast.Call)
+            if isinstance(statement, (ast.For, ast.While, ast.With, ast.Raise)):
+                return True
+            if is_call and (not _is_definition(statement) or "parse_args" in ast.unparse(vars(value)["func"])):
+                return True
+        return False
+
     def search_path_changes(self) -> list[int]:
         return [
             index

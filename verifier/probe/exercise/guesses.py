@@ -29,7 +29,6 @@ def _table(rows: dict[str, list[Any]]) -> list[tuple[re.Pattern[str], list[Any]]
 # Matched against a name in lower case, with underscores between and around its words.
 _SETTINGS = _table(
     {
-        r"_in_?place_": [False],
         r"_pretrain|_cuda_|_gpu_|_verbose_|_debug_|_distributed_|_fp16_|_amp_|_sync_": [False],
         r"^_(use|is|has|with|no|do|add|apply|return|share|enable|learn)_|_(bias|affine|training|bidirectional)_$": [
             False,
@@ -59,9 +58,9 @@ _SETTINGS = _table(
         r"_kernel|_k_?size_|^_ks?_$|_filter_(size|length|width)|_window|_win_": [3, 4, 1, (3, 3)],
         r"_stride|_dilat|^_groups?_$|_interval_|_freq_$|_every_": [1, 2],
         r"_pad(ding)?_$": [1, 0],
-        r"_n?heads?_$|_(n|num)_(groups?|attention)_|_cardinality_|_patch_size_": [4, 2, 1],
+        r"_n?heads?_$|_head_(count|num)|_(n|num)_(groups?|attention)_|_cardinality_|_patch_size_": [4, 2, 1],
         r"_batch_?(size)?_$|^_bsz?_$": [BATCH],
-        r"layers_|blocks_|_(n|num)_?(layer|block|stack|stage|level|hop|step|iter|epoch|repeat|res|down|up)|"
+        r"layers_|blocks_|_(layer|block)_(count|num)|_(n|num)_?(layer|block|stack|stage|level|hop|step|iter|epoch|repeat|res|down|up)|"
         r"_depth_$|_stacks_|_repeats?_|_epochs?_|_iter(ation)?s?_|_steps?_|_levels?_|_order_|_degree_": [2, 1, 3],
         r"_(up)?scale_|_factor_|_ratio_|_expan|_mult|_rate_|^_r_$": [2, 1, 4],
         r"_(img|image|im|crop|spatial)_?(size|res)|_resolution_|_height_$|^_[hw]_$": [16, 32, (16, 16), 64],
@@ -99,8 +98,11 @@ def shape_of(rank: int, width: int = _WIDTHS[0]) -> tuple[int, ...]:
 
 
 class Guesser:
-    def __init__(self, hints: dict[str, list[str]], namespace: dict[str, Any]) -> None:
-        """`hints` are the expressions that the project gives each name. `namespace` has the unit's module's names."""
+    def __init__(self, hints: dict[str, list[str]], namespace: dict[str, set[str]]) -> None:
+        """`hints` are the expressions that the project gives each name.
+
+        `namespace` has the names of the unit's module, each class with the attributes that it defines.
+        """
         self._hints = hints
         self._namespace = namespace
         self._widths: dict[str, int] = {}
@@ -110,6 +112,8 @@ class Guesser:
         words = _words(name)
         passed, configured = list(self._hinted(name)), list(self._hinted(f".{name}"))
         by_use = list(self._by_use(name, words, uses, is_data))
+        if "_inplace_" in words or "_in_place_" in words:  # a guess must not be what makes a layer overwrite
+            return [False]
         found = [
             *filter(_is_small, configured if is_field else passed),
             *self._by_annotation(name, words, uses, annotation, is_data),
@@ -159,7 +163,7 @@ class Guesser:
             yield from re.findall(r"['\"]([^'\"]*)['\"]", text)
         elif parts & {"module", "callable"} or (inspect.isclass(annotation) and issubclass(annotation, nn.Module)):
             yield from [LAYER_CLASS] * ("type" in parts or (uses.is_called and not uses.is_called_with_data)) + [LAYER]
-        elif inspect.isclass(annotation) and self._namespace.get(annotation.__name__) is not None:
+        elif inspect.isclass(annotation) and annotation.__name__ in self._namespace:
             members = list(getattr(annotation, "__members__", ()))
             yield from [Code(f"{annotation.__name__}.{member}") for member in members] or [
                 Code(f"{annotation.__name__}()"),
@@ -179,7 +183,9 @@ class Guesser:
             yield from _LOSSES
         if re.search(r"loader_|_queue_|_batches_|_iter(ator)?_$", words) and (uses.is_sequence or own):
             yield from self._loaders(uses)
-        if uses.is_called and not uses.is_called_with_data:
+        if uses.is_called and own:
+            yield from (Code(kind) for kind, attributes in self._namespace.items() if own <= attributes)
+        if (uses.is_called and not uses.is_called_with_data) or re.match("[A-Z][a-z]", name):
             yield LAYER_CLASS
         elif uses.is_called or uses.attributes & {"parameters", "train", "eval", "modules", "forward", "state_dict"}:
             yield Code(f"StandIn(results={uses.results})") if uses.results else LAYER
@@ -196,7 +202,8 @@ class Guesser:
         ):
             yield from self._data(words, uses)
         if not is_tensor and (uses.is_sequence or uses.unpacked or uses.length):
-            item = next(self._data(words, Uses()) if is_data else self._settings(name, words.replace("s_", "_")))
+            item = next(self._data(words, Uses()) if is_data else self._settings(name, words))
+            yield from [item] if isinstance(item, tuple) else []
             yield self._sequence(item, uses)
             yield from ([item] * count for count in (2, 3, 4, 5))
         if uses.is_tested and not (uses.is_number or uses.attributes or uses.is_count or uses.is_called):

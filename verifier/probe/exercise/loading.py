@@ -11,6 +11,7 @@ import contextlib
 import importlib
 import importlib.util
 import os
+import re
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
@@ -62,8 +63,8 @@ class Project:
         for folder in path or sys.path[:1]:
             if os.path.isfile(file := os.path.join(folder, f"{name.rpartition('.')[2]}.ipynb")):
                 return importlib.util.spec_from_file_location(name, file, loader=SourceFileLoader(name, file))
-        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
-        return next(filter(None, (one.find_spec(name, path) for one in later if hasattr(one, "find_spec"))), None)
+        others = [one for one in sys.meta_path if "editable" in str(getattr(one, "__module__", "")).lower()]
+        return next(filter(None, (one.find_spec(name, path) for one in others)), None)
 
 
 class _Loader(SourceFileLoader):
@@ -148,6 +149,12 @@ class Contents(dict):  # type: ignore[type-arg]
                 raise UndefinedError(self.namespace["__name__"], name) from error
             raise error
         return self._from_stars(name)
+
+    def values_run(self) -> list[str]:
+        """How each statement begins that was run, and is neither an import nor a `def` or `class`."""
+        run = (self.definitions.all[index] for index in sorted(self._started - self._errors.keys()))
+        texts = (ast.unparse(definition.statement) for definition in run if definition.is_value)
+        return list(dict.fromkeys(re.split(r"(?<=[=(\n])", text, maxsplit=1)[0] for text in texts))
 
     def forget_values(self) -> None:
         """So that they are computed anew, from other made-up globals."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import base64
 import functools
+import importlib
 import os
 import pickle
 import sys
@@ -25,6 +26,7 @@ from .choices import Choices
 from .clearing import Clearing
 from .confinement import confine
 from .loading import Project, UndefinedError
+from .plans import GLOBALS, Code
 from .search import Found, Search, is_usable
 from .targets import NotDrivableError, Target
 from .trials import CPU_SECONDS, MOST_WEIGHTS, Result, Stage, TooLarge, TooSlow, Trials, time_limit
@@ -47,6 +49,7 @@ def main(job: dict[str, Any]) -> None:
         except NotDrivableError as error:
             log.write("not-driven", reason=str(error))
         os._exit(0)  # the recorder has nothing to add
+    importlib.import_module(job["module"])  # so that a saved test has no need to load a script by itself
     driver = _load_driver(os.path.join(config.root, job["driver"]))
     if job["task"] == "differences":
         with time_limit():
@@ -67,7 +70,7 @@ def _search(job: dict[str, Any], project: Project, log: Log) -> None:
         raise
     except (Exception, TooSlow) as error:
         raise NotDrivableError(f"loading it {_failure(Result(error=error), project)}") from None
-    trials = Trials(target, project)
+    trials, contents = Trials(target, project), vars(target.source)["__builtins__"]
     search = Search(target, trials, Choices(target, project, job["hints"]))
 
     def write(found: Found, unsure: set[str]) -> None:
@@ -75,16 +78,22 @@ def _search(job: dict[str, Any], project: Project, log: Log) -> None:
         lines: dict[str | None, list[int]] = {}
         for filename, line in sorted(result.lines):
             lines.setdefault(project.sites.path_of(filename), []).append(line)
+        missing = result.stand_ins | (stand_ins.missing_bases(target.object) if target.is_built else set())
+        if target.is_module:  # its layers are part of what is judged, unlike the model that a function trains
+            made_up = (pair for values in plan[GLOBALS].values() for pair in values.items())
+            missing |= {name for name, value in made_up if isinstance(value, Code)}
         standard, imports, body = template.driver_source(target, plan, style)
         log.write(
             "driver",
             standard=standard,
             imports=imports,
             body=body,
+            script_values=contents.values_run() if contents.definitions.is_script() else None,
+            module=target.module,
             call=template.call_text(target, plan),
             lines=lines,
             files=[project.sites.path_of(filename) for filename in project.modules],
-            stand_ins=sorted(result.stand_ins | (stand_ins.missing_bases(target.object) if target.is_built else set())),
+            stand_ins=sorted(missing),
             has_gradient=result.has_gradient,
             trains=bool(style.own_steps),
             is_function=target.is_function_class,
@@ -95,7 +104,7 @@ def _search(job: dict[str, Any], project: Project, log: Log) -> None:
 
     if job["task"] == "clear":
         attempt, target.skips_init = pickle.loads(base64.b64decode(job["state"]))
-        write(*Clearing(target, trials, search, job["ignored"]).clear(attempt))
+        write(*Clearing(target, trials, search, job["ignored"], job["is_outermost"]).clear(attempt))
         return
     found = search.first()
     if not is_usable(found[1]):

@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 import itertools
+import math
+import re
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from . import plans, shapes
 from .choices import Choices
-from .plans import CALL, Plan
+from .plans import CALL, INIT, Plan
 from .targets import Target
 from .template import Style
 from .trials import MOST_WEIGHTS, Attempt, Result, Stage, TooLarge, TooSlow, Trials
 
 MOST_TRIALS = 400
-CPU_SECONDS = 2.5  # of the whole search, or as long as this many of its slowest trial take:
+CPU_SECONDS = 2.0  # of the whole search, or as long as this many of its slowest trial take:
 SLOW_TRIALS = 5
-LATEST = 12.0  # CPU seconds, past which a slow unit gets no more time
+LATEST = 8.0  # CPU seconds, past which a slow unit gets no more time
 FEW_WEIGHTS = 300_000  # a unit with more is first tried with smaller sizes
 PATIENCE = 40  # moves from one failure, before those from a lesser one get their turn
 MOST_FLAGS = 24
+LARGEST_FOR_SLOW = 400_000  # elements of the inputs of a unit with many weights: two images of 256 by 256
+_OF_SHAPES = re.compile(r"conv|linear|pool|norm|mm|matmul|permute|interpolate")  # no leniency is for these
 
 Found = tuple[Attempt, Result]
 Move = tuple[Attempt, bool]  # and whether it is sure to be needed, though it may get no further
@@ -39,6 +43,7 @@ class Search:
         self._trials = trials
         self._choices = choices
         self._deadline = 0.0
+        self._excused: set[object] = set()  # the failures that the leniencies were tried on
 
     def first(self) -> Found:
         """The plan that got furthest."""
@@ -72,6 +77,7 @@ class Search:
 
     def solve(self, start: Attempt, most: int, allows: Callable[[Attempt], bool] = lambda _: True) -> Found:
         self._deadline = time.process_time() + CPU_SECONDS
+        self._excused.clear()
         best = self._try(start)
         nodes, tried, signatures = [_Node(best[1], self._moves(*best), 0)], {repr(best[0])}, {best[1].signature}
         while nodes and best[1].stage is not Stage.DONE and len(tried) < most and time.process_time() < self._deadline:
@@ -83,9 +89,14 @@ class Search:
                 nodes.remove(node)
                 if is_usable(best[1]) or isinstance(best[1].error, (TooLarge, TooSlow)):
                     break
-            elif repr(attempt) not in tried and allows(attempt):
+            elif repr(attempt) not in tried and allows(attempt) and _is_affordable(attempt, node.result):
                 tried.add(repr(attempt))
                 attempt, result = found = self._try(attempt)
+                if isinstance(result.error, TooLarge) and self._trials.most_weights == FEW_WEIGHTS:
+                    return found
+                if isinstance(result.error, TooSlow):  # the search's own doing
+                    break
+                is_sure = is_sure or (result.lacking is not None and _rank(result) >= _rank(node.result))
                 is_further = _rank(result) > _rank(node.result)
                 is_other = _rank(result) >= _rank(node.result) and result.signature not in signatures
                 if is_further or is_sure or is_other:
@@ -128,8 +139,14 @@ class Search:
             yield from each(self._choices.completed(plan, result), True)
             yield from each(self._choices.extended(plan, result), True)
             yield from each(itertools.islice(shapes.by_operation(plan, result), 4))
-            yield attempt._replace(is_lenient=True), False
-            yield from each(self._other_plans(plan, result))
+            failure = (type(error), *result.frames[:1], re.sub(r"\d", "", str(error)))
+            if not (result.failed and _OF_SHAPES.search(result.failed.name)) and failure not in self._excused:
+                self._excused.add(failure)
+                yield attempt._replace(is_lenient=True), False
+            others = self._other_plans(plan, result)
+            if result.is_slow_to_build:  # so what keeps the unit that is built comes first
+                yield from each(iter(sorted(itertools.islice(others, PATIENCE), key=lambda p: p[INIT] != plan[INIT])))
+            yield from each(others)
             yield attempt._replace(style=replace(style, graph="none")), False
 
     def _other_plans(self, plan: Plan, result: Result) -> Iterator[Plan]:
@@ -148,6 +165,11 @@ class Search:
 
 def is_usable(result: Result) -> bool:
     return result.stage >= Stage.GRADIENTS
+
+
+def _is_affordable(attempt: Attempt, before: Result) -> bool:
+    elements = sum(math.prod(array.shape) for _, array in plans.arrays(attempt.plan))
+    return not before.is_slow_to_build or elements <= LARGEST_FOR_SLOW
 
 
 def _rank(result: Result) -> tuple[int, int]:

@@ -18,7 +18,7 @@ from .trials import Operation, Result
 
 LARGEST = 3_000_000  # elements of one tensor
 LARGEST_SIZE = 20_000
-_SIDES = (16, 32, 64, 28, 128, 224, 7, 256)
+_SIDES = (16, 32, 64, 28, 128, 224, 14, 7, 256, 8, 4)
 _INDEXING = re.compile(r"embedding|gather|scatter|index|one_hot|getitem|setitem|take|cross_entropy|nll_loss|bincount")
 _MASKING = re.compile(r"mask|where|invert|logical|bitwise|__(i?and|i?or|xor)__")
 
@@ -46,6 +46,8 @@ def by_operation(plan: Plan, result: Result) -> Iterator[Plan]:
         yield from _exchanged(plan, sources, first.shape[-1], weight[-1])
         for rank in (2, 3):
             yield _changed(plan, sources, lambda a, rank=rank: replace(a, shape=shape_of(rank, weight[-1])))
+    elif "pool" in name or (name == "cat" and len({operand.shape[2:] for operand in operands}) > 1):
+        yield from itertools.islice(_other_sides(plan), 3)
     elif name.startswith("embedding"):
         for shape in ((BATCH, 5), (BATCH,)):
             yield _changed(plan, sources, lambda a, shape=shape: Array(shape, "index"))
@@ -152,9 +154,18 @@ def _exchanged(plan: Plan, sources: Arrays, have: int, want: int) -> Iterator[Pl
         return _changed(plan, group, lambda a: replace(a, shape=tuple(new(n, i) for i, n in enumerate(a.shape))))
 
     direct = [path for path, size in plans.sizes(plan) if size == have and want <= LARGEST_SIZE]
+    scaled = [
+        plans.put(plan, path, size * want // have)
+        for path, size in plans.sizes(plan)
+        if size > 4 and size != have and (size * want) % have == 0 and size * want // have <= LARGEST_SIZE
+    ]
+
+    def exchange(size: int, axis: int) -> int:
+        return want if size == have and (axis or have != BATCH) else size
+
     if any(have in array.shape for array in sources.values()):
-        for group in (dict(plans.arrays(plan)), sources):
-            yield mapped(group, lambda size, axis: want if size == have and (axis or have != BATCH) else size)
+        everywhere = mapped(dict(plans.arrays(plan)), exchange)
+        yield from (everywhere, plans.put_all(everywhere, dict.fromkeys(direct, want)), mapped(sources, exchange))
         for path, array in sources.items():
             for axis in (axis for axis, size in enumerate(array.shape) if size == have):
                 yield mapped({path: array}, lambda size, other, axis=axis: want if other == axis else size)
@@ -172,9 +183,7 @@ def _exchanged(plan: Plan, sources: Arrays, have: int, want: int) -> Iterator[Pl
             nearest = sorted((*_SIDES, 84, 96), key=lambda known: abs(math.log(known / side)))[:3]
             for guess in dict.fromkeys((round(side), *nearest)):
                 yield mapped({path: array}, lambda size, axis, guess=guess: guess if axis > 1 else size)
-    for path, size in plans.sizes(plan):
-        if size > 4 and size != have and (size * want) % have == 0 and size * want // have <= LARGEST_SIZE:
-            yield plans.put(plan, path, size * want // have)
+    yield from scaled
 
 
 def _other_sides(plan: Plan) -> Iterator[Plan]:

@@ -43,7 +43,9 @@ class StandIn(torch.nn.Module):
         self.weight, self.results = torch.nn.Parameter(torch.ones(())), results
         WEIGHTS.append(self.weight)
 
-    def forward(self, x, *args, **kwargs):
+    def forward(self, x=None, *args, **kwargs):
+        if not isinstance(x, torch.Tensor):
+            return [self(part) for part in x] if isinstance(x, list) else StandIn()
         outputs = tuple(x.clone() * self.weight for _ in range(self.results))
         return outputs if self.results > 1 else outputs[0]
 ''',

@@ -28,7 +28,7 @@ from .targets import Target
 from .template import Style
 
 CPU_SECONDS, SECONDS = 5, 20  # of one trial
-MOST_WEIGHTS = 60_000_000
+MOST_WEIGHTS, SLOW_WEIGHTS = 60_000_000, 1_000_000
 ENOUGH_PASSES = 4  # of a unit that trains by itself
 _ORIGINS = "_gradmend_origins"
 
@@ -86,6 +86,7 @@ class Result:
     own_steps: int = 0
     is_empty: bool = False  # it returned no number
     is_uninitialised: bool = False
+    is_slow_to_build: bool = False
     stand_ins: set[str] = field(default_factory=set)
 
     @property
@@ -110,6 +111,10 @@ class Trials:
         self._count_passes()
         nn.modules.module.register_module_parameter_registration_hook(self._count_weights)
         internals.utils.deterministic.fill_uninitialized_memory = True  # so that it shows as NaN
+
+    @property
+    def has_weights(self) -> bool:
+        return self._weights > 0
 
     def run(self, attempt: Attempt, *, only_builds: bool = False, is_fresh: bool = False) -> Result:
         with self._watched(attempt) as result:
@@ -142,9 +147,10 @@ class Trials:
             if not result.is_uninitialised:
                 self._built = ((source, attempt.is_lenient), set(result.lines), set(stand_ins.used))
         result.lines |= self._built[1]
+        result.is_slow_to_build = self._weights > SLOW_WEIGHTS
         stand_ins.used |= self._built[2]
         if not result.is_uninitialised:
-            result.stage, result.progress, result.operations = Stage.CALL, -len(result.lines), 0
+            result.stage, result.progress = Stage.CALL, -len(result.lines)
 
     def _call(self, attempt: Attempt, result: Result) -> None:
         plan, style = attempt.plan, attempt.style
@@ -186,6 +192,8 @@ class Trials:
     def _watched(self, attempt: Attempt) -> Iterator[Result]:
         result = self._result = Result()
         if attempt.plan[GLOBALS] != self._globals:
+            for module, name in ((module, name) for module, names in self._globals.items() for name in names):
+                vars(sys.modules[module]).pop(name, None)
             self._globals = attempt.plan[GLOBALS]
             for contents in self.project.modules.values():
                 contents.forget_values()
@@ -295,7 +303,6 @@ class _Tracker(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result, kwargs = self._result, kwargs or {}
         if result.stage is not Stage.CALL:
-            result.operations += result.stage is Stage.BUILD
             return func(*args, **kwargs)
         operands = tensors_in([args, kwargs])
         try:
@@ -308,7 +315,7 @@ class _Tracker(TorchFunctionMode):
             result.failed = Operation(getattr(func, "__name__", ""), described, groups)
             raise
         result.operations += 1
-        result.failed = None
+        result.failed = None if operands else result.failed  # the unit caught that error
         origins = frozenset().union(*(vars(tensor).get(_ORIGINS, ()) for tensor in operands))
         for tensor in tensors_in(output) if origins else ():
             vars(tensor)[_ORIGINS] = origins

@@ -84,6 +84,8 @@ def _note(uses: Uses, node: ast.AST, above: tuple[ast.AST, ...], in_init: bool) 
         uses.item_length = uses.item_length or _length(parent.target)
     elif isinstance(parent, ast.Starred):
         uses.is_sequence = True
+    elif isinstance(parent, ast.Compare) and isinstance(parent.ops[0], (ast.In, ast.NotIn)) and parent.left is not node:
+        uses.keys += [key for key in _constants([parent.left]) if isinstance(key, str)]
     elif isinstance(parent, ast.Compare):
         sides = [parent.left, *parent.comparators]
         uses.choices += _constants([part for side in sides for part in getattr(side, "elts", [side])])
