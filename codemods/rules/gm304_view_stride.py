@@ -20,6 +20,7 @@ _MESSAGE = "these axes do not lie next to each other in memory, so `view` cannot
 _BY_PROOF = {
     Proof.CERTAIN: (Severity.ERROR, Effect.REPAIRS, _MESSAGE),
     Proof.INHERITED: (Severity.WARNING, Effect.REPAIRS, f"this keeps the layout of a transposed operand: {_MESSAGE}"),
+    Proof.BY_STEPS: (Severity.WARNING, Effect.KEEPS, f"{_MESSAGE}, unless there is one step or one sequence"),
     Proof.BY_SIZE: (Severity.HINT, Effect.KEEPS, f"{_MESSAGE}, unless one has size 1"),
 }
 

@@ -19,6 +19,7 @@ _REORDERING = ("transpose", "permute")
 class Proof(Enum):
     CERTAIN = auto()
     INHERITED = auto()  # a new tensor took a transposed operand's layout, which it did not before torch 1.7
+    BY_STEPS = auto()  # a recurrent layer is given an unknown number of steps, which is rarely 1
     BY_SIZE = auto()  # it works if some axis has size 1, or a slice is whole; working code may count on that
 
 
@@ -36,7 +37,9 @@ def refusal(view: Op) -> Refusal | None:
     if source.shape is not None and source.strides is not None:
         fits = shapes.can_view(source.shape, source.strides, wanted)
         if fits is False and _holds_for_any_size(view, source.shape, wanted) and not any(map(_may_be_whole, history)):
-            return Refusal(Proof.CERTAIN, source.origin)
+            is_recurrent = any(op.traits.cudnn_saves_result for op in history)
+            by_steps = is_recurrent and any(isinstance(size, Symbol) for size in source.shape[:2])
+            return Refusal(Proof.BY_STEPS if by_steps else Proof.CERTAIN, source.origin)
         is_refused = _is_refused(source.shape, source.strides, wanted)
     elif source.shape is not None and (repeated := source.repeated_axes):
         packed = shapes.dense_strides(tuple(1 if axis in repeated else n for axis, n in enumerate(source.shape)))

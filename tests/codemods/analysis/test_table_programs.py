@@ -93,3 +93,9 @@ def test_a_write_that_fails_under_cudnn_alone_says_so():
     assert (on_cpu.severity, on_gpu.severity) == ("hint", "warning")
     assert "cuDNN" in on_cpu.message
     assert "y = y + 1" in api.fix(text, unsafe_fixes=True).text
+
+
+@pytest.mark.parametrize(("steps", "expected"), [("x", [("GM304", "warning")]), ("x.unsqueeze(1).relu()", [])])
+def test_a_batch_first_output_can_be_viewed_only_if_it_has_one_step(steps, expected):
+    call = f"nn.GRU(4, 5, batch_first=True)({steps})[0].view(-1, 5)"
+    assert findings(f"from torch import nn\ndef decode(x):\n    return {call}\n") == expected

@@ -5,7 +5,18 @@ from __future__ import annotations
 from codemods.analysis.facts import dtypes, memory, shapes
 from codemods.analysis.facts.arguments import Argument, Arguments, flag
 from codemods.analysis.facts.program import Instance
-from codemods.analysis.facts.values import NONE, TRUE, Const, Items, Sequence, Tensor, Value, tensors_in, unknown
+from codemods.analysis.facts.values import (
+    NONE,
+    TRUE,
+    Const,
+    Items,
+    Sequence,
+    Symbol,
+    Tensor,
+    Value,
+    tensors_in,
+    unknown,
+)
 from codemods.analysis.machine import Machine
 from codemods.analysis.table.layers import LAYERS, forward_parameters
 from codemods.analysis.table.operations import OPERATIONS
@@ -99,7 +110,8 @@ def _lay_out_steps(m: Machine, output: Tensor, settings: dict[str, Argument]) ->
     """A recurrent layer computes step by step, so a batch-first output is a transposition."""
     assert output.origin is not None
     output.contiguous = output.strides = None
-    if flag(settings.get("batch_first")) and output.rank in (3, None):
+    one_step = any(_may_be_one_step(operand.tensor) for operand in output.origin.operands_for("input"))
+    if flag(settings.get("batch_first")) and output.rank in (3, None) and not one_step:
         given = [o.tensor.shape for o in output.origin.operands_for("input")]
         batch, steps = given[0][:2] if len(given) == 1 and given[0] else (m.symbol(), m.symbol())
         both_ways, size = flag(settings.get("bidirectional")), settings.get("hidden_size")
@@ -112,6 +124,17 @@ def _lay_out_steps(m: Machine, output: Tensor, settings: dict[str, Argument]) ->
         output.shape = (batch, steps, width)
         output.strides = (width, batch * width, 1)
         output.contiguous = shapes.is_dense(output.shape, output.strides)
+
+
+def _may_be_one_step(steps: Tensor, depth: int = 6) -> bool:
+    """A decoder is run a step at a time, on an input that was given an axis of size 1."""
+    made = steps.origin
+    if steps.shape is not None and not any(isinstance(size, Symbol) for size in steps.shape[:2]):
+        return False  # the strides tell
+    if 1 in (steps.shape or ())[:2] or NONE in (steps.region or ()) or (made and made.name == "unsqueeze"):
+        return True
+    sources = [o.tensor for o in made.operands if not o.tensor.parameter] if made and depth else []
+    return any(_may_be_one_step(source, depth - 1) for source in sources[:3])
 
 
 def _outputs(row: Layer, result: Value) -> Value:
