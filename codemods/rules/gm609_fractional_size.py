@@ -108,16 +108,24 @@ def _suspects(at: Resolved, node: ast.AST, halved: set[str]) -> list[ast.AST]:
         parts = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
         given = [bound for part in parts if isinstance(part, ast.Slice) for bound in (part.lower, part.upper)]
     elif isinstance(node, ast.Call) and (word in _FUNCTIONS or word in _METHODS):
-        positions = _FUNCTIONS.get(word, ()) if word not in _METHODS else _ALL if len(node.args) > 1 else ()
-        given = [a for n, a in enumerate(node.args) if n in positions]
-        given += [keyword.value for keyword in node.keywords if keyword.arg in _KEYWORDS]
-    terms = [term for one in given for term in _terms(one) if _is_quotient(term) or getattr(term, "id", "") in halved]
-    if terms and isinstance(node, ast.Call):
-        is_known = any(
-            name.startswith(("torch.", "builtins.")) or name[1:] in _METHODS for name in uses.names(at, node)
-        )
-        return terms if is_known else []
-    return terms
+        arguments = [*node.args, *(keyword.value for keyword in node.keywords)]
+        given = _sizes_of(at, node, word) if any(_halves(one, halved) for one in arguments) else []
+    return [term for one in given for term in _halves(one, halved)]
+
+
+def _halves(node: ast.AST | None, halved: set[str]) -> list[ast.AST]:
+    return [term for term in _terms(node) if _is_quotient(term) or getattr(term, "id", "") in halved]
+
+
+def _sizes_of(at: Resolved, call: ast.Call, word: str) -> list[ast.expr | None]:
+    """`reshape(x / 2, shape)` on an unknown object is a library's function, and no tensor's method."""
+    names = uses.names(at, call)
+    if word in _FUNCTIONS and any(name.startswith(("torch.", "builtins.")) for name in names):
+        by_keyword = [keyword.value for keyword in call.keywords if keyword.arg in _KEYWORDS]
+        return [*(given for position, given in enumerate(call.args) if position in _FUNCTIONS[word]), *by_keyword]
+    if word not in _METHODS or names != [f".{word}"]:
+        return []
+    return [*call.args] if len(call.args) > 2 else [*call.args[1:]]
 
 
 def _floored(source: Source, node: ast.BinOp) -> Respell | None:

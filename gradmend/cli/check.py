@@ -9,6 +9,7 @@ from typing import Literal, TextIO
 
 from codemods.findings import Finding, Severity
 from gradmend.engine import Engine
+from gradmend.reports.migration import outlook
 from gradmend.reports.summary import check_summary
 from gradmend.reports.text import framed, headline
 from gradmend.terminal.output import print_error, print_lines
@@ -18,7 +19,10 @@ Format = Literal["text", "concise", "json", "sarif", "github"]
 
 
 def check(engine: Engine, output_format: Format = "text") -> int:
-    return report(engine, engine.checker.findings(), output_format)
+    findings = engine.checker.findings()
+    status = report(engine, findings, output_format)
+    print_lines(outlook(engine, findings) if output_format == "text" else (), sys.stderr)
+    return status
 
 
 def report(

@@ -15,13 +15,17 @@ from gradmend.errors import UsageError
 from gradmend.files.reading import Change, WriteError
 from gradmend.files.writing import write
 from gradmend.reports.diff import diff_lines, patch
+from gradmend.reports.migration import outlook
 from gradmend.reports.summary import fix_summary
 from gradmend.terminal.output import print_lines
 
 
 def fix(engine: Engine, *, diff: bool, interactive: bool) -> int:
     fixer = Fixer(engine.checker, engine.choose_fix, reviewer(engine) if interactive else None)
-    return deliver(engine, fixer.run(), diff=diff)
+    outcome = fixer.run()
+    status = deliver(engine, outcome, diff=diff)
+    print_lines(outlook(engine, outcome.remaining, outcome.applied), sys.stderr)
+    return status
 
 
 def reviewer(engine: Engine) -> Callable[[Proposal], bool]:

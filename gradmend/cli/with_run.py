@@ -18,6 +18,7 @@ from gradmend.engine import Engine
 from gradmend.errors import UsageError
 from gradmend.files.reading import WriteError
 from gradmend.reports.fix_text import inspections_text, result_text
+from gradmend.reports.migration import outlook
 from gradmend.reports.verdict_json import verdict_json
 from gradmend.reports.verdict_text import touched_lines, verdict_text
 from gradmend.running.claims import touches
@@ -62,7 +63,8 @@ def check(engine: Engine, running: RunOptions, output_format: Format) -> int:
     unreported = unreported_faults(inspections.values(), findings, engine, workspace)
     crashed = any(map(is_incomplete, inspections.values()))
     status = report(engine, findings, output_format, has_more=bool(unreported) or crashed)
-    print_lines([*inspections_text(inspections, unreported), *touched_lines(touched)], sys.stderr)
+    more = outlook(engine, findings, was_run=True, on_cpu=running.cpu)
+    print_lines([*inspections_text(inspections, unreported), *more, *touched_lines(touched)], sys.stderr)
     return max(status, int(crashed or bool(touched) or is_beyond_rules(unreported, engine, workspace)))
 
 
@@ -74,7 +76,8 @@ def fix(engine: Engine, running: RunOptions, *, diff: bool, interactive: bool, v
         with writable():
             result = fix_and_verify(engine, workspace, session, approve, verified_only=verified_only)
         touched = session.touched()
-    return conclude(engine, workspace, result, touched, diff=diff)
+    more = outlook(engine, result.outcome.remaining, result.outcome.applied, was_run=True, on_cpu=running.cpu)
+    return conclude(engine, workspace, result, touched, diff=diff, more=more)
 
 
 def conclude(

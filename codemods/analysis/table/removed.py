@@ -20,7 +20,7 @@ INTRODUCED = _by_word(
     {
         "0.4": "no_grad set_grad_enabled requires_grad_ item/0 non_blocking= clip_grad_norm_ align_corners=",
         "0.4.1": "as_tensor ModuleDict",
-        "1.1": "Identity SyncBatchNorm MultiheadAttention repeat_interleave OneCycleLR CosineAnnealingWarmRestarts",
+        "1.1": "SyncBatchNorm MultiheadAttention repeat_interleave OneCycleLR CosineAnnealingWarmRestarts",
         "1.2": "bool/0 BoolTensor AdamW TransformerEncoderLayer",
         "1.4": "get_last_lr GELU",
         "1.6": "autocast GradScaler true_divide",

@@ -60,7 +60,7 @@ def _may_occur(row: Row, module: Scope) -> bool:
         return True
     word = row.names[0].rpartition(".")[2]
     scopes = (scope.own_words for scope in uses.scopes_with(module, {word}))
-    roots = {chain.partition(".")[0] for own in scopes for chain in own.reads if chain.endswith(f".{word}")}
+    roots = {chain.partition(".")[0] for own in scopes for chain in own.reads if f".{word}." in f"{chain}."}
     return any(root not in module.variables and (root in module.bindings or root == "np") for root in roots)
 
 

@@ -21,6 +21,11 @@ from ...isolation.imports import Importer
 from . import algebra
 from .excuses import Excuses
 
+
+def _rgb_to_grayscale(*args: Any, **kwargs: Any) -> Any:
+    return sys.modules["torchvision.transforms.functional"].rgb_to_grayscale(*args, **kwargs)
+
+
 _READS = {"LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM"}  # `hasattr` and `getattr` are calls, and get today's answer
 # By module. A text names another member of the same module.
 _NAMES: dict[str, dict[str, Any]] = {
@@ -57,6 +62,7 @@ _MODULES: dict[str, dict[str, Any]] = {
         "nan": math.nan,
         "FileNotFoundError": FileNotFoundError,
     },
+    "torchvision.transforms.functional_tensor": {"rgb_to_grayscale": _rgb_to_grayscale},
     "torchvision.models.utils": {"load_state_dict_from_url": torch.hub.load_state_dict_from_url},
 }
 # By module and function: the old keyword, and the new one.

@@ -1,0 +1,71 @@
+"""Runs the old and the new spelling of every row. The new one must give what old torch gave."""
+
+import json
+import warnings
+from importlib.util import find_spec
+from pathlib import Path
+from pkgutil import resolve_name
+
+import pytest
+import torch
+
+from codemods import api
+from codemods.analysis.modules import Modules
+from codemods.analysis.table.spellings import SPELLINGS, Fate, Name
+from codemods.project import Project
+from codemods.repairs.migration import spellings
+from fixtures.spellings import samples
+from fixtures.spellings.samples import DOCUMENTED, SAMPLES, VISION, is_close, program, result_of
+
+RECORDED = json.loads(Path(samples.__file__).with_name("results.json").read_text())
+NOT_RUN = {".cuda": "it needs a GPU", "torchvision.datasets.LSUN": "it needs the data set"}
+
+
+def outcome(text):
+    """Its result or its error, and whether it warned."""
+    with warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always")
+        try:
+            return result_of(text), bool(warned)
+        except Exception as error:
+            return error, bool(warned)
+
+
+def rows_in(sample):
+    modules = Modules(Project.of_texts({"/main.py": program(sample)}))
+    return {found.row for found in spellings.found_in(modules, modules.scope("/main.py"), *Fate) if found.fix}
+
+
+@pytest.mark.parametrize("sample", [*SAMPLES, *DOCUMENTED, *VISION], ids=lambda sample: sample[:40])
+def test_the_new_spelling_gives_the_old_result(sample):
+    if sample in VISION and not find_spec("torchvision"):
+        pytest.skip("torchvision is not installed")
+    expected = RECORDED[sample] if sample in SAMPLES else result_of(program((DOCUMENTED | VISION)[sample]))
+    fixed = api.fix(program(sample), select="GM6", unsafe_fixes=True, from_torch="0.1")
+    assert fixed.applied
+    assert not fixed.remaining
+    assert is_close(outcome(fixed.text)[0], expected), outcome(fixed.text)
+    today, effects = outcome(program(sample))[0], {applied.fix.effect for applied in fixed.applied}
+    if "repairs" in effects:
+        assert isinstance(today, Exception)
+    elif not (torch.__version__ >= "2.14" and any(row.fate is Fate.GOING for row in rows_in(sample))):
+        assert is_close(today, expected) == (effects == {"keeps"})
+
+
+def test_every_row_has_a_sample():
+    tried = set().union(*map(rows_in, [*SAMPLES, *DOCUMENTED, *VISION]))
+    mendable = [row for row in SPELLINGS if getattr(row, "new", True) or not isinstance(row, Name)]
+    untried = [row.where for row in mendable if row not in tried and getattr(row, "new", None) != ()]
+    assert sorted(untried) == sorted(NOT_RUN)
+
+
+@pytest.mark.parametrize("row", [row for row in SPELLINGS if isinstance(row, Name)], ids=lambda row: row.old)
+@pytest.mark.filterwarnings("ignore")
+def test_a_name_is_gone_as_its_row_says(row):
+    if not find_spec(row.old.partition(".")[0]):
+        pytest.skip("torchvision is not installed")
+    try:
+        exists = resolve_name(row.old) is not None
+    except (ImportError, AttributeError):
+        exists = False
+    assert exists == (row.fate is Fate.WARNS or (row.fate is Fate.GOING and torch.__version__ < row.since))
