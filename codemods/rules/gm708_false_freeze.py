@@ -22,7 +22,7 @@ _MISSPELT = frozenset(
     "require_grad required_grad requires_grads require_grads requires_gradient requiresGrad requires_grad_".split()
 )
 _LISTINGS = ("children", "modules", "named_children", "named_modules")
-_OF_MODULES = (*_LISTINGS, "parameters", "named_parameters", "eval", "load_state_dict")
+_OF_PARAMETERS = ("parameters", "named_parameters")
 
 
 class FalseFreeze(Rule):
@@ -47,11 +47,15 @@ class FalseFreeze(Rule):
             for statement in inner.statements:
                 match statement:
                     case ast.Assign([ast.Attribute(holder, name) as target], value) if _may_freeze(name, value):
-                        is_module = _is_module(modules, inner, holder)
-                        is_own = [tree.dotted(holder)] == inner.parameters[:1] and declared.class_of(inner)
-                        is_option = is_own and not isinstance(value, ast.Constant)
-                        if (is_module and not is_option) or (name in _MISSPELT and not is_own):
-                            yield from self._unless_meant(NodeAt(scope.source, target), of_module=is_module)
+                        place = NodeAt(scope.source, target)
+                        if [tree.dotted(holder)] == inner.parameters[:1] and (cls := declared.class_of(inner)):
+                            if isinstance(value, ast.Constant) and declared.class_has_weights(modules, cls):
+                                yield from self._unless_meant(place, of_module=True)
+                        elif _is_module(modules, inner, holder):
+                            yield from self._unless_meant(place, of_module=True)
+                        elif name != _FLAG:  # it does no harm on a tensor that wants no gradient anyway
+                            matters = _is_parameter(modules, inner, holder)
+                            yield from self._unless_meant(place, of_module=False, matters=matters)
 
     def check(self, trace: Trace) -> Iterator[Claim]:
         for event in trace.module_flags:
@@ -65,15 +69,15 @@ class FalseFreeze(Rule):
     def observed(self, fault: faults.FalseFreeze) -> Iterator[Claim]:
         yield self._claim(fault.assignment, of_module=fault.of_module, observed=True)
 
-    def _unless_meant(self, target: NodeAt, *, of_module: bool) -> Iterator[Claim]:
+    def _unless_meant(self, target: NodeAt, *, of_module: bool, matters: bool = True) -> Iterator[Claim]:
         node = target.node
         if isinstance(node, ast.Attribute) and not _is_read(target.source, node) and not _is_frozen_too(target, node):
-            yield self._claim(target, of_module=of_module, observed=False)
+            yield self._claim(target, of_module=of_module, observed=False, matters=matters)
 
-    def _claim(self, target: NodeAt, *, of_module: bool, observed: bool) -> Claim:
+    def _claim(self, target: NodeAt, *, of_module: bool, observed: bool, matters: bool = True) -> Claim:
         what = "a module has no such flag" if of_module else "the flag is spelt `requires_grad`"
         return self.claim(
-            Severity.WARNING,
+            Severity.WARNING if matters else Severity.HINT,
             target.span,
             f"this freezes nothing: {what}",
             fixes=[parameters.freeze(target, of_module=of_module)],
@@ -87,21 +91,27 @@ def _may_freeze(name: str, value: ast.expr) -> bool:
     return flag is False if name == _FLAG else name in _MISSPELT and flag is not True
 
 
+def _is_listed_by(scope: Scope, node: ast.expr, methods: tuple[str, ...]) -> bool:
+    """Whether it is the variable of a loop over what one of these methods gives."""
+    loops = (s for s in scope.bindings.get(tree.dotted(node) or "", ()) if isinstance(s, ast.For))
+    innermost = [loop for loop in loops if tree.contains(loop, node)][-1:]
+    return any(getattr(part, "attr", "") in methods for loop in innermost for part in ast.walk(loop.iter))
+
+
+def _is_parameter(modules: Modules, scope: Scope, node: ast.expr) -> bool:
+    if getattr(node, "attr", "") in ("weight", "bias") or _is_listed_by(scope, node, _OF_PARAMETERS):
+        return True
+    return any(declared.is_parameter(modules, holder, value) for holder, value in declared.values_of(scope, node))
+
+
 def _is_module(modules: Modules, scope: Scope, node: ast.expr) -> bool:
-    name, cls = tree.dotted(node), declared.class_of(scope)
-    if cls and [name] == scope.parameters[:1]:
-        return declared.class_has_weights(modules, cls)
-    for statement in scope.bindings.get(name or "", ()):
-        if isinstance(statement, ast.For) and tree.contains(statement, node):
-            inner = (getattr(part, "attr", "") for part in ast.walk(statement.iter))
-            return not {*inner}.isdisjoint(_LISTINGS)
-    values = list(declared.values_of(scope, node))
-    if any(declared.is_parameter(modules, holder, value) for holder, value in values):
+    if _is_parameter(modules, scope, node):
         return False
-    calls = {f"{name}.{method}" for method in _OF_MODULES}
-    return bool(calls & scope.own_words.calls) or (
-        bool(values) and all(isinstance(v, ast.Call) and declared.has_weights(modules, s, v) for s, v in values)
-    )
+    calls = {f"{tree.dotted(node)}.{method}" for method in (*_LISTINGS, *_OF_PARAMETERS, "eval", "load_state_dict")}
+    if calls & scope.own_words.calls or _is_listed_by(scope, node, _LISTINGS):
+        return True
+    made = [(holder, value) for holder, value in declared.values_of(scope, node) if isinstance(value, ast.Call)]
+    return any(declared.has_weights(modules, *pair) or declared.is_container(modules, *pair) for pair in made)
 
 
 def _reads_own(source: Source, name: str) -> bool:

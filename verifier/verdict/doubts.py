@@ -16,7 +16,7 @@ def against_accepting(comparison: Comparison) -> Problem | None:
         reason = (
             f"both runs have NaN or infinity in the gradients of {some(names)}, and agreeing on that proves nothing"
         )
-        return Problem(Cause.NOT_FINITE, reason, "lower --steps to stop before it appears, or find its cause first")
+        return Problem(Cause.NOT_FINITE, reason, "`gradmend check --run` names the operation that it comes from")
     if comparison.other_results:
         gradients = "the gradients agree" if comparison.gradients else "there is no gradient to compare"
         reason = f"{gradients}, but {some([clause for _, clause, _ in comparison.other_results], joint='; ')}"

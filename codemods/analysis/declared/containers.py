@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from codemods.analysis.declared import layers
 from codemods.analysis.modules import Modules
+from codemods.analysis.resolution import Defined, resolve
 from codemods.syntax import tree
 from codemods.syntax.scopes import Scope
 
@@ -87,7 +88,16 @@ def _is_new_layer(modules: Modules, method: Scope, item: ast.expr) -> bool:
     made = [item, *(value for _, value in layers.values_of(method, item) if isinstance(item, ast.Name))]
     parts = (node for value in made for node in ast.walk(value) if isinstance(node, ast.Attribute))
     is_shared = any(layers.has_weights(modules, method, part) for part in parts)
-    return not is_shared and layers.has_weights(modules, method, item)
+    is_new = not is_shared and layers.has_weights(modules, method, item)
+    return is_new and not any(_trains_itself(modules, method, value) for value in made)
+
+
+def _trains_itself(modules: Modules, method: Scope, call: ast.expr) -> bool:
+    """Its class steps an optimizer of its own."""
+    chain = tree.dotted(call.func) if isinstance(call, ast.Call) else None
+    found = (meaning for meaning in resolve(modules, method, chain or "") if isinstance(meaning, Defined))
+    classes = (scope.child(node) for scope, _, node in found if isinstance(node, ast.ClassDef))
+    return any({"parameters", "step"} <= cls.words for cls in classes)
 
 
 def _is_lost(modules: Modules, cls: Scope, target: ast.Attribute, names: set[str]) -> bool:
@@ -128,6 +138,11 @@ def _is_handed_on(cls: Scope, read: ast.AST, target: ast.Attribute, *, is_declar
         return True
     if tree.contains(statement, target) or (not is_declaring and tree.contains(cls.node, read)):
         return False
+    if isinstance(statement, ast.For) and tree.contains(statement.iter, read):  # its elements may be passed on
+        elements = tree.reads(statement.body, tree.names_in_target(statement.target))
+        return not all(isinstance(tree.parent_of(cls.source, one), ast.Attribute) for one in elements)
+    if isinstance(parent, ast.Subscript) and isinstance(parent.ctx, ast.Load):
+        return not isinstance(tree.parent_of(cls.source, parent), ast.Attribute)
     is_kept = isinstance(statement, ast.Assign) and (
         parent is statement or isinstance(statement.targets[0], ast.Attribute)
     )

@@ -34,7 +34,11 @@ def values_of(scope: Scope, node: ast.expr) -> Iterator[tuple[Scope, ast.expr]]:
 
 
 def class_of(method: Scope) -> Scope | None:
-    return method.parent if method.parent and isinstance(method.parent.node, ast.ClassDef) else None
+    """Of a method whose first parameter is its object."""
+    is_unbound = not {"staticmethod", "classmethod"}.isdisjoint(
+        map(tree.dotted, getattr(method.node, "decorator_list", ()))
+    )
+    return method.parent if method.parent and isinstance(method.parent.node, ast.ClassDef) and not is_unbound else None
 
 
 def bases_of(modules: Modules, cls: Scope, depth: int = DEEPEST) -> Iterator[Scope | str]:
@@ -77,6 +81,13 @@ def is_parameter(modules: Modules, scope: Scope, node: ast.expr) -> bool:
     chain = tree.dotted(node.func) if isinstance(node, ast.Call) else None
     names = resolve(modules, scope, chain) if chain else []
     return any(isinstance(name, str) and name.startswith("torch.nn.") and name.endswith(".Parameter") for name in names)
+
+
+def is_container(modules: Modules, scope: Scope, node: ast.expr) -> bool:
+    """Whether it makes one of torch's containers, with whatever in it."""
+    chain = tree.dotted(node.func) if isinstance(node, ast.Call) else None
+    names = resolve(modules, scope, chain) if chain else []
+    return any(isinstance(name, str) and name.removeprefix("torch.nn.") in CONTAINERS for name in names)
 
 
 def has_weights(modules: Modules, scope: Scope, node: ast.expr, depth: int = DEEPEST) -> bool:

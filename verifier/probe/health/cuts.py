@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ..observe.passes import Pass
-from ..observe.tensors import ByIdentity, leaves_under
+from ..observe.tensors import ByIdentity, is_accumulator, nodes_under
 from ..reference.call import Call
 from ..reference.faults import Choices
 from ..reference.graph import node_of, note_of
@@ -112,7 +112,9 @@ class Cuts(Check):
             self._recent.append(cut)
         is_new = len(cut.turns) < TURNS_EXAMINED and self.context.passes not in cut.turns
         cut.turns.update([self.context.passes] if is_new else ())
-        for leaf in leaves_under(attached) if is_new else (tensor for tensor in attached if tensor.is_leaf):
+        below = nodes_under(map(node_of, attached)) if is_new else []
+        leaves = [node.variable for node in below if is_accumulator(node)]
+        for leaf in (*leaves, *(tensor for tensor in attached if node_of(tensor) is None)):
             cut.leaves[leaf] = True
         return cut
 

@@ -45,6 +45,7 @@ class Ledger:
         self.last_step: Site | None = None
         self.used = 0.0  # the size of the gradients that the last step left
         self.owes_clearing = False
+        self.steps: set[Site] = set()
 
     def holds(self, tensors: list[Tensor]) -> bool:
         return not set(map(id, tensors)).isdisjoint(map(id, parameters_of(self.optimizer)))
@@ -104,7 +105,7 @@ class Order(Check):
             self._clippers[name]([parameters[at] for at in positions if at < len(parameters)], *numbers)
             now.is_clipped = True
         size = ledger.size()
-        if now.carried and size:
+        if now.carried and size and site in ledger.steps:  # one step after a loop may well add to the last
             choices = choice("cleared", "uncleared-gradient", site)
             report("uncleared-gradient", {"step": site, "backward": now.carried}, choices)
         if not now.is_read and now.passes:
@@ -118,6 +119,7 @@ class Order(Check):
             choices = choice("unscaled", "scaled-clip", now.scaled_clip)
             report("scaled-clip", {"clip": now.scaled_clip, "step": site}, choices)
         ledger.last, ledger.last_step, ledger.now, ledger.used = now, site, Window(), size
+        ledger.steps.add(site)
         for other in self._all():
             other.now.passes = []  # they may have been for this step
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..observe import modes
 from ..observe.passes import Pass
@@ -44,7 +44,7 @@ class Checkpoints(Check):
         if call is self._running:
             self._running = None
         elif self._running is not None:
-            weights = {id(tensor): tensor for tensor in call.inputs if tensor.requires_grad and tensor.is_leaf}
+            weights = {id(tensor): tensor for tensor in call.inputs if _is_weight(tensor)}
             self._weights.setdefault(self._running.site, {}).update(weights)
 
     def after_pass(self, request: Pass, leaves: list[Tensor]) -> None:
@@ -59,6 +59,10 @@ class Checkpoints(Check):
             if starved:
                 choices = choice("keep-graph", "reentrant-checkpoint", site)
                 context.faults.report("reentrant-checkpoint", {"call": site}, choices, silent=not self._has_raised)
+
+
+def _is_weight(tensor: Tensor) -> bool:
+    return isinstance(tensor, nn.Parameter) and tensor.requires_grad
 
 
 def _without_checkpoint(function: Callable[..., Any], _preserve_rng_state: bool, *args: Any) -> Any:
@@ -95,7 +99,7 @@ class Totals(Check):
         self._totals: dict[Site, Total] = {}
 
     def after_call(self, call: Call, result: Any) -> None:
-        if call.name not in _ADDING or not isinstance(result, Tensor) or result.grad_fn is None or result.numel() > 1:
+        if call.name not in _ADDING or not isinstance(result, Tensor) or node_of(result) is None or result.numel() > 1:
             return
         total = self._totals.get(call.site) or self._totals.setdefault(call.site, Total())
         if call.inputs[0] is not total.latest():

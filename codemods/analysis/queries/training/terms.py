@@ -37,7 +37,8 @@ def _cuts_behind(operands: list[Operand], numbers: list[Tensor], guard: Guard, w
             elif whole and op.traits.differentiable and op.row:
                 ops += {o.node for o in op.operands if o.node and o.parameter != "target"} - {*ops}
         elif op.name in ("data", "detach") and any(operand.graph is not False for operand in op.operands):
-            found[op] = True
+            if op.name == "detach" or not any(map(_may_be_packed, op.operands)):
+                found[op] = True
         elif op.name in ("tensor", "Variable", Marker.LEAF) or (op.traits.differentiable and op.row):
             numbers = [*numbers, *_numbers_of(op)]
             ops += {o.node for o in op.operands if o.node and o.graph is False and o.parameter != "target"} - {*ops}
@@ -50,6 +51,13 @@ def _cuts_behind(operands: list[Operand], numbers: list[Tensor], guard: Guard, w
             else:
                 found |= dict.fromkeys(_cuts_behind(op.operands, [], guard), False)
     return found
+
+
+def _may_be_packed(operand: Operand) -> bool:
+    """The `.data` of a `PackedSequence`, or of an unknown object, is a field with its graph."""
+    return not operand.tensor.is_tensor or (
+        operand.node is not None and operand.node.name in ("nn.recurrent", "nn.lstm")
+    )
 
 
 def _wraps(constructor: Op, export: Op) -> bool:
