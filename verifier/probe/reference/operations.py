@@ -7,7 +7,14 @@ from __future__ import annotations
 
 import re
 
+TENSOR_ATTRIBUTES = {"data", "T", "mT", "H", "mH", "real", "imag", "data=", "volatile="}
+UNINTERESTING = set(
+    """size dim numel stride __len__ __hash__ is_floating_point is_complex is_contiguous backward register_hook
+    retain_grad _set_grad_enabled untyped_storage""".split()
+)
+
 # Writes
+PERTURBING = {"copy_", "__setitem__"}  # how gradcheck moves its inputs
 AUGMENTED = {f"__i{name}__" for name in "add sub mul div truediv floordiv mod pow and or xor lshift rshift".split()}
 CHANGE_NO_VALUE = {"requires_grad_", "detach_", "share_memory_", "rename_"}
 FILLS = {"fill_", "zero_", "__setitem__", "masked_fill_", "index_fill_"}  # torch lets these write to an expansion

@@ -19,6 +19,7 @@ from ..observe.passes import Pass, in_gradcheck
 from ..observe.private import is_transformed
 from ..observe.tensors import leaves_under, map_tensors, tensors_in
 from ..sites import Sites, stack
+from . import operations
 from .call import Call
 from .cuts import Cuts
 from .dtypes import Dtypes
@@ -30,21 +31,6 @@ from .replay import Entry, Tape
 from .stale import StaleValues
 from .taint import Flow
 from .views import Views
-
-_TENSOR_ATTRIBUTES = {"data", "T", "mT", "H", "mH", "real", "imag", "data=", "volatile="}
-_UNINTERESTING = {
-    "size",
-    "dim",
-    "numel",
-    "stride",
-    "__len__",
-    "__hash__",
-    "is_floating_point",
-    "is_complex",
-    "backward",
-}
-_UNINTERESTING |= {"is_contiguous", "register_hook", "retain_grad", "_set_grad_enabled", "untyped_storage"}
-_PERTURBING = {"copy_", "__setitem__"}
 
 
 class Observer(Protocol):
@@ -75,7 +61,7 @@ class Reference(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = _name_of(func)
-        if name is None or is_transformed() or (name in _PERTURBING and _called_by_gradcheck()):
+        if name is None or is_transformed() or (name in operations.PERTURBING and _called_by_gradcheck()):
             return func(*args, **(kwargs or {}))
         return self.handle(name, func, args, kwargs or {})
 
@@ -237,5 +223,5 @@ def _name_of(function: Any) -> str | None:
     name = getattr(function, "__name__", "")
     if name in ("__get__", "__set__", "__delete__"):
         name = getattr(function.__self__, "__name__", "") + ("" if name == "__get__" else "=")
-        return name if name in _TENSOR_ATTRIBUTES else None
-    return None if name in _UNINTERESTING else name
+        return name if name in operations.TENSOR_ATTRIBUTES else None
+    return None if name in operations.UNINTERESTING else name
