@@ -24,7 +24,6 @@ LEFT = {
     "volatile-noise-for-critic": False,  # a frozen first model, or a flag that was never needed
     "alignment-plot-rescales-through-numpy": False,  # memory shared with NumPy is not followed
     "censored-patients-tilde-on-bytes": False,  # the array is not known to hold only zeros and ones
-    "centre-crop-flattened-for-head": False,  # the bounds of the slice are not known
     "deep-sdf-codes-cast-by-factory": False,  # the dtype is not known
     "exits-retain-flag-off-by-one": False,  # the flag is not known
     "hop-frames-windowed-in-place": False,  # no rule covers overlapping windows
