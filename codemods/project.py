@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import PurePath
+from typing import Any
 
 from codemods.source.cache import SourceCache
 from codemods.source.encoding import UnreadableError
@@ -38,6 +39,7 @@ class Project:
     ) -> None:
         self.root = root
         self.cache = SourceCache()
+        self.explored: dict[tuple[str, int], Any] = {}  # by function: what the scripts so far have called it with
         self._read = read
         self._list_folder = list_folder
         self._list_files = list_files
@@ -92,6 +94,7 @@ class Project:
     def forget(self, path: str) -> None:
         """To be called when a file's content changed."""
         self.cache.drop(path)
+        self.explored.clear()
         self._unreadable.pop(path, None)
         self._import_statements.pop(path, None)
         for target, importers in self._importers.items():

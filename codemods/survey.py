@@ -66,6 +66,9 @@ def survey(project: Project, path: str, options: Options, observations: Iterable
             if group is usual:
                 (by_function if trace.entry or trace.speculative else by_program).update(trace.called - {trace.key})
                 in_training.update(trace.called - {trace.key} if likely.trains(trace) else ())
+    if not any(_blames(claim.finding, path) for claim in claims):  # or else another script may have the same fault
+        for function, explored in modules.explored.items():
+            project.explored.setdefault(function, explored).add(explored)
     for observation in observations:
         home = next((stack[0].path for stack in observation.places.values() if stack), None)
         if home == path and (fault := faults.record_of(project, observation)):
@@ -77,6 +80,13 @@ def survey(project: Project, path: str, options: Options, observations: Iterable
     return FileResult(
         path, frozenset(modules.files_read), unique, *callers, age, frozenset(unconfirmed), frozenset(in_training)
     )
+
+
+def _blames(finding: Finding | None, path: str) -> bool:
+    """Whether a fault of gradients lies in the file, or is mended there."""
+    if finding is None or not finding.code.startswith(("GM1", "GM2", "GM3", "GM7")):
+        return False
+    return path in (finding.span.path, *(fix.path for fix in finding.fixes))
 
 
 def _needs_whole_graph(finding: Finding | None) -> bool:

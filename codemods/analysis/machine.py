@@ -44,6 +44,7 @@ class Repeats:
     costs: dict[ast.AST, int] = field(default_factory=dict)  # of a call of each function
     calls: dict[Hashable, Any] = field(default_factory=dict)
     settled_loops: set[Hashable] = field(default_factory=set)
+    updates: dict[Hashable, int] = field(default_factory=dict)  # full runs of each loop over gradients or weights
     carried_names: dict[ast.AST, frozenset[str]] = field(default_factory=dict)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from codemods.analysis.facts.program import Module
 from codemods.analysis.facts.values import External
@@ -32,6 +33,7 @@ class Modules:
         self.project = project
         self.in_full = in_full  # every call and every pass of a loop is run, even if it repeats an earlier one
         self.shortcuts = 0  # how many were not
+        self.explored: dict[tuple[str, int], Any] = {}  # what this file adds to `Project.explored`
         self.files_read: set[str] = set()
 
     def scope(self, path: str) -> Scope | None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Hashable, Iterator
 from functools import cache, lru_cache, partial
+from itertools import islice
 from typing import NamedTuple
 
 from codemods.analysis.libraries import registry
@@ -49,6 +50,10 @@ class Code(NamedTuple):
     runs_objects: bool = True  # or else it only makes or stores them
 
 
+class _FiredError(Exception):
+    """One is enough for a program, and to find all would mean to read the whole project."""
+
+
 class Reach:
     """For the entry points of one file."""
 
@@ -61,8 +66,18 @@ class Reach:
 
     def fires(self, entry: Scope) -> bool:
         if entry.parent is None:  # a program knows more of its parts than they do alone
-            return Scope in map(type, self._words(Code(entry, None, _EVERYWHERE), entry.node))
+            return self.fires_in(entry, entry.node)
         return entry in self.words(entry)
+
+    def fires_in(self, module: Scope, node: ast.AST) -> bool:
+        """Whether a trigger fires on any code that a program, or one of its statements, reaches."""
+        known = len(self._known)
+        try:
+            self._words(Code(module, None, _EVERYWHERE), node)
+        except _FiredError:
+            self._known = dict(islice(self._known.items(), known))  # the later answers may be half made
+            return True
+        return False
 
     def words(self, entry: Scope) -> Found:
         """Of a function, and of the code that it reaches."""
@@ -93,7 +108,10 @@ class Reach:
                     opened.add(flow)
         plain |= self._wanted & {f"def {scope.name}", scope.key, DERIVED if held and not is_body else ""}
         plain -= _NOTHING if is_body else _OF_SETTERS
-        fired = [scope] if is_body and self._fire(plain | held) else []
+        own = self._wanted & {f"is {scope.name}"}  # unlike "def forward", it does not hold for the callers
+        fired = [scope] if is_body and self._fire(plain | held | own) else []
+        if fired and code.depth == _EVERYWHERE:
+            raise _FiredError(scope)
         if is_body and plain & SWITCHES:  # an option concerns a caller only if it may apply to an argument
             given = (arg for call, arg in words.operands if SWITCHES & words.features.union(reached.get(call, ())))
             plain -= set() if any(_is_argument(scope, argument) for argument in given) else SWITCHES

@@ -24,7 +24,7 @@ from codemods.analysis.table.autograd import GRADIENT_MODES
 from codemods.analysis.tensors import apply
 from codemods.analysis.triggers import BACKWARD, Triggers, fire, when
 from codemods.syntax import tree
-from codemods.syntax.scopes import Scope, parameters_of
+from codemods.syntax.scopes import DEFINITIONS, Scope, parameters_of
 
 # Expressions evaluated, and calls nested, before calls stop being followed.
 PROGRAM_LIMITS = 150_000, 12
@@ -36,19 +36,46 @@ _STEP_BUDGET = 6_000
 def traces_of(modules: Modules, module: Scope, triggers: Triggers) -> Iterator[Trace]:
     """One for each entry point that the triggers fire on."""
     reach, visited = Reach(modules, module.source, triggers), set[ast.AST]()
+    program: Trace | None = None
     for scope in module.descendants():
         if scope.name in training.STEPS and fire(triggers, BACKWARD):
             yield from _run_by_library(modules, scope)
-        if isinstance(scope.node, ast.ClassDef) or not reach.fires(scope):
+        if isinstance(scope.node, ast.ClassDef) or _is_covered(scope, program) or not reach.fires(scope):
             continue
         if scope is module:
-            trace = _run_program(modules, scope)
+            trace = program = _run_program(modules, scope, _without_idle_definitions(reach, scope))
         else:
             trace = _run_function(modules, scope, more=_TRAINING_BUDGET * _trains_through_helper(reach, scope))
         yield from (trace, *(_repeated_custom_backwards(modules, trace) if scope is module else ()))
         visited |= trace.visited
     if "Variable" in module.words:
         yield from _stray_calls(modules, module, visited)
+
+
+def _is_covered(function: Scope, program: Trace | None) -> bool:
+    """Whether the file's own training program has run all of it. What a run on its own assumed would be dropped."""
+    if program is None or not program.backwards or program.is_exhausted or function.key not in program.called:
+        return False
+    values = (getattr(statement, "value", None) for statement in function.statements)
+    return all(value in program.visited for value in values if isinstance(value, ast.Call))
+
+
+def _without_idle_definitions(reach: Reach, module: Scope) -> list[ast.stmt]:
+    """The top level, less the functions that are decorated after all that matters. A library registers hundreds."""
+    assert isinstance(module.node, ast.Module)
+    body = module.node.body
+    decorated = {
+        s for s in body if isinstance(s, ast.FunctionDef) and s.decorator_list and module.bindings[s.name] == [s]
+    }
+    if not decorated or not BACKWARD.isdisjoint(module.own_words.features):
+        return body
+    idle: set[ast.stmt] = set()
+    for statement in reversed(body):
+        if statement in decorated:
+            idle.add(statement)
+        elif not isinstance(statement, DEFINITIONS) and reach.fires_in(module, statement):
+            break
+    return [statement for statement in body if statement not in idle]
 
 
 def _trains_through_helper(reach: Reach, method: Scope) -> bool:
@@ -82,11 +109,10 @@ def _machine(modules: Modules, scope: Scope, limits: tuple[int, int], *, lazy: b
     return m
 
 
-def _run_program(modules: Modules, scope: Scope) -> Trace:
+def _run_program(modules: Modules, scope: Scope, body: list[ast.stmt]) -> Trace:
     m = _machine(modules, scope, PROGRAM_LIMITS, lazy=False)
-    assert isinstance(scope.node, ast.Module)
-    m.run_block(scope.node.body)
-    m.trace.top = m.frame
+    m.run_block(body)
+    m.trace.top, m.trace.is_exhausted = m.frame, m.budget <= 0
     if not m.trace.backwards and scope.own_words.features.isdisjoint({*GRADIENT_MODES, "eval"}):
         # A file that tries its own modules out says nothing of how they are trained.
         m.trace.called -= {inner.key for inner in scope.descendants() if inner.name == "forward"}

@@ -32,7 +32,7 @@ class SharedForward(Rule):
 
     summary = "A forward pass is computed once and backpropagated repeatedly, or has gone stale."
     triggers = when(BACKWARD) + when(
-        {"def forward"}, {DERIVED} | flows({"Parameter", "weight", "bias"}, into=[words.KEEPS])
+        {"is forward"}, {DERIVED} | flows({"Parameter", "weight", "bias"}, into=[words.KEEPS])
     )
     before = """
         base = torch.rand(4, requires_grad=True)

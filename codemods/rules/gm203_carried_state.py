@@ -29,7 +29,7 @@ class CarriedState(Rule):
     """
 
     summary = "State carries its graph into the next training step."
-    triggers = when(BACKWARD) + when({"def forward"}, {words.SETS_ATTRIBUTE, "register_buffer"} | WRITES)
+    triggers = when(BACKWARD) + when({"is forward"}, {words.SETS_ATTRIBUTE, "register_buffer"} | WRITES)
     before = """
         cell, hidden = nn.RNNCell(2, 4), torch.zeros(1, 4)
         for x in torch.randn(9, 1, 2):

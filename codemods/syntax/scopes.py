@@ -183,6 +183,10 @@ class Scope:
     def loops(self) -> list[ast.stmt]:
         return [statement for statement in self.statements if isinstance(statement, ast.For | ast.While)]
 
+    @cached_property
+    def with_blocks(self) -> list[ast.stmt]:
+        return [statement for statement in self.statements if isinstance(statement, ast.With | ast.AsyncWith)]
+
     def binder_of(self, name: str) -> Scope:
         """The scope whose variable the name is here. Code in a method does not see the names of its class."""
         scope = self

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 # Trees and traces are many small objects: at the default threshold, collecting costs more than making them.
 _THRESHOLD = 100_000
 _THRESHOLD_IN_A_FILE = 1_500_000  # a trace is alive until it has been checked, so an earlier collection frees nothing
-_UNCOLLECTED = 400_000  # objects that are left to the end of the process, so that a small project needs no collection
+_UNCOLLECTED = 1_000_000  # objects that are left to the end of the process, so that a small project needs no collection
 _SWEEP_CHARACTERS = 3_000_000  # of sources that only a full collection can free
 
 

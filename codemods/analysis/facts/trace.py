@@ -252,6 +252,7 @@ class Trace:
         self.conditions: list[Condition] = []  # in the order of their bits in a guard, after the training mode
         self.branches: set[Guard] = set()  # what holds in each arm of the tests that were written
         self.exits: Guard = ALWAYS  # the outcomes of tests that only decide whether to raise or to leave a loop
+        self.is_exhausted = False  # its budget ran out
         self.complete = True  # no limit cut the interpretation short
         self.mixed_precision = False
         self.autocast: dict[ast.AST, bool] = {}  # the `with` blocks and functions that switch it on or off

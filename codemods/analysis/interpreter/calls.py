@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from functools import partial
 
 from codemods.analysis.facts.arguments import Argument, Arguments, flag
 from codemods.analysis.facts.program import Bound, Class, Frame, Function, Instance, Method, Site
@@ -23,6 +24,7 @@ from codemods.analysis.facts.values import (
 )
 from codemods.analysis.interpreter import attributes, containers, definitions, members, objects, parameters
 from codemods.analysis.interpreter.repeats import calls as repeated
+from codemods.analysis.interpreter.repeats import scripts
 from codemods.analysis.machine import Exits, Machine, Model, Native
 from codemods.analysis.tensors import unknown_calls
 from codemods.syntax.scopes import Scope, parameters_of
@@ -127,7 +129,8 @@ def _follow(m: Machine, function: Function, arguments: Arguments) -> Value:
     if function.frame.source.is_stub:
         return _attributed_to_call(m, enter(m, function, values, m.site), function, arguments)
     if function.cached is None or function.binding == "cached_property":
-        return repeated.once(m, function, values, lambda: enter(m, function, values, m.site))
+        run = partial(repeated.once, m, function, values, partial(enter, m, function, values, m.site))
+        return scripts.unless_explored(m, function, values, run) if scripts.is_from_script(m, function) else run()
     key = (function.node, function.frame, *(v.value if isinstance(v, Const) else v for v, _ in arguments.all()))
     sources = (function.frame.source, m.trace.source)
     m.repeats.reads.append((m.memoised, key, m.memoised.get(key)))

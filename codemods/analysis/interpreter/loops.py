@@ -24,7 +24,7 @@ from codemods.analysis.facts.values import (
     tensors_in,
     unknown,
 )
-from codemods.analysis.interpreter.repeats.loops import Initialising, Sampling
+from codemods.analysis.interpreter.repeats.loops import Initialising, Sampling, updating
 from codemods.analysis.machine import Exits, Machine, Model
 from codemods.analysis.tensors import apply, subscripts
 from codemods.syntax.words import Words
@@ -131,8 +131,12 @@ def over(m: Machine, given: Argument, body: Callable[[Value], None]) -> bool:
         else:
             parts.run(found.get(position), body)
 
-    repeat(m, one_pass, found.count, sampled=not found.exact, certain=found.certain, endless=found.endless)
-    return found.exact
+    if found.count <= MOST_UNROLLED or found.exact:
+        repeat(m, one_pass, found.count, sampled=not found.exact, certain=found.certain, endless=found.endless)
+        return found.exact
+    with updating(m, found.count) as visited:
+        repeat(m, lambda at: one_pass(visited[at]), len(visited), sampled=True, certain=found.certain)
+    return False
 
 
 def repeat(

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import ast
-
 from codemods.analysis.facts.program import Site
 from codemods.analysis.facts.trace import Op, Operand, Saved, Trace
 from codemods.analysis.facts.values import Tensor
@@ -39,14 +37,11 @@ def note(op: Op, row: Operation, results: dict[str, Tensor]) -> None:
 
 def is_under_autocast(trace: Trace, site: Site) -> bool:
     for at in site.stack():
-        around = [node for node in trace.autocast if tree.contains(node, at.statement) and _is_in(at, node)]
-        if around:
+        scope = at.frame.scope
+        blocks = (node for node in (scope.node, *scope.with_blocks) if node in trace.autocast)
+        if around := [node for node in blocks if tree.contains(node, at.statement)]:
             return trace.autocast[max(around, key=tree.start_of)]
     return False
-
-
-def _is_in(site: Site, node: ast.AST) -> bool:
-    return node is site.frame.scope.node or node in site.frame.scope.statements
 
 
 def _may_cast(op: Op, operand: Operand) -> bool:

@@ -93,3 +93,24 @@ def test_repeating_even_the_cheapest_call_changes_nothing(case, monkeypatch):
     monkeypatch.setattr(calls, "LEAST_COST", 0)
     texts = {str(file): file.read_text() for file in case.parent.rglob("*.py")}
     assert findings(str(case), texts, in_full=False) == findings(str(case), texts, in_full=True)
+
+
+LIBRARY = MODEL + "def fit(model, labels):\n    x = torch.ones(2, 4)\n" + "    x = x * 2 + x.mean() - 1\n" * 200
+LIBRARY += "    step(nn.functional.cross_entropy(model(x), labels))\n"
+
+
+def example(labels):
+    return f"import torch\nfrom library import Block, fit\nfit(Block(), {labels})\n"
+
+
+def test_a_call_that_many_scripts_make_is_followed_only_with_something_new(monkeypatch):
+    texts = {f"/example_{number}.py": example("torch.zeros(2).long()") for number in range(8)}
+    texts |= {f"/wrong_{number}.py": example("torch.zeros(2).int()") for number in range(2)}
+    run, entered = calls.once, []
+    monkeypatch.setattr(
+        calls, "once", lambda m, *given: entered.append((m.trace.source.path, given[0])) or run(m, *given)
+    )
+    checker = Checker(Project.of_texts({**texts, "/library.py": LIBRARY}), dict.fromkeys(texts, default_codes()))
+    checker.findings()
+    scripts = [path for path, function in entered if function.node.name == "fit" and path != "/library.py"]
+    assert scripts[:4] == ["/example_0.py", "/example_1.py", "/example_2.py", "/wrong_0.py"]

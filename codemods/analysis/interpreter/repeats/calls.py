@@ -224,7 +224,8 @@ class _Summary:
                 operands.append(Operand(now, "input", None, ALWAYS, now.current_node(), now.graph))
         op = apply.record(m, "call", operands)
         op.is_modelled = False
-        op.random, op.stateful, op.calls_object = self._traits
+        op.random, op.stateful, called = self._traits
+        op.calls_object, op.arguments = called is not None, called.arguments if called else {}
         return op
 
     def _sizes(self, inputs: list[Value]) -> dict[int, int]:
@@ -236,9 +237,10 @@ class _Summary:
         return {then: now for pairs in shapes for then, now in pairs if type(then) is Symbol and then != now}
 
     @cached_property
-    def _traits(self) -> tuple[bool, bool, bool]:
+    def _traits(self) -> tuple[bool, bool, Op | None]:
         ops = self.outputs.ops
-        return any(op.random for op in ops), any(op.stateful for op in ops), any(op.calls_object for op in ops)
+        called = next((op for op in reversed(ops) if op.calls_object), None)
+        return any(op.random for op in ops), any(op.stateful for op in ops), called
 
     def _store(self, replay: Replay, store: _Store) -> None:
         m = replay.m

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager
 
 from codemods.analysis.facts.heap import Changes
 from codemods.analysis.facts.program import Instance
+from codemods.analysis.facts.trace import Marker
 from codemods.analysis.facts.values import NONE, Const, Items, Kind, Sequence, Tensor, Value, options, tensors_in
 from codemods.analysis.interpreter.repeats.calls import event_counts
 from codemods.analysis.machine import Machine
@@ -14,6 +16,7 @@ from codemods.source.blocks import blocks_of
 from codemods.syntax.scopes import names_bound_by
 
 MOST_PASSES = 4
+_UPDATES_IN_FULL = 2
 
 _Facts = dict[tuple[int, Hashable], frozenset[Hashable]]
 
@@ -106,6 +109,23 @@ class Initialising:
         if m.alive and is_local and is_quiet and (sets_values or len(trace.ops) == ops):
             self._done.add(kind)
         return None
+
+
+@contextmanager
+def updating(m: Machine, count: int) -> Iterator[list[int]]:
+    """The positions to visit in a long list of weights. A hand-written optimizer goes through it many times a step."""
+    trace, key = m.trace, (m.node, count)
+    if m.repeats.updates.get(key, 0) >= _UPDATES_IN_FULL and not m.modules.in_full:
+        m.modules.shortcuts += 1
+        yield [0, count - 2, count - 1]
+        return
+    flagged, writes, reads = len(m.repeats.flagged), len(trace.writes), len(trace.by_name[Marker.READ_GRAD])
+    events = event_counts(trace), len(trace.backwards)
+    yield list(range(count))
+    updates = len(trace.writes) > writes or len(trace.by_name[Marker.READ_GRAD]) > reads
+    is_quiet = len(m.repeats.flagged) == flagged and (event_counts(trace), len(trace.backwards)) == events
+    if updates and is_quiet and trace.backwards:
+        m.repeats.updates[key] = m.repeats.updates.get(key, 0) + 1
 
 
 def _kind_of(element: Value) -> Hashable:

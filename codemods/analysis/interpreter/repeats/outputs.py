@@ -189,7 +189,7 @@ class Graph:
             if edge.is_saved:
                 saved.append(Saved(operands[True][-1].tensor, operands[True][-1], True))
         if self.root.graph is None or operands[False] or self._certain.meets_unknown:
-            op = apply.record(m, "call", operands[False])
+            op = apply.record(m, "call", operands[False], replay.call.arguments)
             op.graph, op.is_modelled, op.calls_object = None, False, replay.call.calls_object
             if self.root.graph is None:
                 return op
