@@ -36,5 +36,5 @@ class RemovedApi(Rule):
     def check_file(self, modules: Modules, scope: Scope) -> Iterator[Claim]:
         for row, span, what, mend in spellings.found_in(modules, scope, Fate.RAISES):
             yield self.claim(
-                Severity.ERROR, span, f"{what} raises since {row.release}", fixes=[mend], advice=row.advice
+                Severity.ERROR, span, f"{what} raises on today's {row.library}", fixes=[mend], advice=row.advice
             )

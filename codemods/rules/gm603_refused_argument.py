@@ -2,7 +2,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Sequence
-from itertools import chain
 from typing import NamedTuple
 
 from codemods.analysis.modules import Modules
@@ -22,7 +21,7 @@ _ADAMS = frozenset({"Adam", "AdamW"})
 class RefusedArgument(Rule):
     """Some arguments that were once accepted now raise: an integer among Adam's `betas`, a plain number as its
     `state["step"]`, a data source for `Sampler.__init__`, `_ConvNd.__init__` without a padding mode, and a generator
-    given to `np.sum`.
+    given to `np.sum`. A packed sequence has four fields now, and cannot be unpacked into two.
 
     Withheld: Never.
     """
@@ -34,7 +33,7 @@ class RefusedArgument(Rule):
     after = before.replace("(0, ", "(0.0, ")
 
     def check_file(self, modules: Modules, scope: Scope) -> Iterator[Claim]:
-        found = chain(_betas(modules, scope), _steps(modules, scope), _bases(modules, scope), _sums(modules, scope))
+        found = (one for find in (_betas, _steps, _bases, _sums, _packed) for one in find(modules, scope))
         for at, message, title, rewrites in found:
             if not guards.allows_for_releases(at):
                 mend = fix(title, Effect.REPAIRS, at.source, *rewrites)
@@ -109,3 +108,14 @@ def _sums(modules: Modules, scope: Scope) -> Iterator[Refused]:
             name, needed = imports.spelled(at, "builtins.sum")
             rewrites = [Respell(at.source.range_of(call.func), name), *needed, *[None] * len(call.keywords)]
             yield Refused(at, "`np.sum` refuses a generator since NumPy 2.4", "use Python's `sum`", rewrites)
+
+
+def _packed(modules: Modules, scope: Scope) -> Iterator[Refused]:
+    for at, call in uses.calls(modules, scope, {"pack_padded_sequence"}):
+        match at.statement:
+            case ast.Assign([ast.Tuple([ast.Name(), ast.Name()])], value) if value is call:
+                if any(name.startswith("torch.") for name in uses.names(at)):
+                    rewrite = builders.template(at.source, call, "__0[:2]", call)
+                    yield Refused(
+                        at, "a packed sequence has four fields since torch 1.1", "take the first two", [rewrite]
+                    )

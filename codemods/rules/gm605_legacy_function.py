@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from codemods.analysis.modules import Modules
 from codemods.findings import Effect, Fix, Guess, Severity, Span
@@ -52,20 +53,24 @@ class LegacyFunction(Rule):
     """
 
     def check_file(self, modules: Modules, scope: Scope) -> Iterator[Claim]:
-        own, joint = list(functions.instances(modules, scope)), dict[Scope, Fix | None]()
-        classes = scope.descendants() if not scope.words.isdisjoint({"Function", "InplaceFunction"}) else []
-        for function in (functions.OldFunction(cls) for cls in classes if functions.is_function(modules, cls)):
-            if not function.is_static:
-                made = [one for one in (*own, *_elsewhere(modules, scope)) if one.function.cls is function.cls]
-                claim = self._class(function, made)
-                if function.has_state and claim.finding:
-                    joint[function.cls] = next(iter(claim.finding.fixes), None)
-                yield claim
-        for instance in (one for one in own if one.calls):
+        scopes = scope.descendants() if not scope.words.isdisjoint({"Function", "InplaceFunction"}) else []
+        classes = [functions.OldFunction(cls) for cls in scopes if functions.is_function(modules, cls)]
+        old = [function for function in classes if not function.is_static]
+        names = functions.called_twice(scope).union(function.cls.name for function in classes)
+        made = [*functions.instances(modules, scope, names), *_elsewhere(modules, scope, old)]
+        joint: dict[Scope, Fix | None] = {}
+        for function in old:
+            claim = self._class(function, [one for one in made if one.function.cls.key == function.cls.key])
+            if function.has_state and claim.finding:
+                joint[function.cls] = next(iter(claim.finding.fixes), None)
+            yield claim
+        for instance in (one for one in made if one.calls):
             function, source = instance.function, instance.at.source
             is_stuck = not function.is_static and function.has_state and function.obstacle is not None
             alone = None if is_stuck else fix("call `.apply`", Effect.REPAIRS, source, instance.rewrite)
-            yield self._call(instance, joint.get(function.cls, alone))
+            is_joint = function.cls in joint and (source is scope.source or joint[function.cls] is None)
+            claim = self._call(instance, joint[function.cls] if is_joint else alone)
+            yield replace(claim, rank=claim.rank + (function.cls in joint))  # the class's own file knows all its uses
 
     def _call(self, instance: functions.Instance, mend: Fix | None) -> Claim:
         at, function = instance.at, instance.function
@@ -100,11 +105,12 @@ class LegacyFunction(Rule):
         )
 
 
-def _elsewhere(modules: Modules, scope: Scope) -> Iterator[functions.Instance]:
-    """A package's `__init__` or a star import may pass the class on."""
-    paths = [scope.source.path]
+def _elsewhere(modules: Modules, scope: Scope, old: list[functions.OldFunction]) -> Iterator[functions.Instance]:
+    """A package's `__init__` or a star import may pass a class on."""
+    paths, seen = [scope.source.path] if old else [], {scope.source.path}
     for path in paths:
-        for importer in (other for other in modules.project.importers(path) if other not in paths):
+        for importer in (other for other in modules.project.importers(path) if other not in seen):
+            seen.add(importer)
             if (other := modules.scope(importer)) is not None:
-                yield from functions.instances(modules, other)
+                yield from functions.instances(modules, other, {function.cls.name for function in old})
                 paths += [importer] if importer.endswith("__init__.py") or "*" in other.bindings else []

@@ -120,7 +120,9 @@ def _halves(node: ast.AST | None, halved: set[str]) -> list[ast.AST]:
 def _sizes_of(at: Resolved, call: ast.Call, word: str) -> list[ast.expr | None]:
     """`reshape(x / 2, shape)` on an unknown object is a library's function, and no tensor's method."""
     names = uses.names(at, call)
-    if word in _FUNCTIONS and any(name.startswith("builtins." if word.endswith("range") else "torch.") for name in names):
+    if word in _FUNCTIONS and any(
+        name.startswith("builtins." if word.endswith("range") else "torch.") for name in names
+    ):
         by_keyword = [keyword.value for keyword in call.keywords if keyword.arg in _KEYWORDS]
         return [*(given for position, given in enumerate(call.args) if position in _FUNCTIONS[word]), *by_keyword]
     if word not in _METHODS or names != [f".{word}"]:

@@ -27,5 +27,5 @@ class ChangedDefault(Rule):
 
     def check_file(self, modules: Modules, scope: Scope) -> Iterator[Claim]:
         for row, span, what, mend in spellings.found_in(modules, scope, Fate.DIFFERS):
-            message = f"{what} means something else since {row.release}"
+            message = f"{what} means something else since torch {row.since}"
             yield self.claim(Severity.WARNING, span, message, fixes=[mend], advice=row.advice, since=row.since)

@@ -30,5 +30,5 @@ class DeprecatedApi(Rule):
 
     def check_file(self, modules: Modules, scope: Scope) -> Iterator[Claim]:
         for row, span, what, mend in spellings.found_in(modules, scope, Fate.WARNS, Fate.GOING):
-            message = f"{what} is deprecated" + f", and raises on {row.release}" * (row.fate is Fate.GOING)
+            message = f"{what} is deprecated" + f", and raises on torch {row.since}" * (row.fate is Fate.GOING)
             yield self.claim(Severity.HINT, span, message, fixes=[mend], advice=row.advice)

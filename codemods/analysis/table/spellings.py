@@ -20,7 +20,7 @@ class Fate(Enum):
 class _Row:
     where: str  # dotted names with spaces between them, and ".name" for a tensor's method
     _: KW_ONLY
-    since: str  # a release of torch, or a library and its release
+    since: str  # a release of torch, or a library and its release; approximate where the row raises
     fate: Fate = Fate.RAISES
     advice: str = "Port it by hand."  # for where there is no safe fix
     unsure: bool = False  # the new spelling differs on some inputs
@@ -30,8 +30,8 @@ class _Row:
         return self.where.split()
 
     @property
-    def release(self) -> str:
-        return self.since if " " in self.since else f"torch {self.since}"
+    def library(self) -> str:
+        return self.since.rpartition(" ")[0] or "torch"
 
 
 @dataclass(frozen=True)
@@ -119,6 +119,7 @@ for name, since, advice in (
     ("torchvision.models.vgg.model_urls", "torchvision 0.15", "Use `VGG16_Weights.IMAGENET1K_V1.url`."),
 ):
     add(Name(name, since=since, advice=advice))
+add(Name("torch.nn.modules.loss._assert_no_grad", since="1.0", advice="Assert `not target.requires_grad`."))
 for name in "script script_method trace trace_module save load freeze fork wait interface".split():
     add(Name(f"torch.jit.{name}", since="2.16", fate=GOING, advice="Use `torch.compile` or `torch.export`."))
 moved("torch.nn.init", "0.4", WARNS, **{name: f".{name}_" for name in """uniform normal constant eye dirac
@@ -226,4 +227,11 @@ add(Default(within(F, "dropout dropout2d dropout3d"), "training", 2, "False", si
 add(Default("torch.utils.checkpoint.checkpoint", "use_reentrant", -1, "True", since="2.1", fate=WARNS))
 add(Default("torch.utils.checkpoint.checkpoint_sequential", "use_reentrant", 3, "True", since="2.1", fate=WARNS))
 add(Default("torch.meshgrid", "indexing", -1, '"ij"', since="1.10", fate=WARNS))
+
+# Packages that are gone whole, with the release and what to do
+PACKAGES = {
+    "torch.legacy": ("1.0", "Port the model to `torch.nn`."),
+    "torch._thnn": ("1.4", "Call `torch.nn.functional` in its place."),
+    "torch.nn._functions": ("1.4", "Call `torch.nn.functional` in its place."),
+}
 # fmt: on

@@ -7,7 +7,7 @@ lie in different files, and either can be rewritten first.
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -19,7 +19,8 @@ from codemods.rewrites import builders
 from codemods.rewrites.kinds import Insert, Replace, Respell
 from codemods.source.lines import split_lines
 from codemods.syntax import tree
-from codemods.syntax.scopes import Scope, defaults_of
+from codemods.syntax.scopes import Scope, defaults_of, last_name
+from codemods.syntax.words import CALLS_VALUE
 
 _BASES = frozenset({"Function", "InplaceFunction"})
 _PASSES = ("forward", "backward")
@@ -257,27 +258,16 @@ class Instance:
         return builders.template(source, self.made, f"lambda *inputs{defaults}: __0.apply(*inputs, {passed})", *parts)
 
 
-def instances(modules: Modules, module: Scope) -> Iterator[Instance]:
-    """Each name that the file calls is looked up once."""
-    known: dict[str, Scope | None] = {}
-    for scope in module.descendants():
-        at = Resolved(module.source, scope.node, modules=modules, around=module)
-        chains = [chain for chain in scope.own_words.calls if _may_be_called_twice(scope, chain)]
-        for chain in (chain for chain in chains if chain not in known):
-            found = uses.definitions(at, ast.parse(chain, mode="eval").body)
-            known[chain] = found[0] if len(found) == 1 and is_function(modules, found[0]) else None
-        for node in uses.own_nodes(scope) if any(map(known.get, chains)) else ():
-            chain = tree.dotted(getattr(node, "func", None)) or ""
-            if isinstance(node, ast.Call) and chain in chains and (cls := known[chain]):
-                yield Instance(uses.moved(at, node, scope), node, OldFunction(cls))
+def instances(modules: Modules, module: Scope, names: Collection[str]) -> Iterator[Instance]:
+    """Of the Functions that have one of these names."""
+    for at, call in uses.calls(modules, module, names):
+        found = uses.definitions(at, call.func)
+        if len(found) == 1 and is_function(modules, found[0]):
+            yield Instance(at, call, OldFunction(found[0]))
 
 
-def _may_be_called_twice(scope: Scope, chain: str) -> bool:
-    """Spares the reading of other files for the calls of a variable's methods."""
-    name, file = chain.partition(".")[0], uses.file_of(scope)
-    is_global = scope.binder_of(name).parent is None and name not in file.variables
-    return (
-        is_global
-        and (name in file.bindings or ("*" in file.bindings and "." not in chain))
-        and not chain.endswith(".apply")
-    )
+def called_twice(module: Scope) -> set[str]:
+    """Each `f` of `f(a)(x)`. To look up every other call as well would mean reading all that the file imports."""
+    scopes = (scope for scope in uses.scopes_with(module, {CALLS_VALUE}) if CALLS_VALUE in scope.own_words.features)
+    callees = (node.func for scope in scopes for node in uses.own_nodes(scope) if isinstance(node, ast.Call))
+    return {last_name(module.source, callee.func) for callee in callees if isinstance(callee, ast.Call)} - {""}

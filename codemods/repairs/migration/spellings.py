@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 from codemods.analysis.modules import Modules
 from codemods.analysis.resolution import Resolved
-from codemods.analysis.table.spellings import SPELLINGS, Call, Default, Fate, Keyword, Name, Row
+from codemods.analysis.table.spellings import PACKAGES, SPELLINGS, Call, Default, Fate, Keyword, Name, Row
 from codemods.findings import Effect, Fix, Guess, Rewrite, Span
 from codemods.repairs.migration import guards, imports, uses
 from codemods.repairs.plan import fix
 from codemods.rewrites import builders
 from codemods.rewrites.kinds import Respell, SetArgument
 from codemods.syntax import tree
-from codemods.syntax.scopes import Scope
+from codemods.syntax.scopes import IMPORTS, Scope
 
 OLD_MEANING = "old-torch"  # the reading under which a reference run gives a spelling that still runs its old meaning
 _EFFECTS = {Fate.RAISES: Effect.REPAIRS, Fate.DIFFERS: Effect.CORRECTS}
@@ -43,6 +43,7 @@ def _by_word(fates: tuple[Fate, ...]) -> dict[str, list[Row]]:
 def found_in(modules: Modules, module: Scope, *fates: Fate) -> Iterator[Found]:
     rows = _by_word(fates)
     yield from _imports(modules, module, rows)
+    yield from _packages(modules, module) if Fate.RAISES in fates else ()
     words = {word for word in module.words.intersection(rows) if any(_may_occur(row, module) for row in rows[word])}
     for at in uses.nodes(modules, module, words):
         for name in uses.names(at):
@@ -88,6 +89,16 @@ def _imports(modules: Modules, module: Scope, rows: dict[str, list[Row]]) -> Ite
                 title = "use " + " and ".join(f"`{new.removeprefix('builtins.')}`" for new in moves.values())
                 rewrite = imports.reimported(at.source, statement, moves) if moves else None
                 yield Found(row, at.span, f"`{row.old}`", _fix(at, row, title, rewrite))
+
+
+def _packages(modules: Modules, module: Scope) -> Iterator[Found]:
+    for statement in (statement for statement in module.statements if isinstance(statement, IMPORTS)):
+        prefix = f"{statement.module}." if isinstance(statement, ast.ImportFrom) else ""
+        for package, (since, advice) in PACKAGES.items():
+            if any(f"{prefix}{alias.name}.".startswith(f"{package}.") for alias in statement.names):
+                at = Resolved(module.source, statement, modules=modules, around=module)
+                if not guards.allows_for_releases(at):
+                    yield Found(Name(package, since=since, advice=advice), at.span, f"`{package}`", None)
 
 
 def _match(at: Resolved, row: Row, name: str) -> Iterator[Found]:

@@ -11,7 +11,7 @@ import torch
 
 from codemods import api
 from codemods.analysis.modules import Modules
-from codemods.analysis.table.spellings import SPELLINGS, Fate, Name
+from codemods.analysis.table.spellings import PACKAGES, SPELLINGS, Fate, Name
 from codemods.project import Project
 from codemods.repairs.migration import spellings
 from fixtures.spellings import samples
@@ -69,3 +69,9 @@ def test_a_name_is_gone_as_its_row_says(row):
     except (ImportError, AttributeError):
         exists = False
     assert exists == (row.fate is Fate.WARNS or (row.fate is Fate.GOING and torch.__version__ < row.since))
+
+
+@pytest.mark.parametrize("package", PACKAGES)
+def test_a_package_is_gone(package):
+    assert find_spec(package) is None
+    assert [found.code for found in api.check(f"from {package}.thnn import thing\n")] == ["GM602"]

@@ -54,7 +54,9 @@ def test_a_release_must_be_numbers(folder):
 def test_a_function_and_its_calls_in_other_files_change_together(folder):
     use = "from layers import Reverse\nimport layers\n\ny = Reverse(scale=0.1)(x) + layers.Reverse()(x)\n"
     folder.write({"layers/__init__.py": "from .reverse import *\n", "layers/reverse.py": FUNCTION, "train.py": use})
+    folder.write({"kept.py": "from layers.reverse import Reverse as R\n\nhalf = R(0.5)\ny = half(x)\n"})
     assert folder.run("fix").status == 0
+    assert "half = lambda *inputs: R.apply(*inputs, 0.5)" in folder.read("kept.py")
     assert "y = Reverse.apply(x, 0.1) + layers.Reverse.apply(x)" in folder.read("train.py")
     assert "def forward(ctx, x, scale=1.0):" in folder.read("layers/reverse.py")
 

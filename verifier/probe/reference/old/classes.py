@@ -125,6 +125,12 @@ def _optimizers(excuses: Excuses) -> None:
 
     _around(torch.optim.Adam, "__init__")(construct)
 
+    @_around(torch.optim.Optimizer, "zero_grad")
+    def _(clear: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        """Zeros and `None` part ways where the program links two gradients."""
+        is_old = not args and not kwargs and excuses.is_near("_grad") and excuses.changed("zero_grad")
+        return clear(optimizer, *((False,) if is_old else args), **kwargs)
+
 
 def _schedulers(excuses: Excuses) -> None:
     module, skipped = torch.optim.lr_scheduler, weakref.WeakSet[Any]()

@@ -51,6 +51,11 @@ class Excuses:
             self._faults.report("changed-meaning", {"use": place}, choices, spelling=spelling)
         return key in self._plan
 
+    def is_near(self, attribute: str) -> bool:
+        """Whether the project's own code made this call, in a file that has the attribute."""
+        frame = self.caller()
+        return frame is not None and attribute in _attributes(frame.f_code.co_filename)
+
     def omits(self, name: str, keyword: str, position: int) -> bool:
         """A function written in Python hands on its defaults, so only the source shows what was left out."""
         calls = (node for node in reversed(self.path()) if isinstance(node, ast.Call))
@@ -67,7 +72,7 @@ def _catches(outer: ast.AST, inner: ast.AST) -> bool:
 
 
 @functools.cache
-def _tree(filename: str) -> ast.AST | None:
+def _tree(filename: str) -> ast.AST:
     try:
         return ast.parse("".join(linecache.getlines(filename)))
     except (SyntaxError, ValueError):  # a notebook, whose cells are compiled under its name
@@ -75,8 +80,14 @@ def _tree(filename: str) -> ast.AST | None:
 
 
 @functools.cache
+def _attributes(filename: str) -> frozenset[str]:
+    return frozenset(node.attr for node in ast.walk(_tree(filename)) if isinstance(node, ast.Attribute))
+
+
+@functools.cache
 def _path(filename: str, place: CodePosition) -> list[ast.AST]:
-    path, last = [], _tree(filename)
+    path: list[ast.AST] = []
+    last: ast.AST | None = _tree(filename)
     while last is not None:
         path.append(last)
         last = next((child for child in ast.iter_child_nodes(last) if _covers(child, place)), None)

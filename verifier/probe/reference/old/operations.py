@@ -20,6 +20,7 @@ Function = Callable[..., Any]
 Keywords = dict[str, Any]
 
 _RESHAPING = ("resize_", "resize_as_", "set_", "t_", "transpose_", "squeeze_", "unsqueeze_")
+_REDUCTIONS = ("sum", "mean", "std", "var", "prod", "max", "min", "norm")
 # By function: the keyword, its position, and its default of old.
 _DEFAULTS = {
     "grid_sample": ("align_corners", 4, True),
@@ -48,6 +49,7 @@ class OldOperations(TorchFunctionMode):
             **dict.fromkeys(("div", "div_", "__truediv__", "__itruediv__", "__idiv__"), self._divide),
             **dict.fromkeys(("add", "__add__"), self._add),
             **dict.fromkeys(_RESHAPING, self._reshape),
+            **dict.fromkeys(_REDUCTIONS, self._reduce),
             **dict.fromkeys(_DEFAULTS, self._with_default),
         }
 
@@ -130,6 +132,15 @@ class OldOperations(TorchFunctionMode):
             overlap = are_masks and not args[0].is_meta and bool((args[0] & args[1]).any())
         if are_masks and self._excuses.caller() and self._excuses.changed("+", matters=overlap):
             args = (args[0].to(torch.uint8), args[1])
+        return func(*args, **kwargs)
+
+    def _reduce(self, func: Function, args: Any, kwargs: Keywords) -> Any:
+        """Most programs reduce all the time, so it is of note only in a file that expands something."""
+        position = 2 if func.__name__ == "norm" else 1
+        axis = args[position] if len(args) == position + 1 else kwargs.get("dim")
+        is_bare = type(axis) is int and axis != 0 and not kwargs.get("keepdim") and len(args) <= position + 1
+        if is_bare and self._excuses.is_near("expand_as") and self._excuses.changed("keepdim"):
+            kwargs = {**kwargs, "keepdim": True}
         return func(*args, **kwargs)
 
     def _with_default(self, func: Function, args: Any, kwargs: Keywords) -> Any:
