@@ -67,7 +67,9 @@ class FalseFreeze(Rule):
                 yield from self._unless_meant(NodeAt(site.source, site.node), of_module=True)
 
     def observed(self, fault: faults.FalseFreeze) -> Iterator[Claim]:
-        yield self._claim(fault.assignment, of_module=fault.of_module, observed=True)
+        target = fault.assignment
+        if not (isinstance(target.node, ast.Attribute) and _is_read(target.source, target.node)):
+            yield self._claim(target, of_module=fault.of_module, observed=True)
 
     def _unless_meant(self, target: NodeAt, *, of_module: bool, matters: bool = True) -> Iterator[Claim]:
         node = target.node

@@ -191,6 +191,15 @@ def test_correct_programs_are_healthy(lab: Lab):
                 nn.utils.clip_grad_norm_(artist.parameters(), 1.0)
                 paint.step()
 
+        class Gated(nn.Linear):  # it gives the attribute a meaning of its own
+            def forward(self, x):
+                return super().forward(x if self.requires_grad else x.detach())
+        gated = Gated(3, 1)
+        gated.requires_grad = False
+        gated(torch.randn(3)).backward()
+        optim.SGD(gated.parameters(), 0.1).step()
+        assert all(hasattr(artist, name) for name in dir(artist))
+
         w = torch.randn(3, requires_grad=True)
         optimizer, scaler = optim.SGD([w], 0.1), torch.amp.GradScaler("cpu", init_scale=2.0**127)
         for _ in range(5):  # the scale overflows at first, and a ReLU drops the infinite slope of the root

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import dis
 import functools
+import inspect
 import sys
 from typing import Any
 
@@ -27,11 +29,24 @@ def weights_of(holder: Any) -> list[Tensor]:
     return [weight for weight in found if not nn.parameter.is_lazy(weight)]
 
 
+@functools.cache
+def _reads_attribute(kind: type, name: str) -> bool:
+    """Whether the class's own code may give the attribute a meaning."""
+    own = [base for base in kind.__mro__ if not base.__module__.startswith(("torch.", "builtins"))]
+    codes = (
+        getattr(inspect.unwrap(member), "__code__", None)
+        for base in own
+        for member in vars(base).values()
+        if inspect.isfunction(member)
+    )
+    steps = (step for code in codes if code for step in dis.get_instructions(code))
+    return hasattr(kind, name) or any(step.argval == name and step.opname != "STORE_ATTR" for step in steps)
+
+
 class Flag:
     def __init__(self, site: Site) -> None:
         self.site = site
         self.is_off = True
-        self.is_read = False
 
 
 class Layers(Check):
@@ -42,7 +57,7 @@ class Layers(Check):
         self._hidden: dict[Site, tuple[str, list[Tensor]]] = {}
         self._late: list[tuple[Site, Any, list[Tensor], bool]] = []
         self._flags: ByIdentity[Flag] = ByIdentity()
-        self._ignored: dict[Site, tuple[Flag, bool]] = {}  # the flags in spite of which a gradient came
+        self._ignored: dict[Site, bool] = {}  # the flags in spite of which a gradient came, and if of a module
         self._first_sizes: ByIdentity[float] = ByIdentity()
 
     def stands_still(self, weight: Tensor) -> bool:
@@ -58,7 +73,14 @@ class Layers(Check):
                 self._on_layer(module, name, value)
             elif type(value) in (list, tuple, dict) and self.context.sites.path_of(sys._getframe(1).f_code.co_filename):
                 value = self._on_container(module, name, value)
+            elif name in _FLAGS:
+                self._on_flag(module, name, value)
             assign(module, name, value)
+
+        def assign_on_parameter(parameter: nn.Parameter, name: str, value: Any) -> None:
+            if name in _MISSPELT:
+                self._on_flag(parameter, name, value)
+            Tensor.__setattr__(parameter, name, value)
 
         def note(_module: nn.Module, _name: str, child: Any) -> None:
             if child is not None and child not in self.assigned:
@@ -67,30 +89,12 @@ class Layers(Check):
         internals.nn.Module.__setattr__ = assign_watched
         nn.modules.module.register_module_module_registration_hook(note)
         nn.modules.module.register_module_parameter_registration_hook(note)
-        for owner, names in ((nn.Module, _FLAGS), (nn.Parameter, _MISSPELT)):
-            for name in names:
-                setattr(owner, name, self._attribute(name))
-
-    def _attribute(self, name: str) -> property:
-        """It behaves as a plain attribute, and tells whether the program reads it."""
-
-        def read(holder: Any) -> Any:
-            if name not in vars(holder):
-                raise AttributeError(f"{type(holder).__name__!r} object has no attribute {name!r}")
-            if flag := self._flags.get(holder):
-                flag.is_read = True
-            return vars(holder)[name]
-
-        def write(holder: Any, value: Any) -> None:
-            vars(holder)[name] = value
-            self._on_flag(holder, value)
-
-        return property(read, write, lambda holder: vars(holder).pop(name))
+        internals.nn.Parameter.__setattr__ = assign_on_parameter
 
     @own_work
-    def _on_flag(self, holder: Any, value: Any) -> None:
+    def _on_flag(self, holder: Any, name: str, value: Any) -> None:
         flag = self._flags.get(holder)
-        if value is False and not (flag and flag.is_read):
+        if value is False and not _reads_attribute(type(holder), name):
             flag = self._flags[holder] = Flag(self.context.sites.here("freeze"))
         if flag and isinstance(value, bool):
             flag.is_off = not value
@@ -131,7 +135,7 @@ class Layers(Check):
         reached = set(map(id, leaves))
         for holder, flag in self._flags.items():
             if flag.is_off and not reached.isdisjoint(map(id, weights_of(holder))):
-                self._ignored[flag.site] = (flag, isinstance(holder, nn.Module))
+                self._ignored[flag.site] = isinstance(holder, nn.Module)
         for module, containers in self._containers.items() if new else ():
             for name, site in containers.items():
                 self._look_into(vars(module).get(name), site)
@@ -164,7 +168,6 @@ class Layers(Check):
                 places = {"replacement": site, "optimizer": context.optimizers[id(optimizer)][1]}
                 choices = choice("trained", "stale-optimizer", site)
                 context.faults.report("stale-optimizer", dict(places), choices, stepped=had_stepped)
-        for site, (flag, of_module) in self._ignored.items():
-            if not flag.is_read:
-                choices = choice("frozen", "false-freeze", site)
-                context.faults.report("false-freeze", {"assignment": site}, choices, of_module=of_module)
+        for site, of_module in self._ignored.items():
+            choices = choice("frozen", "false-freeze", site)
+            context.faults.report("false-freeze", {"assignment": site}, choices, of_module=of_module)
