@@ -99,6 +99,8 @@ class TorchModule(Model):
             event.module = self
             m.trace.module_flags.append(event)
         elif m.trace.optimizers and isinstance(value, TorchModule) and self.pending is None:
+            if any(s.frame.receiver is self and s.frame.scope.name == "__init__" for s in m.site.stack()):
+                return
             old = next((child for label, child in _children(self) if label == name), None)
             replaced = parameters_of(m, old) if isinstance(old, TorchModule) else []
             optim.note_replacement(m, replaced or parameters_of(m, self), parameters_of(m, value))

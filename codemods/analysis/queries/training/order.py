@@ -85,6 +85,12 @@ def _is_optimizer(trace: Trace, step: Update) -> bool:
 
 
 def _is_cleared_out_of_sight(trace: Trace, step: Update, *, on_other_path: bool) -> bool:
+    codes = (
+        step.iterations[0][0].site.node,
+        *(site.frame.scope.node for site in step.site.stack() if site.frame.caller),
+    )
+    if any(_has_unseen_clearing(trace, code) for code in codes):
+        return True
     if on_other_path:  # then this path must be the twin of that one, with a step of its own
         return all(other.site.node is step.site.node for other in trace.steps if other.optimizer is step.optimizer)
     if any(isinstance(value, Instance) and value.is_optimizer for value in trace.handed_over):
@@ -95,9 +101,14 @@ def _is_cleared_out_of_sight(trace: Trace, step: Update, *, on_other_path: bool)
         given = (part for call in calls if isinstance(call, ast.Call) for part in (*call.args, *call.keywords))
         if tree.reads(given, [name]):
             return True
-    trees = {site.source.tree for site in step.site.stack()} if not trace.complete else ()
-    calls = (node for root in trees for node in ast.walk(root) if isinstance(node, ast.Call))
-    return any(getattr(call.func, "attr", "") == "zero_grad" and call not in trace.visited for call in calls)
+    return not trace.complete and any(_has_unseen_clearing(trace, site.source.tree) for site in step.site.stack())
+
+
+def _has_unseen_clearing(trace: Trace, code: ast.AST) -> bool:
+    """A call of `zero_grad` that was not run, or that went into a wrapper."""
+    seen = {site.node for clearing in trace.clearings for site in clearing.site.stack()}
+    calls = (node for node in ast.walk(code) if isinstance(node, ast.Call))
+    return any(getattr(call.func, "attr", "") == "zero_grad" and call not in seen for call in calls)
 
 
 def wiped(trace: Trace) -> Iterator[Misorder]:

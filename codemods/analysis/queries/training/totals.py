@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from codemods.analysis.facts.guards import Guard, implies, possible
 from codemods.analysis.facts.program import Site
-from codemods.analysis.facts.trace import Backward, Op, Operand, Trace
+from codemods.analysis.facts.trace import Backward, Loop, Op, Operand, Trace
 from codemods.analysis.facts.values import Sequence, Tensor
 from codemods.analysis.queries import graph
 from codemods.analysis.queries.training.terms import is_linear
@@ -39,6 +39,8 @@ def growing_totals(trace: Trace) -> Iterator[KeptGraph]:
             continue
         is_tensor = all(isinstance(value, Tensor) for value, written in op.arguments.values() if written is term)
         if freed := _freeing_pass(trace, added, op):
+            if not _is_training_loop(trace, loop):
+                continue
             scaled = graph.walk(added, op.guard, _only_scales).edges
             yield _at_caller(op.site, term if is_tensor else None, [o.tensor for _, o in scaled], freed, op.guard)
         elif _is_evaluation(trace, added, op):
@@ -51,7 +53,7 @@ def growing_lists(trace: Trace) -> Iterator[KeptGraph]:
         if not event.iterations or not _frees(event):
             continue
         loop = event.iterations[-1][0]
-        edges = graph.walk(event.roots, event.guard, is_linear).edges
+        edges = graph.walk(event.roots, event.guard, is_linear).edges if _is_training_loop(trace, loop) else []
         for tensor in {
             o.tensor for op, o in edges if op is None or (o.graph and o.tensor.rank == 0 and not o.tensor.leaf)
         }:
@@ -67,6 +69,15 @@ def growing_lists(trace: Trace) -> Iterator[KeptGraph]:
                 is_summed = any(other.site.statement is not mention.site.statement for other in reads)
                 if is_list and not is_emptied and not is_summed and possible(mention.guard | event.guard):
                     yield _at_caller(mention.site, call.args[0], [tensor], event, mention.guard)
+
+
+def _is_training_loop(trace: Trace, loop: Loop) -> bool:
+    """One over the parts of a batch, or over several models, is short, and its total lasts for one step."""
+    steps = [step for step in trace.steps if graph.pass_of(step, loop) is not None]
+    repeats = (
+        graph.pass_of(a, loop) != graph.pass_of(b, loop) for a in steps[:8] for b in steps if a.optimizer is b.optimizer
+    )
+    return not trace.steps or any(repeats)
 
 
 def _at_caller(site: Site, term: ast.expr | None, held: list[Tensor], event: Backward, guard: Guard) -> KeptGraph:
