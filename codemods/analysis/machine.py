@@ -7,10 +7,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import and_
 from typing import Any, Protocol
 
 from codemods.analysis.facts.arguments import Argument, Arguments
-from codemods.analysis.facts.guards import ALWAYS, Guard, implies, outcomes, possible
+from codemods.analysis.facts.guards import ALWAYS, Guard, implies, opposite, outcomes, possible
 from codemods.analysis.facts.heap import Changes, Heap, join
 from codemods.analysis.facts.program import Class, Frame, Function, Instance, Method, Site
 from codemods.analysis.facts.trace import Condition, Event, Iterations, Mention, Moment, Trace
@@ -245,6 +247,20 @@ class Machine(ABC):
 
         entry = self.guard
         result = self.fork((guard, arm(option)) for guard, option in found)
+        self.guard = entry
+        return result
+
+    def where_present(self, member: Value, action: Callable[[Value], Value], otherwise: Value) -> Value:
+        """As `each`, for an element that only some branches may have added to its list."""
+        entry = self.guard
+        needed = reduce(and_, (guard for guard, _ in options(member))) & ~entry
+        if not needed:
+            return self.each(member, action)
+        if needed.bit_count() == 1:
+            present, absent = needed, opposite(needed)
+        else:
+            present, absent = self.condition(("all", needed))
+        result = self.fork([(needed | present, lambda: self.each(member, action)), (absent, lambda: otherwise)])
         self.guard = entry
         return result
 

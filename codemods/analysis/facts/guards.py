@@ -19,6 +19,11 @@ def outcomes(condition: int) -> tuple[Guard, Guard]:
     return 1 << 2 * condition, 2 << 2 * condition
 
 
+def opposite(outcome: Guard) -> Guard:
+    """The other outcome of the same condition."""
+    return outcome << 1 if outcome.bit_length() % 2 else outcome >> 1
+
+
 def possible(guard: Guard) -> bool:
     return not guard & (guard >> 1) & _TRUE_BITS
 

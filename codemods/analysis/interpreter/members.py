@@ -183,6 +183,9 @@ class _Builder:
             return self.ran.issuperset(setters) and any(map(_is_part, held))
         if _is_blank(value):
             return constructed
+        is_criterion = any((getattr(one, "library_class", None) or "").endswith("Loss") for one in held)
+        if is_criterion and not self.ran.issuperset(setters):
+            return False  # another method may have put in one that takes other targets
         return constructed or any(map(_is_part, held)) or (len(setters) == 1 and all(map(_is_made, held)))
 
 

@@ -61,7 +61,7 @@ def seen_elsewhere(tensors: set[Tensor], time: int, frame: Frame, statement: ast
                 rebound.add(key)
             elif key not in rebound or key[1] is None:
                 return True
-        elif mention.stored and key != own:
+        elif mention.stored and key != own and not _is_in_local_list(mention, frame):
             if not isinstance(node, ast.Name | ast.arg):
                 return True
             if key[0] is frame and key[1]:
@@ -69,6 +69,27 @@ def seen_elsewhere(tensors: set[Tensor], time: int, frame: Frame, statement: ast
             elif frame.caller is not None and frame.caller.within(key[0]):
                 return True  # a caller holds it, and another caller may read it
     return any(_may_be_read_unseen(frame, statement, holder) for holder in holders)
+
+
+def _is_in_local_list(mention: Mention, frame: Frame) -> bool:
+    """Whether it was appended to a list that the function makes, and only ever appends to, indexes or joins."""
+    name = tree.dotted(getattr(getattr(mention.site.node, "func", None), "value", None)) or ""
+    made = frame.scope.bindings.get(name, ())
+    if mention.site.frame is not frame or frame.parent is None or name in frame.scope.parameters or not made:
+        return False
+    if not all(
+        isinstance(one, ast.Assign) and len(one.targets) == 1 and isinstance(one.value, ast.List) for one in made
+    ):
+        return False
+    for read in tree.reads([frame.scope.node], [name]):
+        match tree.parent_of(frame.source, read):
+            case ast.Attribute(_, "append") | ast.Subscript() | ast.UnaryOp() | ast.If():
+                pass
+            case ast.Call(ast.Name("len" | "sum") | ast.Attribute(_, "cat" | "stack")):
+                pass
+            case _:
+                return False
+    return not tree.reads(frame.skipped, [name])
 
 
 def _may_be_read_unseen(frame: Frame, statement: ast.stmt, name: str) -> bool:

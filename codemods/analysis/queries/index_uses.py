@@ -57,6 +57,8 @@ def is_refused(op: Op, operand: Operand) -> bool:
 
 def _are_class_numbers(op: Op, target: Tensor) -> bool:
     """Float targets of the same rank as the input are probabilities."""
+    if target.graph:
+        return False  # they are learned or predicted
     ranks = {o.tensor.rank for o in op.operands_for("input")}
     if target.rank is not None and None not in ranks:
         return target.rank + 1 in ranks

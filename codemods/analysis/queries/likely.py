@@ -27,7 +27,7 @@ def is_trained(trace: Trace) -> bool:
     """Whether gradients are likely on where it starts, and what it returns goes into a loss."""
     if graph.records_gradients(trace):
         return True
-    callers = trace.entry.callers if trace.entry else None
+    callers = trace.entry.callers if trace.entry and not trace.steps else None  # what an optimizer found is a result
     return callers is not None and callers.uses.isdisjoint({Use.WITHOUT_GRADIENTS, Use.FOR_ITS_EFFECT})
 
 

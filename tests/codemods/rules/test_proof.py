@@ -55,6 +55,29 @@ CORRECT = {
         hit = (w > 0) if hasattr(torch, "bool") else (w > 0).byte()
         RESULT = {"missed": 1 - (w > 0) if major < 1 else w.masked_fill(hit, 0)}
     """,
+    "layers that only some settings add": """
+        layers = []
+        for width in (3, 3):
+            layers += [nn.Linear(3, width), nn.Tanh(), nn.Linear(3, 3), nn.ReLU(True)] if ON else [nn.Linear(3, 3)]
+            if ALSO_ON:
+                layers += [nn.Linear(3, 3), nn.LayerNorm(3), nn.ReLU(True)]
+            else:
+                layers += [nn.Linear(3, 3), nn.ReLU(True)]
+        nn.Sequential(*layers)(w).sum().backward()
+        RESULT = {"grad": w.grad}
+    """,
+    "a criterion that another method replaces": """
+        class Inverter:
+            def __init__(self):
+                self.criterion = nn.CrossEntropyLoss()
+            def soften(self):
+                self.criterion = lambda scores, labels: (scores * labels).sum()
+            def cost(self):
+                return self.criterion(w[None], torch.randn(3))
+        inverter = globals()["Inverter"]()
+        inverter.soften()
+        RESULT = {"cost": inverter.cost()}
+    """,
     "a fallback in a handler": """
         rows = torch.zeros(2)
         try:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from codemods.analysis.facts import dtypes, memory, shapes
 from codemods.analysis.facts.arguments import Argument, Arguments, flag
 from codemods.analysis.facts.program import Instance
@@ -43,6 +45,10 @@ def _unknown_forward(m: Machine, arguments: Arguments) -> Tensor:
     return result
 
 
+def _pass_through(m: Machine, given: Argument, layer: Value) -> Value:
+    return m.call(layer, Arguments([given]))
+
+
 def _run_sequence(m: Machine, members: Items, given: Argument) -> Value:
     if not members.values and not members.exact:
         return _unknown_forward(m, Arguments([given]))
@@ -51,7 +57,7 @@ def _run_sequence(m: Machine, members: Items, given: Argument) -> Value:
         for op in m.trace.ops[first_op:]:
             op.inside_container |= op.site.frame is m.frame
         first_op = len(m.trace.ops)
-        value = m.each(member, lambda one, given=given: m.call(one, Arguments([given])))  # type: ignore[misc]
+        value = m.where_present(member, partial(_pass_through, m, given), given.value)
         given = Argument(value, given.expression if value is given.value else None)
     return given.value
 
