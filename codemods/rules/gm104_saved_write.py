@@ -30,7 +30,7 @@ class SavedWrite(Rule):
     """
 
     summary = "A write changes a tensor that a pending backward pass needs."
-    triggers = on_write(BACKWARD | {words.RETURNS}, LEAVES | _SAVING | {"def forward"})
+    triggers = on_write(BACKWARD | {words.RETURNS}, LEAVES | _SAVING | {"is forward"})
     before = """
         gate = torch.sigmoid(nn.Linear(4, 4)(torch.randn(2, 4)))
         gate[gate < 0.5] = 0

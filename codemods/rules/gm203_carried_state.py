@@ -22,10 +22,12 @@ class CarriedState(Rule):
     along. The next backward pass then runs into the previous step, whose graph is freed and whose weights have been
     stepped. The fix detaches it at the boundary between steps, and not where it is computed, so that gradients still
     flow through time within a step. A list that is filled beside one that each step empties is emptied too.
+    With no loop in view, state that a `forward` keeps and that nothing resets is a warning, and so is a running
+    statistic whose graph grows with every step.
 
     Withheld: When the loop has no expression that reaches the state, and its reads also see values of their own step.
     It is unsafe when the value is a cache that is never recomputed, or the only route to some parameters, since
-    detaching would stop them from learning.
+    detaching would stop them from learning. So it is with no loop in view, where one step may be several calls.
     """
 
     summary = "State carries its graph into the next training step."

@@ -22,7 +22,7 @@ from codemods.analysis.facts.values import (
     tensors_in,
     unknown,
 )
-from codemods.analysis.interpreter import attributes, containers, definitions, members, objects, parameters
+from codemods.analysis.interpreter import attributes, choices, containers, definitions, members, objects, parameters
 from codemods.analysis.interpreter.repeats import calls as repeated
 from codemods.analysis.interpreter.repeats import scripts
 from codemods.analysis.machine import Exits, Machine, Model, Native
@@ -45,7 +45,9 @@ def evaluate_call(m: Machine, node: ast.Call) -> Value:
     arguments = _arguments(m, node)
     m.node = node
     m.trace.visited.add(node)
-    return call(m, callee, arguments)
+    is_look_up = isinstance(callee, Bound) and callee.name == "get"
+    listed = choices.entry(m, getattr(callee, "receiver", NONE), arguments.value(0)) if is_look_up else None
+    return listed or call(m, callee, arguments)
 
 
 def _arguments(m: Machine, node: ast.Call) -> Arguments:

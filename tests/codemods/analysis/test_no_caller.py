@@ -224,6 +224,7 @@ MODELS = Registry()
         ("getattr(importlib.import_module('zoo'), args.arch)", ""),
         ("{'Plain': zoo.Plain, 'Gated': zoo.Gated}.get(args.arch)", ""),
         ("listing.ALL[args.arch]", "@register('Gated')"),
+        ("listing.MODELS.get(args.arch)", "@MODELS.register()"),
     ],
 )
 def test_a_default_names_one_possible_class(choice, decorator):
