@@ -96,7 +96,10 @@ class Checker:
     def findings(self, observations: Iterable[Observation] = ()) -> list[Finding]:
         """The findings in the present texts. `observations` must come from a run of those same texts."""
         if (observations := tuple(observations)) != self._observations:
-            self._observations, self._results = observations, {}
+            # Only the file that an observation points at is told of it.
+            for seen in (*observations, *self._observations):
+                self._results.pop(next((stack[0].path for stack in seen.places.values() if stack), ""), None)
+            self._observations = observations
         paths = [*self.selected, *self._importers()]
         stale = [path for path in paths if path not in self._results]
         self._results.update(self._surveyor(self.project, stale, self._options, observations))
