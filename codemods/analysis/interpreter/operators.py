@@ -142,14 +142,13 @@ def _phase(counter: Counter, period: Value) -> Value:
 def _remembered(first: Value, second: Value, name: str, make: Callable[[], Value]) -> Value:
     """Gives the same unknown for the same arithmetic on the same unknowns, so that two `if`s on it agree."""
     holder = first if isinstance(first, Tensor) else second if isinstance(second, Tensor) else None
-    if holder is None:
-        return make()
+    known = {} if holder is None else holder.members
     key = (name, _identity(first), _identity(second))
-    if key not in holder.members:
-        made = holder.members[key] = make()
+    if key not in known:
+        made = known[key] = make()
         if isinstance(made, Tensor):
             made.computed_from = first, second
-    return holder.members[key]
+    return known[key]
 
 
 def _unknown_relation(m: Machine, name: str, first: Value, second: Value) -> Value:

@@ -16,7 +16,7 @@ from itertools import combinations, islice
 from codemods.analysis.facts.guards import ALWAYS, Guard, implies, outcomes, possible
 from codemods.analysis.facts.program import Frame, Site
 from codemods.analysis.facts.trace import Backward, Event, Op, Operand, Trace
-from codemods.analysis.facts.values import Counter, Phase, Tensor
+from codemods.analysis.facts.values import Counter, Phase, Tensor, Union
 from codemods.analysis.queries import graph
 from codemods.syntax import tree
 from codemods.syntax.scopes import IMPORTS, last_name
@@ -93,6 +93,8 @@ def _outcome(trace: Trace, bit: int) -> Outcome | None:
             is_phase = isinstance(first, Phase) or _asked_in(site.node) is Asks.PROGRESS
             is_nothing = isinstance(second, tuple) and not second[1] and not is_phase
             switched_on = holds != (relation == "lt" or (relation in ("is", "eq") and is_nothing))
+            if relation == "lt" and not is_nothing:
+                switched_on = None  # `share < 1` may well say that something is on
         case tuple():
             subjects = _subjects(*question)
             asks = Asks.PROGRESS if any(isinstance(one, Tensor) and one.is_tensor for one in question) else None
@@ -113,7 +115,9 @@ def _subjects(*values: object) -> frozenset[Hashable]:
     pending = list(values)
     while pending and len(found) < 32:
         value = pending.pop()
-        if isinstance(value, Tensor) and value not in found:
+        if isinstance(value, Union):
+            pending += [option for _, option in value.options]
+        elif isinstance(value, Tensor) and value not in found:
             found.add(value)
             pending += [value.counter] if isinstance(value, Phase) else value.computed_from
             if not value.is_tensor and value.origin is not None and value.origin.row is not None:
