@@ -45,6 +45,8 @@ class SavedWrite(Rule):
                 yield self._on_a_gpu(trace, write, found)
                 continue
             proven = found[0].certain and (graph.records_gradients(trace) or not found[0].backward.assumed)
+            if not proven and found[0].backward.assumed and trace.steps:
+                continue  # what an optimizer found is a result, and goes into no loss
             silent = write.untracked
             is_likely = not proven and not silent and found[0].likely and likely.is_trained(trace)
             what = "its result" if found[0].saved.operand is None else "it"

@@ -5,11 +5,12 @@ from __future__ import annotations
 import ast
 import operator
 from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
 from codemods.analysis.facts import arrays, dtypes
 from codemods.analysis.facts.arguments import Argument, Arguments
-from codemods.analysis.facts.guards import ALWAYS, Guard, possible
+from codemods.analysis.facts.guards import ALWAYS, Guard, implies, possible
 from codemods.analysis.facts.heap import join, same
 from codemods.analysis.facts.program import Instance
 from codemods.analysis.facts.values import (
@@ -279,12 +280,12 @@ def truth(m: Machine, value: Value) -> Split:
     yes, no = (_common(side) for side in sides)
     if possible(yes | no):
         # The key is what the outcome depends on, since each read of a variable makes a new union.
-        if len(sides[0]) == 1:
+        if len(sides[0]) == 1 and not implies(no, yes):  # or else a join has blurred it
             more_yes, more_no = m.condition(("all", yes))
-        elif len(sides[1]) == 1:
+        elif len(sides[1]) == 1 and not implies(yes, no):
             more_no, more_yes = m.condition(("all", no))
         else:
-            more_yes, more_no = m.condition(("any", tuple(sides[0])))
+            more_yes, more_no = m.condition(("any", (*sides[0], ALWAYS, *sides[1])) if any(chain(*sides)) else value)
         yes, no = yes | more_yes, no | more_no
     return yes, no
 

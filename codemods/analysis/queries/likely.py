@@ -33,7 +33,7 @@ def is_trained(trace: Trace) -> bool:
 
 def trains(trace: Trace) -> bool:
     """Whether it shows how the functions that it calls are used in training."""
-    return is_forward(trace) or any(not event.assumed for event in trace.backwards)
+    return is_forward(trace) or bool(trace.steps) or any(not event.assumed for event in trace.backwards)
 
 
 def is_named_in_training(trace: Trace) -> bool:

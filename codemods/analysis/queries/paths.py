@@ -173,6 +173,8 @@ def doubt(trace: Trace, *parts: Event | Guard) -> Doubt | None:
         needed |= part.guard if isinstance(part, Event) else part
     if handler := next(filter(None, (_expecting_failure(event.site) for event in events)), None):
         return Doubt("which the program may expect", (handler,))
+    if not possible(needed):
+        return Doubt("unless two tests always go together")
     found = list(islice(outcomes_in(trace, needed), _MOST_OUTCOMES))
     found = [one for one in found if possible(one.unless | needed)]
     for one in found:
