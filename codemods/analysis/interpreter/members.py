@@ -41,8 +41,10 @@ def instantiate(m: Machine, cls: Class, arguments: Arguments) -> Instance:
     is_any = arguments is assumptions.ANY
     instance = objects.blank(m, cls, None if is_any else m.site)
     if m.lazily or is_any:
-        instance.pending = _Builder(m, instance, cls, None if is_any else arguments).attribute
-        instance.open = True
+        builder = _Builder(m, instance, cls, None if is_any else arguments)
+        instance.pending, instance.open = builder.attribute, True
+        if builder.is_new and m.budget > 0:  # its lists must be older than the loops that fill them
+            builder.construct()
     else:
         objects.construct(m, instance, cls, arguments)
     return instance
@@ -54,6 +56,8 @@ class _Builder:
         self.site = instance.site or Site(cls.frame, cls.node, cls.node)
         self.classes = [holder.scope for holder in objects.ancestry(m, cls) if isinstance(holder, Class)]
         self.inherits = instance.open  # a library's constructor may give it attributes
+        # The entry itself made it, and so sees all that happens to it. Modules are many, and seldom keep lists.
+        self.is_new = instance.library_class is None and m.frame is m.trace.top and _keeps_lists(self.classes)
         self.unsure = m.unsure_weights
         self.constructed = self.running = False
         self.ran: set[ast.AST] = set()  # the methods that have had a part in building it
@@ -67,8 +71,9 @@ class _Builder:
         if not self.constructed and (literal := self._literal(name)):
             return cells.setdefault(name, literal)
         if not self.constructed:
-            self._construct()
-        if name not in self.waiting and not self.running and name not in self.state and _is_blank(cells.get(name)):
+            self.construct()
+        is_settled = self.running or self.is_new or name in self.waiting or name in self.state
+        if not is_settled and _is_blank(cells.get(name)):
             self._set_up(name, setters)
         if name in self.waiting:
             self.waiting.pop(name)()
@@ -97,7 +102,7 @@ class _Builder:
                     return self.instance.cells.setdefault(name, _any_tensor())
         return None
 
-    def _construct(self) -> None:
+    def construct(self) -> None:
         m, self.constructed = self.m, True
         self.unsure |= any(_may_freeze(method) for scope in self.classes for method in scope.children)
         with self._earlier(self.site.frame, self.site.statement):
@@ -180,13 +185,17 @@ class _Builder:
         setters, held = self._setters(name), [one for _, one in options(value)]
         constructed = all(method.name == "__init__" for method in setters)
         if any(isinstance(one, Mapping) or (isinstance(one, Sequence) and one.kind != "tuple") for one in held):
-            return self.ran.issuperset(setters) and any(map(_is_part, held))
+            return self.is_new or (self.ran.issuperset(setters) and any(map(_is_part, held)))
         if _is_blank(value):
             return constructed
         is_criterion = any((getattr(one, "library_class", None) or "").endswith("Loss") for one in held)
         if is_criterion and not self.ran.issuperset(setters):
             return False  # another method may have put in one that takes other targets
         return constructed or any(map(_is_part, held)) or (len(setters) == 1 and all(map(_is_made, held)))
+
+
+def _keeps_lists(classes: list[Scope]) -> bool:
+    return any("append" in method.own_words.features for scope in classes for method in scope.children)
 
 
 def _any_tensor() -> Tensor:

@@ -176,6 +176,22 @@ def test_an_unknown_optimizer_steps_what_its_loss_reached(later, expected):
     assert loud(HEAD + textwrap.dedent(text)) == expected
 
 
+def test_the_lists_of_an_object_that_the_entry_makes_are_followed():
+    text = """
+        class Log:
+            def __init__(self):
+                self.terms = []
+            def add(self, term):
+                self.terms.append(term)
+        def main():
+            log, layer = Log(), nn.Linear(2, 2)
+            for x in torch.ones(9, 2):
+                log.add(layer(x).sum())
+                sum(log.terms).backward()
+    """
+    assert loud(HEAD + textwrap.dedent(text)) == [("GM203", "error")]
+
+
 def test_an_empty_method_is_left_to_subclasses():
     text = "class Base:\n    def loss(self):\n        pass\n    def fit(self):\n        loss = self.loss()\n"
     assert loud(HEAD + text + "        loss.backward()\n        return loss.data[0]\n") == [("GM404", "error")]
