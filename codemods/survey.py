@@ -116,7 +116,7 @@ def _check_traces(modules: Modules, scope: Scope, group: list[type[Rule]]) -> It
     triggers = tuple(alternative for rule in group for alternative in rule.triggers)
     suspects, assumed = set[FunctionKey](), set[FunctionKey]()
     for trace, claims in checked(traces_of(modules, scope, triggers)):
-        suspects.update([trace.key] if trace.key and any(not claim.objection for claim in claims) else [])
+        suspects.update([trace.key] if trace.key and any(claim.finding for claim in claims) else [])
         assumed.update(claim.assumes for claim in claims if claim.assumes and not claim.public)
         yield trace, claims
     if suspects:

@@ -6,7 +6,6 @@ import ast
 from collections.abc import Callable, Iterable
 
 import libcst as cst
-import libcst.matchers as m
 
 from codemods.findings import Edit
 from codemods.rewrites.kinds import Range
@@ -83,7 +82,10 @@ def spans_bare_lines(node: cst.BaseExpression) -> bool:
 
 
 def comments(node: cst.CSTNode) -> list[str]:
-    return [comment.value for comment in m.findall(node, m.Comment()) if isinstance(comment, cst.Comment)]
+    """`libcst.matchers` would find them too, and takes longer to import than the rest of LibCST."""
+    return (
+        [node.value] if isinstance(node, cst.Comment) else [text for part in node.children for text in comments(part)]
+    )
 
 
 def masked(source: Source, at: Range) -> str:
