@@ -73,7 +73,7 @@ class ScalarAsVector(Rule):
                 message,
                 fixes=[_item(source, node, op.site.node)],
                 rank=_CERTAIN if is_certain else _LIKELY,
-                dates="0.4",
+                dates="0.4" if _reads_data(node) else None,
             )
             # GM404 reports this spelling, and here it only dates the file.
             yield replace(claim, finding=None) if getattr(node.value, "attr", "") == "data" else claim
@@ -86,7 +86,7 @@ class ScalarAsVector(Rule):
             yield self.withdraw(op.site.span, _VECTOR)
         elif all(operand.tensor.rank == 0 for operand in op.operands):
             message = "scalars cannot be concatenated, so `cat` raises"
-            yield self.claim(Severity.ERROR, op.site.span, message, fixes=[_stack(source, node)], dates="0.4")
+            yield self.claim(Severity.ERROR, op.site.span, message, fixes=[_stack(source, node)])
 
     def _as_size(self, op: Op) -> Iterator[Claim]:
         node, given = op.site.node, op.arguments.get("data")

@@ -17,7 +17,8 @@ _STEPS = "Make its methods static, give `forward` the constructor's arguments, a
 class LegacyFunction(Rule):
     """An `autograd.Function` was once instantiated and then called. Since torch 1.5 that raises. Its methods become
     static and take a context. The constructor's arguments follow the inputs of `forward`, its statements move there,
-    and `backward` returns `None` for each. Every `Fn(a)(x)` in the project becomes `Fn.apply(x, a)`.
+    and `backward` returns `None` for each. Every `Fn(a)(x)` in the project becomes `Fn.apply(x, a)`. An
+    instance with arguments that is kept for later becomes a lambda, so save the model's state dict and not the model.
 
     Withheld: When the program reads an attribute of the instance, or passes it to code that is not in view. Also when
     the class has properties or special methods, or takes `*args` beside a constructor's arguments.

@@ -53,7 +53,7 @@ class BceTarget(Rule):
         elif shape is not None and all(_has_other_axes(shape, target.shape) for target in targets):
             message = "the input and the target have different shapes, so this loss raises"
             fixes = [_reshaped(site.source, scores.expression, node, None)]
-            yield self.claim(Severity.ERROR, site.span, message, fixes=fixes, advice="Reshape the target.", dates="1.6")
+            yield self.claim(Severity.ERROR, site.span, message, fixes=fixes, advice="Reshape the target.")
         elif _ends_in_one(scores.tensor) and not any(_may_fit(shape, target) for target in targets):
             has_flags = not _FLAGS.isdisjoint(op.layer.settings if op.layer else op.arguments)
             yield self.claim(

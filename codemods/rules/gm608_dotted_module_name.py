@@ -30,7 +30,6 @@ class DottedModuleName(Rule):
     """
 
     summary = "A submodule's name has a dot."
-    dating = True
     before = """
         import torch
 
@@ -49,7 +48,6 @@ class DottedModuleName(Rule):
                         at.source.span_of(name),
                         "a name with a dot is refused here; the keys of old checkpoints will need the new name too",
                         fixes=[fix("use underscores", Effect.REPAIRS, at.source, *rewrites)],
-                        dates="0.4",
                     )
 
 

@@ -62,7 +62,6 @@ class IntegerFill(Rule):
             ],
             fixes=[fix("make it a float tensor", effect, source, rewrite, *needed, reading=OLD_MEANING)],
             since=None if loss or cut else "1.6",
-            dates="1.6" if loss else None,
         )
 
 

@@ -19,7 +19,7 @@ from codemods.rewrites import builders
 from codemods.rewrites.kinds import Insert, Replace, Respell
 from codemods.source.lines import split_lines
 from codemods.syntax import tree
-from codemods.syntax.scopes import Scope, defaults_of, last_name
+from codemods.syntax.scopes import Scope, defaults_of, last_name, parameters_of
 from codemods.syntax.words import CALLS_VALUE
 
 _BASES = frozenset({"Function", "InplaceFunction"})
@@ -74,6 +74,8 @@ class OldFunction:
         ordinary = [m for name, m in self.methods.items() if name != "__init__" and not _is_static(m)]
         if any(m.decorator_list or m.name.startswith("__") or not m.args.args for m in ordinary):
             return "It has a property or a special method."
+        if "backward" in self.methods and len(parameters_of(self.methods["backward"])) < 2:
+            return "Its `backward` takes no gradient."
         if any(imports.indent_of(self.cls.source, m.body[0]) is None for m in self.methods.values()):
             return "A method is written on one line."
         if init is None or not self.has_state:

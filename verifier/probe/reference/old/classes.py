@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import functools
 import inspect
+import math
 import pickle
 import types
 import weakref
@@ -21,11 +22,16 @@ from .excuses import Excuses
 from .names import accepting, add_method
 
 _OF_THE_CONTEXT = ("save_for_backward", "saved_tensors", "saved_variables", "needs_input_grad", "mark_")
+_LAYERS = ("Conv", "Linear", "BatchNorm", "MaxPool", "AvgPool", "ZeroPad", "ReflectionPad", "Embedding", "GroupNorm")
+_SIZES = frozenset(
+    """in_channels out_channels kernel_size stride padding output_padding dilation groups in_features out_features
+    num_features num_embeddings embedding_dim num_groups num_channels""".split()
+)
 
 
 def restore(excuses: Excuses) -> None:
     add_method(excuses, internals.utils.data.dataloader._BaseDataLoaderIter, "next", next)
-    for mend in (_functions, _dotted_names, _tensors, _optimizers, _schedulers, _constructors, _loading):
+    for mend in (_functions, _dotted_names, _tensors, _optimizers, _schedulers, _constructors, _sizes, _loading):
         mend(excuses)
 
 
@@ -180,6 +186,31 @@ def _constructors(excuses: Excuses) -> None:
 
     if "__init__" not in vars(torch.utils.data.Sampler):
         internals.utils.data.Sampler.__init__ = construct_sampler
+
+
+def _sizes(excuses: Excuses) -> None:
+    """Python 2 rounded `n / 2` down. A layer keeps the float, and raises only when it is called."""
+
+    def construct(original: Any, names: list[str], *args: Any, **kwargs: Any) -> Any:
+        given = {**dict(zip(names, args)), **kwargs}
+        sizes = {
+            name: value if isinstance(value, tuple) else (value,) for name, value in given.items() if name in _SIZES
+        }
+        floats = [name for name, values in sizes.items() if float in map(type, values)]
+        if not floats or not excuses.caller() or not excuses.removed("size"):
+            return original(*args, **kwargs)
+        for name in floats:
+            whole = tuple(math.floor(size) for size in sizes[name])
+            given[name] = whole if isinstance(given[name], tuple) else whole[0]
+        return original(**given)
+
+    layers = (getattr(torch.nn, name) for name in dir(torch.nn) if name.startswith(_LAYERS))
+    owners = {next(cls for cls in layer.__mro__ if "__init__" in vars(cls)) for layer in layers}
+    for owner in owners - {torch.nn.Module}:
+        names = list(inspect.signature(owner.__init__).parameters)
+        _around(owner, "__init__")(
+            lambda original, *args, _names=names, **kwargs: construct(original, _names, *args, **kwargs)
+        )
 
 
 def _loading(excuses: Excuses) -> None:
