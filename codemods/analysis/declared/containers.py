@@ -20,9 +20,15 @@ _BUILT = {"list": "List", "tuple": "List", "dict": "Dict", "OrderedDict": "Dict"
 def plain_containers(modules: Modules, file: Scope) -> Iterator[tuple[ast.Attribute, str]]:
     """Each attribute, with the class of torch.nn that could hold the same, if one could."""
     for cls in file.descendants():
-        for constructor in cls.bindings.get("__init__", ()) if isinstance(cls.node, ast.ClassDef) else ():
-            if isinstance(constructor, ast.FunctionDef):
-                yield from _set_in(modules, cls, cls.child(constructor))
+        for method in _building(cls) if isinstance(cls.node, ast.ClassDef) else ():
+            yield from _set_in(modules, cls, method)
+
+
+def _building(cls: Scope) -> list[Scope]:
+    """The constructor, and the methods that it calls."""
+    methods = [method for method in cls.children if method.parameters]
+    calls = {call for method in methods if method.name == "__init__" for call in method.own_words.calls}
+    return [m for m in methods if m.name == "__init__" or f"{m.parameters[0]}.{m.name}" in calls]
 
 
 def _set_in(modules: Modules, cls: Scope, method: Scope) -> Iterator[tuple[ast.Attribute, str]]:
@@ -117,9 +123,10 @@ def _is_lost(modules: Modules, cls: Scope, target: ast.Attribute, names: set[str
         is_own = tree.contains(cls.node, node)
         if isinstance(getattr(node, "ctx", None), ast.Store) or (not is_own and _is_of_another_class(cls, node)):
             continue
-        if _is_handed_on(cls, node, target, is_declaring=tree.contains(constructor, node)):
+        is_declaring = any(tree.contains(method.node, node) for method in _building(cls))
+        if _is_handed_on(cls, node, target, is_declaring=is_declaring):
             return False
-        is_used |= is_own and not tree.contains(constructor, node)
+        is_used |= is_own and not is_declaring
     return is_used
 
 
