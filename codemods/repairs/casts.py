@@ -142,4 +142,4 @@ def _to_long(source: Source, given: Operand) -> Rewrite | None:
     match given.expression:
         case ast.Call(ast.Attribute(inner, "float" | "double" | "half"), []) as call if dtypes.is_integer(before):
             return builders.template(source, call, "__0" if before == "int64" else "__0.long()", inner)
-    return given.expression and builders.method(source, given.expression, "long")
+    return builders.method(source, given.expression, "long") if given.expression else None

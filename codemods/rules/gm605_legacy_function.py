@@ -37,6 +37,7 @@ class LegacyFunction(Rule):
             def backward(self, grad):
                 return -self.scale * grad
 
+
         features = Reverse(0.1)(features)
     """
     after = """
@@ -49,6 +50,7 @@ class LegacyFunction(Rule):
             @staticmethod
             def backward(ctx, grad):
                 return -ctx.scale * grad, None
+
 
         features = Reverse.apply(features, 0.1)
     """

@@ -26,6 +26,7 @@ class UnregisteredLayers(Rule):
     before = """
         from torch import nn
 
+
         class Stack(nn.Module):
             def __init__(self):
                 super().__init__()

@@ -28,7 +28,7 @@ from gradmend.terminal.output import print_lines
 from gradmend.terminal.progress import counting_runs
 from verifier import Cause, Session, Verdict, resolve_versions
 from verifier.exercising.changes import one_verdict, verify_units
-from verifier.exercising.exerciser import DEFAULTS, Exerciser
+from verifier.exercising.exerciser import DEFAULTS, Exercised, Exerciser
 
 
 def check(engine: Engine, running: RunOptions, output_format: Format) -> int:
@@ -76,7 +76,8 @@ def fix(engine: Engine, running: RunOptions, *, diff: bool, interactive: bool, v
 def verify(before: str, after: str, running: RunOptions, output_format: str, *, preserve_results: bool) -> int:
     with with_run.usage_errors():
         old, new = resolve_versions(before, after)
-    reports, calls, entries = {}, [], []
+    entries: list[Exercised] = []
+    reports, calls = {}, []
     if running.run:
         with with_run.open_session(running, [old.root, new.root]) as session:
             reports[" and ".join(session.commands)] = session.verify(old, new)

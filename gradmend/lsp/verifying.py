@@ -49,7 +49,7 @@ def verify_action(view: View, finding: Finding, fix: Fix) -> Iterator[types.Comm
 async def verify_fix(
     server: LanguageServer, params: types.ExecuteCommandParams, documents: Sequence[Document], python: str | None
 ) -> dict[str, str]:
-    request = dict((params.arguments or [{}])[0])
+    request = dict(params.arguments[0] or {}) if params.arguments else {}
     root = project_root([request["path"]])
     request["python"] = python or _own_environment(root)
     files = (one for one in documents if not one.is_notebook and Path(one.path).is_relative_to(root))

@@ -32,7 +32,8 @@ DEFAULTS = Options(steps=4, timeout=60, cpu=True)  # a driver takes two steps; a
 _PRELOADS = ("torch", "torch._dynamo", "numpy.random", "_gradmend_probe.attach", "_gradmend_probe.exercise.main")
 _NO_LIMIT = 10**9  # a search counts the steps of each trial itself
 
-Item, Answer = TypeVar("Item"), TypeVar("Answer")
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
 
 
 @dataclass(frozen=True)

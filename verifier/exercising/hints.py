@@ -61,7 +61,7 @@ class Hints:
                 yield from ((methods["forward"], use) for use in list(uses))
 
     def _calls_of(self, name: str, near: str) -> list[Call]:
-        found = []
+        found: list[Call] = []
         for tree in itertools.islice(self._sources.mentioning(name, near), MOST_FILES):
             if tree not in self._calls:
                 self._calls[tree] = _index(tree)

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 from enum import Enum, auto
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from codemods.analysis.facts.guards import ALWAYS, Guard
 from codemods.analysis.table.schema import Memory
 
 if TYPE_CHECKING:  # a tensor knows its operation, and an operation its tensors
     from codemods.analysis.facts.trace import Mention, Op, Write
+
+V = TypeVar("V", bound="Value")
 
 
 class Value:
@@ -165,7 +167,7 @@ def plain(dtype: str | None = None) -> Tensor:
     return value
 
 
-def computed_from(result: Value, *sources: Value, by: Op | None = None) -> Value:
+def computed_from(result: V, *sources: Value, by: Op | None = None) -> V:
     """Notes which tensors a number or an array has its values from. `by` is a call that takes them out itself."""
     exports = [op for source in sources for op in getattr(source, "exports", ())]
     exports += [by] if by is not None and (by.operands or exports) else []

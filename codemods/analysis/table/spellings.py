@@ -93,11 +93,12 @@ WARNS, DIFFERS, GOING = Fate.WARNS, Fate.DIFFERS, Fate.GOING
 
 # fmt: off
 # Names
-moved("numpy", "NumPy 1.24", **{name: f"builtins.{name}" for name in ("float", "int", "complex", "object", "str")})
+moved("numpy", "NumPy 1.24", Fate.RAISES, **{name: f"builtins.{name}" for name in
+      "float int complex object str".split()})
 moved("numpy", "NumPy 2.0", float_=".float64", complex_=".complex128", string_=".bytes_", unicode_=".str_", Inf=".inf",
       Infinity=".inf", infty=".inf", NaN=".nan", product=".prod", cumproduct=".cumprod", alltrue=".all",
       sometrue=".any", round_=".round", bool8=".bool_")
-moved("collections", "Python 3.10", **{name: f".abc.{name}" for name in
+moved("collections", "Python 3.10", Fate.RAISES, **{name: f".abc.{name}" for name in
       "Iterable Iterator Mapping MutableMapping Sequence MutableSequence Callable Sized Hashable".split()})
 moved(VISION, "torchvision 0.12", Scale=".Resize", RandomSizedCrop=".RandomResizedCrop")
 moved(f"{VISION}.functional", "torchvision 0.12", scale=".resize")

@@ -28,9 +28,9 @@ def _power(at: NodeAt, node: ast.AST) -> tuple[ast.expr, object] | None:
     match parts or _applied(at, node, "pow"):
         case [base, exponent]:
             return base, getattr(exponent, "value", None)
-    for name, exponent in (("sqrt", 0.5), ("square", 2)):
+    for name, power in (("sqrt", 0.5), ("square", 2)):
         if given := _applied(at, node, name):
-            return given[0], exponent
+            return given[0], power
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult) and tree.dotted(node.left):
         return (node.left, 2) if tree.dotted(node.left) == tree.dotted(node.right) else None
     return None

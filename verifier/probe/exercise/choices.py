@@ -55,7 +55,8 @@ class Choices:
 
     def completed(self, plan: Plan, result: Result) -> Iterator[Plan]:
         """With a value for what the error says is missing."""
-        error, paths = result.error, []
+        error = result.error
+        paths: list[Path] = []
         if isinstance(error, UndefinedError):
             paths = [(GLOBALS, error.module, error.variable)]
         elif result.lacking and isinstance(error, (AttributeError, KeyError)) and error.args == result.lacking[1:]:
@@ -250,7 +251,8 @@ def _input_shape(unit: Any, plan: Plan) -> tuple[int, ...]:
     """What its first layers would take."""
     layers = list(nn.Module.modules(unit)) if isinstance(unit, nn.Module) and "_modules" in vars(unit) else []
     widths = (vars(layer).get(key) for layer in layers for key in ("in_channels", "in_features", "input_size"))
-    width = next((size for size in itertools.chain(widths, (s for _, s in plans.sizes(plan))) if _is_width(size)), 16)
+    sizes: Iterator[Any] = itertools.chain(widths, (size for _, size in plans.sizes(plan)))
+    width: int = next(filter(_is_width, sizes), 16)
     for layer in layers:
         if rank := _RANKS.get(type(layer).__name__[-2:].lower()):
             halvings = sum(vars(layer).get("stride") in (2, (2, 2)) for layer in layers)

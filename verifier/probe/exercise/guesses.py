@@ -165,10 +165,9 @@ class Guesser:
             yield from [LAYER_CLASS] * ("type" in parts or (uses.is_called and not uses.is_called_with_data)) + [LAYER]
         elif inspect.isclass(annotation) and annotation.__name__ in self._namespace:
             members = list(getattr(annotation, "__members__", ()))
-            yield from [Code(f"{annotation.__name__}.{member}") for member in members] or [
-                Code(f"{annotation.__name__}()"),
-                {},
-            ]
+            yield from (Code(f"{annotation.__name__}.{member}") for member in members)
+            if not members:
+                yield from (Code(f"{annotation.__name__}()"), {})
         for kind, fallback in ((bool, False), (int, self._width(name)), (float, 0.5), (str, "a")):
             if kind.__name__ in parts and "dict" not in parts:
                 options = [*uses.choices * (kind is str), *self._settings(name, words), fallback]

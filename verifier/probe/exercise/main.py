@@ -142,7 +142,7 @@ def _load_driver(path: str) -> dict[str, Any]:
 
 def _refuse_training_while_loading(project: Project) -> None:
     """A global such as `best = train()` is a script's own work."""
-    backward = torch.Tensor.backward
+    backward: Any = torch.Tensor.backward
 
     @functools.wraps(backward)
     def guarded(*args: Any, **kwargs: Any) -> Any:

@@ -10,6 +10,7 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 from . import plans
 from .guesses import BATCH, shape_of
@@ -168,7 +169,7 @@ def _exchanged(plan: Plan, sources: Arrays, have: int, want: int) -> Iterator[Pl
         yield from (everywhere, plans.put_all(everywhere, dict.fromkeys(direct, want)), mapped(sources, exchange))
         for path, array in sources.items():
             for axis in (axis for axis, size in enumerate(array.shape) if size == have):
-                yield mapped({path: array}, lambda size, other, axis=axis: want if other == axis else size)
+                yield mapped({path: array}, partial(_on_axis, axis, want))
     if direct:
         yield plans.put_all(plan, dict.fromkeys(direct, want))
         yield from (plans.put(plan, path, want) for path in direct[:3])
@@ -176,13 +177,13 @@ def _exchanged(plan: Plan, sources: Arrays, have: int, want: int) -> Iterator[Pl
     for old in lengths:
         for new in (old * want / have, old + want - have, old + (want - have) / 2):
             if new >= 1 and new == int(new) and old != have:
-                yield mapped(sources, lambda size, axis, old=old, new=new: int(new) if axis and size == old else size)
+                yield mapped(sources, partial(_beyond_batch, old, int(new)))
     for path, array in sources.items():
         if len(array.shape) == 4:  # it was flattened, perhaps after layers that shrink it
             side = math.sqrt(array.shape[2] * array.shape[3] * want / have)
             nearest = sorted((*_SIDES, 84, 96), key=lambda known: abs(math.log(known / side)))[:3]
             for guess in dict.fromkeys((round(side), *nearest)):
-                yield mapped({path: array}, lambda size, axis, guess=guess: guess if axis > 1 else size)
+                yield mapped({path: array}, partial(_on_sides, guess))
     yield from scaled
 
 
@@ -227,3 +228,15 @@ def _with_rank(array: Array, rank: int) -> Array:
 
 def _with_width(array: Array, width: int) -> Array:
     return replace(array, shape=shape_of(len(array.shape), width))
+
+
+def _on_axis(chosen: int, new: int, size: int, axis: int) -> int:
+    return new if axis == chosen else size
+
+
+def _beyond_batch(old: int, new: int, size: int, axis: int) -> int:
+    return new if axis and size == old else size
+
+
+def _on_sides(new: int, size: int, axis: int) -> int:
+    return new if axis > 1 else size

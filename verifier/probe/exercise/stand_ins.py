@@ -53,7 +53,7 @@ class StandIn:
 
     def __iter__(self) -> Iterator[Any]:
         self._note()
-        return iter(self._wrapped)
+        return iter(tuple(self._wrapped))
 
     def __bool__(self) -> bool:
         self._note()

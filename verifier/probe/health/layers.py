@@ -6,7 +6,8 @@ import dis
 import functools
 import inspect
 import sys
-from typing import Any
+from collections.abc import Hashable
+from typing import Any, cast
 
 from torch import Tensor, nn
 
@@ -93,8 +94,8 @@ class Layers(Check):
 
     @own_work
     def _on_flag(self, holder: Any, name: str, value: Any) -> None:
-        flag = self._flags.get(holder)
-        if value is False and not _reads_attribute(type(holder), name):
+        flag, kind = self._flags.get(holder), cast(Hashable, type(holder))
+        if value is False and not _reads_attribute(kind, name):
             flag = self._flags[holder] = Flag(self.context.sites.here("freeze"))
         if flag and isinstance(value, bool):
             flag.is_off = not value

@@ -33,7 +33,7 @@ class Excuses:
         path = self.path()
         if not path or any(_catches(outer, inner) for outer, inner in zip(path, path[1:])):
             return False
-        self._faults.report("removed-spelling", {"use": self.sites.here()}, spelling=spelling, **details)
+        self._faults.report("removed-spelling", {"use": self.sites.here()}, None, spelling=spelling, **details)
         return True
 
     def defined(self, spelling: str, filename: str, line: int) -> None:
