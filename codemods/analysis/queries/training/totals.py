@@ -128,8 +128,14 @@ def _is_evaluation(trace: Trace, added: list[Operand], op: Op) -> bool:
     if any(event.is_in_pass_of(op) for event in trace.backwards):
         return False
     later = graph.downstream([op], lambda _, __: True)
-    is_seen = not any(user.name == "call" for user in later)
-    return is_seen and any(one.layer and one.is_in_pass_of(op) for one in graph.walk(added, op.guard).reached)
+    # A sum that goes on into a layer is part of the model, and training runs the same line.
+    is_seen = not any(user.name == "call" or user.layer for user in later)
+    is_trained = any(one.site.node is op.site.node and _is_differentiated(trace, one) for one in trace.named("add"))
+    return (
+        is_seen
+        and not is_trained
+        and any(one.layer and one.is_in_pass_of(op) for one in graph.walk(added, op.guard).reached)
+    )
 
 
 def _is_differentiated(trace: Trace, op: Op) -> bool:
