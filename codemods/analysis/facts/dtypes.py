@@ -40,6 +40,8 @@ def agreed(dtypes: list[str | None]) -> str | None:
 
 def of_type_name(name: str) -> str | None:
     """For `torch.long`, `np.int32`, `torch.cuda.FloatTensor` and the like."""
+    if "." not in name:  # a bare text, as in `astype("int")`, is NumPy's
+        name = f"numpy.{name}"
     if name in _PYTHON_TYPES or name in _OLD_NUMPY_NAMES:
         return _PYTHON_TYPES.get(name) or _OLD_NUMPY_NAMES[name]
     last = name.rpartition(".")[2]

@@ -16,6 +16,7 @@ Changes = dict[tuple[int, Hashable], tuple[Cells, Value | None]]
 class Heap:
     def __init__(self) -> None:
         self._journal: list[tuple[Cells, Hashable, Value | None]] = []
+        self._bound_under: dict[tuple[int, Hashable, Tensor], tuple[Cells, Guard]] = {}  # see `_merge_cell`
 
     def mark(self) -> int:
         return len(self._journal)
@@ -48,8 +49,20 @@ class Heap:
         for key, cells in touched.items():
             before = cells.get(key[1])
             found = [(guard, changes[key][1] if key in changes else before) for guard, changes in arms]
-            present = [(guard, value) for guard, value in found if value is not None]
-            self.store(cells, key[1], join(present) if present else None)
+            self._merge_cell(cells, key[1], found)
+
+    def _merge_cell(self, cells: Cells, key: Hashable, found: list[tuple[Guard, Value | None]]) -> None:
+        """A tensor that only some arms bind is read as if all did, but a later join still knows where it holds."""
+        present = []
+        for guard, value in found:
+            known = self._bound_under.get((id(cells), key, value)) if isinstance(value, Tensor) else None
+            guard |= known[1] if known else ALWAYS
+            if value is not None and possible(guard):
+                present.append((guard, value))
+        joined = join(present) if present else None
+        if len(present) == 1 < len(found) and isinstance(joined, Tensor):
+            self._bound_under[id(cells), key, joined] = cells, present[0][0]
+        self.store(cells, key, joined)
 
 
 def _put(cells: Cells, key: Hashable, value: Value | None) -> None:

@@ -36,6 +36,37 @@ CORRECT = {
         h.sum().backward()
         RESULT = {"grad": w.grad}
     """,
+    "a chain of modes with no else": """
+        mode = os.environ.get("GRADMEND_MODE", "plain")
+        for i in range(int(os.environ.get("GRADMEND_STEPS", 9))):
+            fit = (w * w).sum()
+            if mode == "penalised":
+                loss = fit + w.exp().sum()
+            elif mode == "plain":
+                loss = fit
+            loss.backward()
+        RESULT = {"grad": w.grad}
+    """,
+    "NumPy's int is 64 bits wide": """
+        import numpy as np
+
+        labels = torch.from_numpy(np.zeros(1).astype("int"))
+        RESULT = {"loss": F.cross_entropy(w[None], labels)}
+    """,
+    "a running sum that the next position reads": """
+        layer = nn.Linear(3, 3)
+        optimizer = torch.optim.SGD(layer.parameters(), lr=0.1)
+        for batch in torch.randn(5, 7, 3):
+            covered, outputs = torch.zeros(3), []
+            for x in batch:
+                scores = layer(x + covered).sigmoid()
+                covered = covered + scores
+                outputs.append(scores)
+            optimizer.zero_grad()
+            torch.stack(outputs).sum().backward()
+            optimizer.step()
+        RESULT = {"weight": layer.weight}
+    """,
     "one period divides another": """
         for i in range(int(os.environ.get("GRADMEND_STEPS", 9))):
             if i % 2 == 0:
