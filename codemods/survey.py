@@ -14,12 +14,14 @@ from codemods.analysis.queries.age import Age, Dating
 from codemods.analysis.resolution import calls_and_classes
 from codemods.analysis.run import traces_of, traces_of_callers
 from codemods.analysis.triggers import fire
-from codemods.findings import Finding, Fix, Severity, Span
+from codemods.findings import Effect, Finding, Fix, Severity, Span
 from codemods.observations import Observation
 from codemods.project import MOST_IMPORTERS, Project
 from codemods.rules import all_rules
 from codemods.rules.base import Claim, FunctionKey, Rule, overruled
 from codemods.syntax.scopes import Scope
+
+_UNDATED = "Its old idioms still ran in that release. If it was written for an earlier one, pass `--from-torch`."
 
 
 @dataclass(frozen=True)
@@ -154,6 +156,12 @@ def conclude(surveys: Iterable[FileResult], dating: Dating) -> list[Finding]:
             continue
         if claim.since and not dating.predates(claim.key[1].path, claim.since):
             continue
+        if (
+            claim.since
+            and _corrects(claim.finding)
+            and not dating.predates(claim.key[1].path, claim.since, surely=True)
+        ):
+            objections[claim.key] = _UNDATED
         if claim.objection is not None:
             objections[claim.key] = claim.objection
         elif claim.finding is not None and claim.finding.observed:
@@ -167,6 +175,10 @@ def conclude(surveys: Iterable[FileResult], dating: Dating) -> list[Finding]:
             continue
         findings[key] = _confirmed(findings.get(key), found)
     return sorted(findings.values(), key=lambda finding: (finding.span, finding.code))
+
+
+def _corrects(finding: Finding | None) -> bool:
+    return finding is not None and any(fix.effect is Effect.CORRECTS for fix in finding.fixes)
 
 
 def _confirmed(read: Finding | None, observed: list[Finding]) -> Finding:

@@ -40,14 +40,18 @@ class Dating:
         before = frozenset[Release]().union(*(age.before for age in known))
         self._whole = Age(before, max((age.least for age in known), default=()))
 
-    def predates(self, path: str, change: Release) -> bool:
-        """An old idiom speaks for the other files too, unless any of them needs a later torch."""
+    def predates(self, path: str, change: Release, *, surely: bool = False) -> bool:
+        """An old idiom speaks for the other files too, unless any of them needs a later torch.
+
+        It still runs in the release that deprecates it, so it does not `surely` date code before that one.
+        """
         own, stated = self._ages.get(path, Age()), self.stated(path)
         if stated and not stated.is_pin:
             return stated.release < change
         if stated and own.least <= stated.release < change:
             return True
-        return any(age.least < limit <= change for age in (own, self._whole) for limit in age.before)
+        limits = (limit for age in (own, self._whole) for limit in age.before if age.least < limit)
+        return any(limit < change or (limit == change and not surely) for limit in limits)
 
     @property
     def limit(self) -> Release | None:

@@ -44,6 +44,13 @@ def test_a_silent_change_is_reported_only_in_older_code(folder, files, options, 
     assert folder.found("--select", "GM627", *options) == ["warp.py GM627"] * is_old
 
 
+@pytest.mark.parametrize(("options", "is_fixed"), [([], False), (["--from-torch", "0.3"], True)])
+def test_an_idiom_that_still_ran_in_a_release_does_not_undo_that_release(folder, options, is_fixed):
+    text = 'import torch\nup = torch.nn.Upsample(8, mode="bilinear")\nx = torch.autograd.Variable(y, volatile=True)\n'
+    folder.write({"README.md": "", "up.py": text})
+    assert ("align_corners=True" in folder.run("fix", "--diff", *options).out) == is_fixed
+
+
 def test_a_release_must_be_numbers(folder):
     folder.write({"warp.py": WARP})
     done = folder.run("check", "--from-torch", "old")
