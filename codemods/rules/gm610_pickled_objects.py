@@ -70,7 +70,8 @@ def _objects_in(at: Resolved, reads: list[ast.AST]) -> str | None:
     for read in reads:
         match outer := tree.parent_of(at.source, read):
             case ast.Attribute(attr=name) if name in _OF_MODULES:
-                return "a whole module"
+                is_called = getattr(tree.parent_of(at.source, outer), "func", None) is outer
+                return "a whole module" if is_called else "an object of a class"
             case ast.Call(callee) if callee is read:
                 return "a whole module"
             case ast.Subscript(value, ast.Constant(str(key))) if value is read:

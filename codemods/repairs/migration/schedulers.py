@@ -66,6 +66,13 @@ def training_after(at: Resolved) -> tuple[ast.stmt, list[ast.stmt]] | None:
     return None
 
 
+def primes(at: Resolved, call: ast.Call) -> bool:
+    """Whether the step is in the block that makes the scheduler, so that it runs once, before the first epoch."""
+    block = tree.block_of(at.source, at.statement)
+    made = uses.values(at, getattr(call.func, "value", call))
+    return all(one is not None and one.source is at.source and one.statement in block for one in made)
+
+
 def step_later(at: Resolved, holder: ast.stmt, rest: list[ast.stmt]) -> Move | None:
     """To after the training, and after whatever reads the rate that the training used."""
     last = [s for s in rest if trains(at, s) or _uses_any(at, s, _RATE | {"step"}, 0)][-1]
