@@ -200,7 +200,8 @@ def flag_last(chain: list[Op], effect: Effect) -> Fix | None:
             return None
         wrapper = tree.text_of(source, call.func)
         whole, inner = source.range_of(node), source.range_of(call)
-        text = f"{wrapper}({source.text[whole[0] : inner[0]]}__0{source.text[inner[1] : whole[1]]})"
+        others = "".join(f", {tree.text_of(source, one)}" for one in (*call.args[1:], *call.keywords))
+        text = f"{wrapper}({source.text[whole[0] : inner[0]]}__0{source.text[inner[1] : whole[1]]}{others})"
         return fix("make it a parameter last", effect, source, builders.template(source, node, text, call.args[0]))
     flag = next((k for k in call.keywords if k.arg == "requires_grad" and isinstance(k.value, ast.Constant)), None)
     if inside and flag is not None and leaf.origin is not None and leaf.origin.name != "Variable":

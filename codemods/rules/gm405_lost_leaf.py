@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from codemods import faults
 from codemods.analysis.facts.arguments import flag
+from codemods.analysis.facts.heap import same
 from codemods.analysis.facts.trace import Marker, Op, Trace
 from codemods.analysis.facts.values import Tensor
 from codemods.analysis.queries import graph, other_uses, paths
@@ -69,7 +70,7 @@ class LostLeaf(Rule):
                 certain = any(_copies(op) for op in chain[:-1])
                 raises = use.name == Marker.OPTIMISE
                 effect = Effect.REPAIRS if raises else Effect.CORRECTS
-                if certain or any(op.name in ("to", "type", "type_as") for op in chain):
+                if certain or any(op.name in ("to", "type", "type_as") and not _repeats(op) for op in chain):
                     flagged = leaves.flag_last(chain, effect) if anonymous else None
                     if flagged and _also_converts_others(trace, chain[0]):
                         flagged = replace(flagged, guess=Guess.FACT)
@@ -142,6 +143,17 @@ def _copies(op: Op) -> bool:
     if op.name == "cuda":
         return not any(_may_be_on_device(operand.node) for operand in op.operands)
     return result.may_alias is None and result.parent is None
+
+
+def _repeats(conversion: Op) -> bool:
+    """Whether the leaf's data was last converted in just this way, or made on that device."""
+    wanted = [given.value for name, given in conversion.arguments.items() if name != "input"]
+    op = conversion.operands[0].node if conversion.operands else None
+    while op is not None and op.operands and op.name in (Marker.LEAF, "Parameter"):
+        op = op.operands[0].node
+    earlier = op.arguments.items() if op is not None else ()
+    made = [given.value for name, given in earlier if name == "device" or (op and op.name == "to" and name != "input")]
+    return len(made) == len(wanted) > 0 and all(map(same, made, wanted))
 
 
 def _may_be_on_device(op: Op | None, depth: int = 8) -> bool:
