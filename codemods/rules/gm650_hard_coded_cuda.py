@@ -13,10 +13,11 @@ from codemods.syntax.scopes import Scope
 class HardCodedCuda(Rule):
     """`.cuda()`, `torch.cuda.FloatTensor`, `set_device` and `"cuda"` raise on a machine without a GPU. Each becomes a
     choice that is CUDA where there is one, with the same index, and otherwise the CPU. Moves share one small function
-    in each file. Code behind a test for CUDA, or behind a switch that only chooses the device, is left alone.
+    in each file. Code behind a test for CUDA, or behind a flag that is off by default, is left alone. Any other switch
+    that only chooses the device gets a hint, whose fix adds `and torch.cuda.is_available()`.
 
-    Withheld: Removing an assertion or an exit that insists on a GPU is unsafe, and so is a move where a class of the
-    project has a `cuda` method of its own.
+    Withheld: Overruling a switch, or removing an assertion or an exit that insists on a GPU, is unsafe. So is a move
+    where a class of the project has a `cuda` method of its own.
     """
 
     summary = "CUDA is hard-coded, so the program cannot run on a CPU."
@@ -40,7 +41,9 @@ class HardCodedCuda(Rule):
     """
 
     def check_file(self, modules: Modules, scope: Scope) -> Iterator[Claim]:
-        for at, message, rewrites, guess in devices.hard_coded(modules, scope):
+        for at, message, rewrites, guess, is_switch in devices.hard_coded(modules, scope):
             mend = fix("fall back on the CPU", Effect.KEEPS, at.source, *rewrites, guess=guess)
             advice = "Choose the device with `torch.cuda.is_available()`."
-            yield self.claim(Severity.WARNING, at.span, message, fixes=[mend], advice=advice)
+            yield self.claim(
+                Severity.HINT if is_switch else Severity.WARNING, at.span, message, fixes=[mend], advice=advice
+            )

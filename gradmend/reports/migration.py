@@ -12,6 +12,7 @@ from codemods.checking import UNREADABLE
 from codemods.findings import Finding, Severity
 from codemods.fixing import Applied
 from codemods.repairs.migration.devices import hard_coded
+from codemods.syntax import tree
 from codemods.syntax.scopes import IMPORTS, Scope
 from gradmend.engine import Engine
 from gradmend.terminal.output import Line, counted
@@ -86,7 +87,8 @@ def _python_2(remaining: Sequence[Finding], files: Sequence[Scope], packages: Se
 
 def _cuda(engine: Engine, modules: Modules, files: Sequence[Scope]) -> Iterator[str]:
     unchecked = (file for file in files if CUDA not in engine.checker.selected[file.source.path])
-    if count := sum(1 for file in unchecked if "torch" in file.packages for _ in hard_coded(modules, file)):
+    found = (use for file in unchecked if "torch" in file.packages for use in hard_coded(modules, file))
+    if count := sum(not use.is_switch for use in found):
         places = counted(count, "place")
         yield f"CUDA is hard-coded in {places}: `gradmend fix --extend-select {CUDA}` lets it run without a GPU"
 
@@ -94,6 +96,8 @@ def _cuda(engine: Engine, modules: Modules, files: Sequence[Scope]) -> Iterator[
 def _packages(engine: Engine, file: Scope) -> Iterator[str]:
     """A folder of the project's is none, whether or not it has an `__init__.py`."""
     for statement in (s for scope in file.descendants() for s in scope.statements if isinstance(s, IMPORTS)):
+        if isinstance(tree.parent_of(file.source, statement), ast.Try | ast.ExceptHandler):  # it has a fallback
+            continue
         module = statement.module if isinstance(statement, ast.ImportFrom) else None
         for alias in () if getattr(statement, "level", 0) else statement.names:
             spellings = [module, f"{module}.{alias.name}"] if module else [alias.name]

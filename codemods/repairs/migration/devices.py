@@ -13,16 +13,18 @@ from typing import NamedTuple
 from codemods.analysis.modules import Modules
 from codemods.analysis.resolution import Resolved
 from codemods.findings import Guess, Rewrite
-from codemods.repairs.migration import guards, imports, uses
+from codemods.repairs.migration import guards, imports, switches, uses
 from codemods.rewrites import builders
-from codemods.rewrites.kinds import Insert, Remove, Respell
+from codemods.rewrites.kinds import Insert, Respell
 from codemods.source.blocks import blocks_of
 from codemods.syntax import tree
 from codemods.syntax.scopes import Scope, last_name
 
 _ASKING = frozenset({"is_available", "is_cuda", "device_count"})
-_IDLE = ("torch.cuda.set_device", "torch.cuda.synchronize")
-_EXITS = ("sys.exit", "builtins.exit", "builtins.quit")
+_IDLE = frozenset({"set_device", "synchronize", "reset_peak_memory_stats", "reset_max_memory_allocated"})
+_NAMING = frozenset({"current_device", "get_device_name"})
+_WORDS = _IDLE | _NAMING | {"cuda", "device"}
+_OF_VALUES = frozenset({"isinstance", "is_tensor", "hasattr", "type"})
 _CHOOSER = "pick_device"
 _DEFINITION = """
 
@@ -38,23 +40,32 @@ class Use(NamedTuple):
     message: str
     rewrites: Sequence[Rewrite | None]
     guess: Guess | None = None
+    is_switch: bool = False  # an option may turn it off
 
 
 def hard_coded(modules: Modules, module: Scope) -> Iterator[Use]:
+    seen: set[ast.AST] = set()
     for scope in module.descendants():
         for node in uses.own_nodes(scope):
             at = Resolved(module.source, node, modules=modules, around=scope)
-            if last_name(at.source, node) == "is_available":
+            word = last_name(at.source, node)
+            if word == "is_available":
                 yield from _test_of_cuda(at)
+            elif word == "get_device":
+                yield from _index_as_device(at)
             elif _is_cuda(at, node) and not _is_guarded(at):
-                yield from _text(at) if isinstance(node, ast.Constant) else _name(at)
+                if (switch := _switch_over(at)) is None:
+                    yield from _text(at) if isinstance(node, ast.Constant) else _name(at)
+                elif switch not in seen:
+                    seen.add(switch)
+                    yield from _switch(at, switch)
 
 
 def _is_cuda(at: Resolved, node: ast.AST) -> bool:
     if isinstance(node, ast.Constant) and isinstance(text := node.value, str):
         return text.partition(":")[0] == "cuda" or (text.startswith("torch.cuda.") and text.endswith("Tensor"))
     word = last_name(at.source, node)
-    is_candidate = word.endswith("Tensor") or word in ("cuda", "device", "set_device", "synchronize")
+    is_candidate = word.endswith("Tensor") or word in _WORDS
     return is_candidate and any(name == ".cuda" or name.startswith("torch.cuda.") for name in uses.names(at, node))
 
 
@@ -64,6 +75,8 @@ def _needs_cuda(at: Resolved, *nodes: ast.AST) -> bool:
 
 def _only_moves(at: Resolved, statement: ast.stmt) -> bool:
     """It moves what there already is, and makes nothing."""
+    if isinstance(statement, ast.Assert):
+        return guards.asks(at, statement.test, _ASKING, 0)
     value = getattr(statement, "value", None)
     parts = value.elts if isinstance(value, ast.Tuple) else [value] if value else []
     callees = [part.func if isinstance(part, ast.Call) else part for part in parts]
@@ -72,17 +85,33 @@ def _only_moves(at: Resolved, statement: ast.stmt) -> bool:
 
 
 def _is_guarded(at: Resolved) -> bool:
-    """By a test that asks for CUDA, or by a branch that is there only to choose the device."""
-    if any(guards.asks(at, test, _ASKING) for test in guards.tests_over(at)):
-        return True
+    return any(guards.asks(at, test, _ASKING) for test in guards.tests_over(at))
+
+
+def _switch_over(at: Resolved) -> ast.If | ast.IfExp | None:
+    """The branch around it that is there only to choose the device."""
     for outer in tree.ancestors(at.source, at.node):
-        if isinstance(outer, ast.IfExp) and _needs_cuda(at, outer.body) != _needs_cuda(at, outer.orelse):
-            return True
-        if isinstance(outer, ast.If) and not tree.contains(outer.test, at.node):
-            arms = [arm for arm in blocks_of(outer) if _needs_cuda(at, *arm)]
-            if len(arms) == 1 and 2 * sum(_only_moves(at, statement) for statement in arms[0]) > len(arms[0]):
-                return True
-    return False
+        if not isinstance(outer, ast.If | ast.IfExp) or tree.contains(outer.test, at.node):
+            continue
+        if any(last_name(at.source, node) in _OF_VALUES for node in ast.walk(outer.test)):
+            continue
+        if isinstance(outer, ast.IfExp):
+            if _needs_cuda(at, outer.body) != _needs_cuda(at, outer.orelse):
+                return outer
+            continue
+        arms = [arm for arm in blocks_of(outer) if _needs_cuda(at, *arm)]
+        if len(arms) == 1 and 2 * sum(_only_moves(at, statement) for statement in arms[0]) > len(arms[0]):
+            return outer
+    return None
+
+
+def _switch(at: Resolved, branch: ast.If | ast.IfExp) -> Iterator[Use]:
+    """Its default may be the GPU, and nothing says that a flag can change it."""
+    wanted = _needs_cuda(at, *(branch.body if isinstance(branch, ast.If) else [branch.body]))
+    if not (wanted and switches.is_off(at, branch.test)) and not _is_compared(at, uses.parent(at)):
+        available, needed = _available(at)
+        rewrites = [switches.only_with(at, branch.test, available, wanted=wanted), *needed]
+        yield Use(uses.moved(at, branch.test), "this may choose CUDA where there is none", rewrites, Guess.INTENT, True)
 
 
 def _available(at: Resolved) -> tuple[str, tuple[Rewrite | None, ...]]:
@@ -111,7 +140,7 @@ def _chooser(at: Resolved) -> tuple[str, list[Rewrite | None]]:
 def _name(at: Resolved) -> Iterator[Use]:
     node, outer, name = at.node, uses.parent(at), next(iter(uses.names(at)), "")
     call = outer if isinstance(outer, ast.Call) and outer.func is node else None
-    available, needed = _available(at)
+    word, (available, needed) = name.removeprefix("torch.cuda."), _available(at)
     if name == ".cuda" and call is not None:
         guess = Guess.FACT if any(uses.methods_named(at, "cuda")) else None
         yield Use(uses.moved(at, call), "`.cuda()` raises without a GPU", _moved(at, call), guess)
@@ -119,7 +148,10 @@ def _name(at: Resolved) -> Iterator[Use]:
         plain = imports.spelled(at, name.replace(".cuda", ""), node)[0]
         rewrite = builders.template(at.source, node, f"{tree.dotted(node)} if {available} else {plain}")
         yield Use(at, f"`{name}` cannot be made without a GPU", [rewrite, *needed])
-    elif name in _IDLE and call is not None and getattr(at.statement, "value", None) is call:
+    elif word in _NAMING and call is not None:
+        rewrite = builders.template(at.source, call, f'__0 if {available} else "cpu"', call)
+        yield Use(at, f"`{name}` raises without a GPU", [rewrite, *needed], Guess.FACT)
+    elif word in _IDLE and call is not None and getattr(at.statement, "value", None) is call:
         start, indent = at.source.range_of(at.statement)[0], imports.indent_of(at.source, at.statement)
         header = f"if {available}:{imports.separator(at.source, at.statement)}{at.source.indent_unit}"
         later = (s for s in at.around.statements if tree.start_of(s) > tree.start_of(at.statement))
@@ -172,19 +204,23 @@ def _text(at: Resolved) -> Iterator[Use]:
 def _test_of_cuda(at: Resolved) -> Iterator[Use]:
     if "torch.cuda.is_available" not in uses.names(at):
         return
-    outer, statement = uses.parent(at), at.statement
+    outer = uses.parent(at)
     if getattr(outer, "test", None) is at.node or isinstance(outer, ast.BoolOp | ast.UnaryOp):
         rewrite = builders.template(at.source, at.node, "__0()", at.node)
         yield Use(at, "`is_available` is not called, so this test is always true", [rewrite])
-    elif _insists(at, statement, outer) and not any(guards.tests_over(uses.moved(at, statement))):
-        yield Use(at, "the program stops here without a GPU", [Remove(at.source.range_of(statement))], Guess.INTENT)
+    elif removal := switches.without_insisting(at, outer):
+        around = uses.moved(at, at.statement)
+        tests = list(guards.tests_over(around))
+        if not (_is_guarded(around) or _switch_over(around) or any(switches.is_off(at, test) for test in tests)):
+            yield Use(at, "the program stops here without a GPU", [removal], Guess.INTENT, bool(tests))
 
 
-def _insists(at: Resolved, statement: ast.stmt, asking: ast.AST) -> bool:
-    match statement:
-        case ast.Assert(test):
-            return test is asking
-        case ast.If(ast.UnaryOp(ast.Not(), test), [*_, last], []) if test is asking:
-            exits = isinstance(last, ast.Expr) and any(name in _EXITS for name in uses.names(at, last.value))
-            return exits or isinstance(last, ast.Raise)
-    return False
+def _index_as_device(at: Resolved) -> Iterator[Use]:
+    """`x.get_device()` is -1 on the CPU, which names no device."""
+    match call := uses.parent(at):
+        case ast.Call(ast.Attribute(tensor), []) if uses.names(at) == [".get_device"]:
+            outer = tree.parent_of(at.source, call)
+            taker = getattr(outer, "arg", None) or last_name(at.source, getattr(outer, "func", None))
+            if taker in ("to", "device") and not _is_guarded(at) and not any(uses.methods_named(at, "get_device")):
+                rewrite = builders.template(at.source, call, "__0.device", tensor)
+                yield Use(uses.moved(at, call), "`get_device()` names no device on the CPU", [rewrite])

@@ -195,3 +195,22 @@ def test_diff(name, newline):
 def test_a_branch_for_inference_gets_no_clone():
     assert api.check(HEAD + INFERENCE) == []
     assert api.check(HEAD + INFERENCE.replace("if self.training", "if not self.training"))
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (
+            "if ids or fast:\n    assert GPU\n    net.cuda()",
+            "if (ids or fast) and GPU:\n    assert GPU\n    net.cuda()",
+        ),
+        ("kind = 'cpu' if slow else 'cuda'", "kind = 'cpu' if (slow or not GPU) else 'cuda'"),
+        ("if GPU: seed()  # all\nelse: print('none'); exit()\ntrain()", "if GPU: seed()  # all\ntrain()"),
+        ("if options.gpu and not GPU:\n    raise OSError\ntrain()", "train()"),
+        ("print(torch.cuda.get_device_name(0))", 'print(torch.cuda.get_device_name(0) if GPU else "cpu")'),
+    ],
+)
+def test_a_switch_gives_way_without_a_gpu(before, after):
+    before, after = (f"import torch\n{text}\n".replace("GPU", "torch.cuda.is_available()") for text in (before, after))
+    assert api.fix(before, select="GM650").text == before
+    assert api.fix(before, select="GM650", unsafe_fixes=True).text == after
