@@ -20,13 +20,14 @@ from codemods.syntax import tree
 from codemods.syntax.scopes import Scope
 
 _SCALAR = "a scalar cannot be indexed, so `.data[0]` raises"
-_UNKNOWN, _KNOWN_SCALAR, _KNOWN_ROW = range(3)
+_UNKNOWN, _USED_AS_ROW, _KNOWN_SCALAR, _KNOWN_ROW = range(4)
 
 
 class RemovedSpelling(Rule):
     """Three spellings of early torch now raise. `retain_variables` became `retain_graph`. `async` became a keyword of
     Python, and the argument is now `non_blocking`. A loss has had no dimensions since torch 0.4, so `loss.data[0]` is
-    `loss.item()`. On any other tensor `.data[0]` is the first row, and is left alone.
+    `loss.item()`. On any other tensor `.data[0]` is the first row, and is left alone, as it is where the code
+    goes on to use it as a tensor.
 
     Withheld: For `.data[0]`, it is unsafe unless the value is known to be a scalar: a full reduction, a reduced loss,
     or something that `backward()` is called on.
@@ -64,6 +65,8 @@ class RemovedSpelling(Rule):
             yield self.claim(
                 Severity.ERROR, site.span, _SCALAR, fixes=[_item(site.source, site.node, None)], rank=_KNOWN_SCALAR
             )
+        elif any(map(scalars.is_given_axes, tensors)) or scalars.is_used_as_tensor(op):
+            yield self.withdraw(site.span, _USED_AS_ROW)
         elif (
             any(t.is_tensor or (t.origin is not None and t.origin.operands) for t in tensors)
             and "torch" in Scope.of(site.source, site.source.tree).packages
