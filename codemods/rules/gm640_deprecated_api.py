@@ -15,7 +15,8 @@ class DeprecatedApi(Rule):
     `add_(alpha, x)` and its kin, `torch.cuda.amp`, `checkpoint` without `use_reentrant`, `meshgrid` without `indexing`,
     and more. `torch.cholesky` and `torch.qr` raise from torch 2.14 on, and `torch.jit.script` is gone from 2.16.
 
-    Withheld: Where no spelling of today does exactly the same, as for TorchScript.
+    Withheld: Where no spelling of today does exactly the same, as for TorchScript. Dropping `@torch.jit.script` is
+    unsafe, since the function may then be slower.
     """
 
     summary = "A deprecated spelling, which has an exact equivalent."

@@ -39,6 +39,7 @@ class Name(_Row):
     """A function, class or constant that has another name, or none."""
 
     new: str | None = None
+    optional: bool = False  # a function that it decorates gives the same results without it
 
     @property
     def old(self) -> str:
@@ -97,7 +98,12 @@ moved("numpy", "NumPy 1.24", Fate.RAISES, **{name: f"builtins.{name}" for name i
       "float int complex object str".split()})
 moved("numpy", "NumPy 2.0", float_=".float64", complex_=".complex128", string_=".bytes_", unicode_=".str_", Inf=".inf",
       Infinity=".inf", infty=".inf", NaN=".nan", product=".prod", cumproduct=".cumprod", alltrue=".all",
-      sometrue=".any", round_=".round", bool8=".bool_")
+      sometrue=".any", round_=".round", bool8=".bool_", NAN=".nan", PINF=".inf", mat=".asmatrix")
+moved("numpy", "NumPy 1.24", unicode="builtins.str")
+moved("numpy", "NumPy 2.4", trapz=".trapezoid")
+moved("numpy.lib", "NumPy 2.0", pad="numpy.pad")
+moved("fractions", "Python 3.9", gcd="math.gcd")
+moved("time", "Python 3.8", clock=".perf_counter")
 moved("collections", "Python 3.10", Fate.RAISES, **{name: f".abc.{name}" for name in
       "Iterable Iterator Mapping MutableMapping Sequence MutableSequence Callable Sized Hashable".split()})
 moved(VISION, "torchvision 0.12", Scale=".Resize", RandomSizedCrop=".RandomResizedCrop")
@@ -116,13 +122,15 @@ for name, since, advice in (
     ("torch.utils.serialization.load_lua", "1.0", "Convert the file once, with torch 0.4.1 or the torchfile package."),
     ("torch.utils.ffi._wrap_function", "1.0", "Port the extension to `torch.utils.cpp_extension`."),
     ("torch.utils.ffi.create_extension", "1.0", "Port the extension to `torch.utils.cpp_extension`."),
-    ("torchvision.models.resnet.model_urls", "torchvision 0.15", "Use `ResNet50_Weights.IMAGENET1K_V1.url`."),
-    ("torchvision.models.vgg.model_urls", "torchvision 0.15", "Use `VGG16_Weights.IMAGENET1K_V1.url`."),
+    *((f"torchvision.models.{name}.model_urls", "torchvision 0.15", "Use the `url` of a member of its `Weights` class.")
+      for name in "resnet vgg densenet inception squeezenet".split()),
 ):
     add(Name(name, since=since, advice=advice))
 add(Name("torch.nn.modules.loss._assert_no_grad", since="1.0", advice="Assert `not target.requires_grad`."))
-for name in "script script_method trace trace_module save load freeze fork wait interface".split():
-    add(Name(f"torch.jit.{name}", since="2.16", fate=GOING, advice="Use `torch.compile` or `torch.export`."))
+for name in """script script_method trace trace_module save load freeze fork wait interface optimize_for_inference
+               set_fusion_strategy""".split():
+    add(Name(f"torch.jit.{name}", since="2.16", fate=GOING, advice="Use `torch.compile` or `torch.export`.",
+             optional=name.startswith("script")))
 moved("torch.nn.init", "0.4", WARNS, **{name: f".{name}_" for name in """uniform normal constant eye dirac
       xavier_uniform xavier_normal kaiming_uniform kaiming_normal orthogonal sparse""".split()})
 for module in ("torch.nn.utils", "torch.nn.utils.clip_grad"):
@@ -179,6 +187,14 @@ for name in ("fft", "ifft"):
 
 # Other calls
 add(Call(".masked_copy_", "input mask source", ("input.masked_scatter_(mask, source)",), since="0.4"))
+add(Call("numpy.asscalar", "a", ("a.item()",), since="NumPy 1.23"))
+add(Call("torch.autograd.profiler.profile", "enabled=True use_cuda", (
+    "use_cuda=False -> torch.autograd.profiler.profile(enabled)",
+    'torch.autograd.profiler.profile(enabled, use_device="cuda" if use_cuda else None)'),
+    True, since="2.14", fate=GOING))
+add(Call(f"{F}.upsample_nearest", "input size=None scale_factor=None", (
+    f"size=None -> {F}.interpolate(input, scale_factor=scale_factor)", f"{F}.interpolate(input, size)"),
+    since="0.4", fate=WARNS))
 add(Call(".reinforce", "action reward", (), since="0.3",
          advice="Backpropagate `-Categorical(probs).log_prob(action) * reward`."))
 add(Call("torch.range", "start end", ("torch.arange(start, end + 1.0)",), since="0.2", fate=WARNS, unsure=True,

@@ -106,7 +106,8 @@ def _match(at: Resolved, row: Row, name: str) -> Iterator[Found]:
     if isinstance(row, Name):
         if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load) and not _is_restored(at, name):
             title = f"use `{(row.new or '').removeprefix('builtins.')}`"
-            yield Found(row, at.span, f"`{name}`", _fix(at, row, title, *_renamed(at, node, row.new)))
+            mend = _undecorated(at) if row.optional else _fix(at, row, title, *_renamed(at, node, row.new))
+            yield Found(row, at.span, f"`{name}`", mend)
     elif not isinstance(call, ast.Call) or call.func is not node:
         return
     elif isinstance(row, Call):
@@ -123,6 +124,14 @@ def _match(at: Resolved, row: Row, name: str) -> Iterator[Found]:
         rewrite = SetArgument(at.source.range_of(call), row.keyword, row.value)
         what = f"`{name.rpartition('.')[2]}` without `{row.keyword}`"
         yield Found(row, at.source.span_of(call), what, _fix(at, row, f"pass `{row.keyword}={row.value}`", rewrite))
+
+
+def _undecorated(at: Resolved) -> Fix | None:
+    """It is slower afterwards, and cannot be saved as TorchScript."""
+    source, line = at.source, tree.start_of(at.node)[0]
+    is_whole_line = source.line_text(line).strip() == f"@{tree.text_of(source, at.node)}"
+    rewrite = Respell((source.line_start(line), source.line_end(line)), "") if is_whole_line else None
+    return fix("run it as plain Python", Effect.KEEPS, source, rewrite, guess=Guess.INTENT)
 
 
 def _is_own(at: Resolved, name: str) -> bool:

@@ -75,3 +75,9 @@ def test_a_name_is_gone_as_its_row_says(row):
 def test_a_package_is_gone(package):
     assert find_spec(package) is None
     assert [found.code for found in api.check(f"from {package}.thnn import thing\n")] == ["GM602"]
+
+
+def test_a_scripted_function_runs_without_torchscript():
+    text = "import torch\n@torch.jit.script\ndef double(x):\n    return x * 2\ntraced = torch.jit.script(double)\n"
+    assert api.fix(text).text == text
+    assert api.fix(text, unsafe_fixes=True).text == text.replace("@torch.jit.script\n", "")

@@ -10,7 +10,7 @@ from ...failures import optional
 from ...isolation.imports import Importer
 from ...observe import modes
 from ..run import Reference
-from . import classes, names
+from . import classes, names, vision
 from .excuses import Excuses
 from .operations import OldOperations
 
@@ -21,5 +21,6 @@ def restore_old_torch(reference: Reference, plan: dict[str, str], importer: Impo
         modes.install(OldOperations(excuses, reference.cuts))
     with optional("removed names"):
         names.restore(excuses, importer)
+        importer.when_imported("torchvision", lambda: vision.restore(excuses))
     with optional("the old meanings of torch's classes"):
         classes.restore(excuses)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import dis
 import functools
 import linecache
 from types import FrameType
@@ -11,6 +12,7 @@ from ...sites import CodePosition, Site, Sites, stack
 from ..faults import Choices, Faults
 
 _OUTSIDE = ("_gradmend_probe", "importlib", "_frozen_importlib")
+_READS = {"LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM"}  # `hasattr` and `getattr` are calls, and get today's answer
 _CANNOT_CATCH = ("KeyboardInterrupt", "StopIteration", "SystemExit", "OSError", "FileNotFoundError", "KeyError")
 
 
@@ -22,6 +24,11 @@ class Excuses:
         """The frame that made the present call, if it is the project's."""
         frame = next((f for f in stack() if not str(f.f_globals.get("__name__")).startswith(_OUTSIDE)), None)
         return frame if frame and self.sites.path_of(frame.f_code.co_filename) else None
+
+    def is_read(self) -> bool:
+        """Whether the project's own code asks for the present attribute by its name."""
+        frame = self.caller()
+        return frame is not None and dis.opname[frame.f_code.co_code[frame.f_lasti]] in _READS
 
     def path(self) -> list[ast.AST]:
         """The nodes around the project's innermost call, from the module inwards."""

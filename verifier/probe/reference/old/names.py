@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import ast
 import collections.abc
-import dis
 import functools
 import itertools
 import math
 import sys
+import time
 import types
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
@@ -26,7 +26,6 @@ def _rgb_to_grayscale(*args: Any, **kwargs: Any) -> Any:
     return sys.modules["torchvision.transforms.functional"].rgb_to_grayscale(*args, **kwargs)
 
 
-_READS = {"LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM"}  # `hasattr` and `getattr` are calls, and get today's answer
 # By module. A text names another member of the same module.
 _NAMES: dict[str, dict[str, Any]] = {
     "collections": {name: getattr(collections.abc, name) for name in collections.abc.__all__ if name != "ByteString"},
@@ -46,7 +45,17 @@ _NAMES: dict[str, dict[str, Any]] = {
         "Infinity": math.inf,
         "infty": math.inf,
         "NaN": math.nan,
+        "NAN": math.nan,
+        "PINF": math.inf,
+        "unicode": str,
+        "mat": "asmatrix",
+        "trapz": "trapezoid",
+        "asscalar": lambda array: array.item(),
     },
+    "numpy.lib": {"pad": lambda *args, **kwargs: sys.modules["numpy"].pad(*args, **kwargs)},
+    "fractions": {"gcd": math.gcd},
+    "time": {"clock": time.perf_counter},
+    "torch.jit": dict.fromkeys(("script", "script_method"), lambda function: function),
     "torch._utils": {"_accumulate": itertools.accumulate},
     "torch.utils.data.dataloader": dict.fromkeys(("_DataLoaderIter", "DataLoaderIter"), "_BaseDataLoaderIter"),
     "torchvision.transforms": {"Scale": "Resize", "RandomSizedCrop": "RandomResizedCrop"},
@@ -67,6 +76,7 @@ _MODULES: dict[str, dict[str, Any]] = {
 }
 # By module and function: the old keyword, and the new one.
 _KEYWORDS = {
+    "torch.autograd.profiler": {"profile": {"use_cuda": ""}} if torch.__version__ >= "2.14" else {},
     "torchvision.utils": {"make_grid": {"range": "value_range"}, "save_image": {"range": "value_range"}},
     "torchvision.datasets.lsun": {"LSUN": {"db_path": "root"}},
     "torchvision.transforms.transforms": {
@@ -97,17 +107,12 @@ def restore(excuses: Excuses, importer: Importer) -> None:
         _sum_generators(excuses, sys.modules["numpy"])
 
 
-def _is_read(excuses: Excuses) -> bool:
-    frame = excuses.caller()
-    return frame is not None and dis.opname[frame.f_code.co_code[frame.f_lasti]] in _READS
-
-
 def _add_members(excuses: Excuses, name: str, members: dict[str, Any]) -> None:
     module = sys.modules[name]
     otherwise = vars(module).get("__getattr__")
 
     def look_up(member: str) -> Any:
-        if member in members and _is_read(excuses) and excuses.removed(f"{name}.{member}"):
+        if member in members and excuses.is_read() and excuses.removed(f"{name}.{member}"):
             return getattr(module, old) if isinstance(old := members[member], str) else old
         if otherwise is None:
             raise AttributeError(f"module {name!r} has no attribute {member!r}")
@@ -119,7 +124,7 @@ def _add_members(excuses: Excuses, name: str, members: dict[str, Any]) -> None:
 def add_method(excuses: Excuses, cls: type, name: str, method: Callable[..., Any]) -> None:
     class Removed:
         def __get__(self, instance: Any, owner: type) -> Any:
-            if instance is not None and _is_read(excuses) and excuses.removed(f".{name}()"):
+            if instance is not None and excuses.is_read() and excuses.removed(f".{name}()"):
                 return functools.partial(method, instance)
             raise AttributeError(f"{owner.__name__!r} object has no attribute {name!r}")
 
