@@ -4,7 +4,9 @@ from collections.abc import Iterator
 
 from codemods import faults
 from codemods.analysis.facts.guards import possible
-from codemods.analysis.facts.trace import Trace
+from codemods.analysis.facts.trace import Replacement, Trace
+from codemods.analysis.facts.values import Mapping, Sequence
+from codemods.analysis.queries.training import order
 from codemods.analysis.queries.training.places import place_of
 from codemods.analysis.triggers import BACKWARD, when
 from codemods.findings import Severity
@@ -49,6 +51,9 @@ class StaleOptimizer(Rule):
                 continue
             if not learning or any(not other.complete or other.leaves == optimizer.leaves for other in others):
                 continue
+            next_step = next(step for step in steps if step.time > change.time)
+            if order.is_out_of_sight(trace, change.time, next_step.time, change.guard) or _are_listed(change):
+                continue
             if all(learning.isdisjoint(other.leaves) for other in trace.optimizers):
                 built = NodeAt(made.source, made.node, tuple(NodeAt(s.source, s.node) for s in made.stack())[1:])
                 yield self._claim(place_of(change), built, can_move=steps[0].time > change.time, observed=False)
@@ -66,3 +71,9 @@ class StaleOptimizer(Rule):
             advice="Build the optimizer afterwards, or give it the new parameters with `add_param_group`.",
             observed=observed,
         )
+
+
+def _are_listed(change: Replacement) -> bool:
+    """Whether the new parameters are put into a dict or a list afterwards, which may be one of `param_groups`."""
+    mentions = (mention for leaf in change.added for mention in leaf.mentions if mention.time > change.time)
+    return any(isinstance(mention.container, Mapping | Sequence) for mention in mentions)

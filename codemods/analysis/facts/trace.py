@@ -208,6 +208,14 @@ class ModuleFlag(Event):
     module: Instance
 
 
+class Handover(Event):
+    """Code that was not read receives an object or a function."""
+
+    def __init__(self, moment: Moment, value: Value) -> None:
+        super().__init__(moment)
+        self.value = value
+
+
 class Emptying(Event):
     sequence: Sequence
 
@@ -248,7 +256,7 @@ class Trace:
         self.called: set[tuple[str, int]] = set()  # the functions entered from a call, by file and line
         self.visited: set[ast.AST] = set()  # the calls that were evaluated
         self.returned: list[tuple[Guard, Value]] = []  # by the entry
-        self.handed_over: list[Value] = []  # objects and functions that code which was not read received
+        self.handed_over: list[Handover] = []
         self.conditions: list[Condition] = []  # in the order of their bits in a guard, after the training mode
         self.branches: set[Guard] = set()  # what holds in each arm of the tests that were written
         self.exits: Guard = ALWAYS  # the outcomes of tests that only decide whether to raise or to leave a loop

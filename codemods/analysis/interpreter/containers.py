@@ -8,7 +8,7 @@ from codemods.analysis.facts import memory
 from codemods.analysis.facts.arguments import Argument, Arguments
 from codemods.analysis.facts.heap import MOST_ITEMS
 from codemods.analysis.facts.program import Instance, Method, Namespace, members_of
-from codemods.analysis.facts.trace import Emptying
+from codemods.analysis.facts.trace import Emptying, Handover
 from codemods.analysis.facts.values import (
     NONE,
     Const,
@@ -69,7 +69,7 @@ def any_of(m: Machine, values: tuple[Value, ...]) -> Value:
         assert isinstance(first, Tensor)
         result.kind = first.kind
         result.dtype = first.dtype if all(getattr(value, "dtype", None) == first.dtype for value in values) else None
-    m.trace.handed_over += [value for value in values if isinstance(value, Instance) and value.is_optimizer]
+    m.trace.handed_over += [Handover(m.now(), one) for one in values if isinstance(one, Instance) and one.is_optimizer]
     return result
 
 

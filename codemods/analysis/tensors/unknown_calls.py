@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from codemods.analysis.facts.arguments import Argument, Arguments
 from codemods.analysis.facts.program import Bound, Function, Instance
+from codemods.analysis.facts.trace import Handover
 from codemods.analysis.facts.values import Items, Mapping, Sequence, Tensor, Value
 from codemods.analysis.machine import Machine
 from codemods.analysis.tensors import apply
@@ -18,5 +19,5 @@ def unfollowed(m: Machine, arguments: Arguments, receiver: Value | None = None) 
         elif isinstance(value, Mapping):
             value.open = True
         elif isinstance(value, Instance | Function | Bound):
-            m.trace.handed_over.append(value)
+            m.trace.handed_over.append(Handover(m.now(), value))
     return apply.opaque(m, given)

@@ -29,6 +29,19 @@ def between(events: Iterable[E], start: float, end: float, guard: Guard) -> list
     return [event for event in events if start < event.time < end and possible(event.guard | guard)]
 
 
+def is_out_of_sight(trace: Trace, start: float, end: float, guard: Guard) -> bool:
+    """Whether code that is not read gets a model, an optimizer or parameters then, and so may handle the gradients."""
+    if any(isinstance(one.value, Instance) for one in between(trace.handed_over, start, end, guard)):
+        return True
+    calls = (op for op in between(trace.named("call"), start, end, guard) if op.stateful and not op.calls_object)
+    return any(operand.tensor.parameter and operand.graph for op in calls for operand in op.operands)
+
+
+def _may_be_used(trace: Trace, start: float, end: float, guard: Guard) -> bool:
+    """Whether anything but a step may read the gradients then."""
+    return bool(between(trace.named(Marker.READ_GRAD), start, end, guard)) or is_out_of_sight(trace, start, end, guard)
+
+
 def _passes(trace: Trace) -> list[Backward]:
     return [event for event in trace.backwards if not event.assumed and not event.returns_gradients]
 
@@ -61,7 +74,11 @@ def uncleared(trace: Trace) -> Iterator[Misorder]:
         backward = next((event for event in fed if _feeds(trace, event, step.optimizer)), None)
         clearings = [c for c in between(trace.clearings, loop.start, step.time, 0) if _may_clear(c, step.optimizer)]
         reads = between(trace.named(Marker.READ_GRAD), first.time, step.time, guard)
-        if backward is None or any(map(_may_zero, reads)):
+        if (
+            backward is None
+            or any(map(_may_zero, reads))
+            or is_out_of_sight(trace, first.time, backward.time, guard | backward.guard)
+        ):
             continue
         if any(possible(clearing.guard | guard | backward.guard) for clearing in clearings):
             continue
@@ -93,7 +110,7 @@ def _is_cleared_out_of_sight(trace: Trace, step: Update, *, on_other_path: bool)
         return True
     if on_other_path:  # then this path must be the twin of that one, with a step of its own
         return all(other.site.node is step.site.node for other in trace.steps if other.optimizer is step.optimizer)
-    if any(isinstance(value, Instance) and value.is_optimizer for value in trace.handed_over):
+    if any(isinstance(one.value, Instance) and one.value.is_optimizer for one in trace.handed_over):
         return True
     if step.optimizer.site is None:
         name = tree.dotted(step.expression) or ""
@@ -118,7 +135,7 @@ def wiped(trace: Trace) -> Iterator[Misorder]:
         if backward is None or not _feeds(trace, backward, step.optimizer):
             continue
         guard = step.guard | backward.guard
-        if between(trace.named(Marker.READ_GRAD), backward.time, step.time, guard):
+        if _may_be_used(trace, backward.time, step.time, guard):
             continue
         own = [c for c in trace.clearings if _surely_clears(c, step.optimizer) and implies(guard, c.guard)]
         steps = between(trace.steps, backward.time, step.time, guard)
@@ -173,6 +190,11 @@ def _accumulates(trace: Trace, backward: Backward, step: Update) -> bool:
             and len(loop.beginnings) > 1
             and backward.site.frame is loop.site.frame
         )
+    rivals = (
+        other for other in inside if other.iterations == step.iterations and other.optimizer is not step.optimizer
+    )
+    if any(not possible(other.guard | step.guard) for other in rivals):  # two optimizers take turns
+        return False
     is_local = step.site.frame is backward.site.frame is loop.site.frame
     return is_local and step.iterations == backward.iterations and _is_periodic(step, backward, loop.site.node)
 
@@ -211,7 +233,8 @@ def idle_clips(trace: Trace) -> Iterator[Misorder]:
         steps = [step for step in steps if step.optimizer in cleared or step.optimizer.site or step.scaler]
     for clip in filter(_bounds, clips[:MOST_STEPS]):
         last, following = _last_pass(trace, clip), next(iter(between(passes, clip.time, math.inf, clip.guard)), None)
-        if between(steps, clip.time, following.time if following else math.inf, clip.guard):
+        end = following.time if following else math.inf
+        if between(steps, clip.time, end, clip.guard) or _is_applied_by_hand(trace, clip, end):
             continue
         used = between(steps, last.time, clip.time, clip.guard | last.guard) if last else []
         if last and last.iterations[: len(clip.iterations)] == clip.iterations:
@@ -227,6 +250,11 @@ def idle_clips(trace: Trace) -> Iterator[Misorder]:
             yield Misorder(clip, backward, step)
 
 
+def _is_applied_by_hand(trace: Trace, clip: Op, end: float) -> bool:
+    changes = (change.event for change in trace.derived(graph.changes) if isinstance(change.event, Op))
+    return bool(between(changes, clip.time, end, clip.guard))
+
+
 def scaled_clips(trace: Trace) -> Iterator[Misorder]:
     """Clipping between a scaled backward pass and the scaler's step, with nothing that allows for the scale."""
     for clip in filter(_bounds, trace.named(Marker.CLIP_GRADIENTS)[:MOST_STEPS]):
@@ -236,6 +264,8 @@ def scaled_clips(trace: Trace) -> Iterator[Misorder]:
         guard = clip.guard | backward.guard
         step = next(iter(between(trace.steps, clip.time, math.inf, guard)), None)
         if step is None or step.scaler is None or step.iterations != clip.iterations:
+            continue
+        if is_out_of_sight(trace, backward.time, clip.time, guard):
             continue
         start = clip.iterations[-1][0].beginnings[clip.iterations[-1][1]] if clip.iterations else 0
         asked = [op for op in trace.named(Marker.UNSCALE) if op.time < start and not op.iterations]  # for the limit

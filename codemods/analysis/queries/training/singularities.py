@@ -65,6 +65,10 @@ def _behind_where(op: Op, operand: Operand) -> Singularity | None:
     """`where(x > 0, f(x), ...)` hides the value of `f` at the other elements, and multiplies its derivative by 0."""
     if not (_is_root(op) or op.name in (*_LOGS, "div")):
         return None
+    made = operand.node
+    if made is not None and _lifts_off_zero(made):
+        return None
+    is_likely = made is None or made.name not in ("exp", "sigmoid", "softplus")  # these reach 0 only by underflow
     for user in graph.downstream([op], lambda user, o: user.name in ("mul", "neg", "add", "sub", "where")):
         mask = _input(user, "condition") if user.name == "where" else None
         test = mask and mask.node
@@ -72,8 +76,14 @@ def _behind_where(op: Op, operand: Operand) -> Singularity | None:
             continue
         limit = _argument(test, "other")
         if test.name in (*_ORDERINGS, "eq", "ne") and limit is not None and 0 <= limit <= 0.05:
-            return Singularity(op, user, "this hides the value there, but not its derivative")
+            return Singularity(op, user, "this hides the value there, but not its derivative", is_likely)
     return None
+
+
+def _lifts_off_zero(op: Op) -> bool:
+    if op.name == "add":
+        return 0 < (_argument(op, "other") or 0) <= 1e-3
+    return op.name in ("clamp", "clip", "clamp_min") and (_argument(op, "min") or 0) > 0
 
 
 def _root_of_zero(root: Op) -> Singularity | None:

@@ -128,8 +128,18 @@ def _is_own_term(trace: Trace, cut: Op, joint: Op, passes: list[Backward]) -> bo
         return False
     if any(not sources.isdisjoint(graph.walk(event.roots, event.guard, is_linear).reached) for event in passes):
         return False
+    if any(_takes(op, cut) for op in graph.walk(joint.operands, joint.guard).reached):
+        return False  # a shift that is taken off and put back, as in a log-sum-exp
     kept = {operand.node for operand in joint.operands if operand.graph is not False}
     return kept.isdisjoint(graph.walk(cut.operands, cut.guard, is_linear).reached)
+
+
+def _takes(op: Op, cut: Op) -> bool:
+    """Whether it subtracts the value that was cut."""
+    if op.name != "sub":
+        return False
+    constants = [operand for operand in op.operands if operand.graph is False]
+    return cut in _cuts_behind(constants, _numbers_of(op), op.guard)
 
 
 def _is_reduced(cut: Op, joint: Op) -> bool:

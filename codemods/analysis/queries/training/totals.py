@@ -127,6 +127,13 @@ def _is_evaluation(trace: Trace, added: list[Operand], op: Op) -> bool:
         return False
     if any(event.is_in_pass_of(op) for event in trace.backwards):
         return False
+    runs = trace.derived(graph.possible_walks).items()
+    if any(
+        run.meets_unknown and event.time > op.time and op.is_in_pass_of(event)
+        for event, run in runs
+        if not event.assumed
+    ):
+        return False  # it may reach that loss by a way that was not followed
     later = graph.downstream([op], lambda _, __: True)
     # A sum that goes on into a layer is part of the model, and training runs the same line.
     is_seen = not any(user.name == "call" or user.layer for user in later)
