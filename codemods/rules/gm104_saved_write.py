@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from codemods import faults
 from codemods.analysis.facts.trace import Trace, Write
-from codemods.analysis.queries import graph, likely, paths, saved_tensors
+from codemods.analysis.queries import aliases, graph, likely, paths, saved_tensors
+from codemods.analysis.table.schema import Memory
 from codemods.analysis.triggers import BACKWARD, LEAVES, on_write, operations
 from codemods.findings import Severity
 from codemods.repairs import in_place, saved_copies
@@ -47,6 +48,8 @@ class SavedWrite(Rule):
             proven = found[0].certain and (graph.records_gradients(trace) or not found[0].backward.assumed)
             if not proven and found[0].backward.assumed and trace.steps:
                 continue  # what an optimizer found is a result, and goes into no loss
+            if not proven and write.op.graph and aliases.linked_by(write.target, Memory.PIECE) and not write.untracked:
+                continue  # GM103's: with a graph, the write itself is refused
             silent = write.untracked
             is_likely = not proven and not silent and found[0].likely and likely.is_trained(trace)
             what = "its result" if found[0].saved.operand is None else "it"

@@ -127,12 +127,17 @@ class _Builder:
 
     def _only_builds(self, method: Definition) -> bool:
         """Whether it is a set-up method: it runs no member, and trains nothing."""
-        words = next(scope.child(method) for scope in self.classes if method in scope.statements).own_words
-        own = (chain.split(".") for chain in words.calls)
-        runs_member = any(len(c) == 2 and c[0] == method.args.args[0].arg and self._setters(c[1]) for c in own)
-        return (
-            not runs_member and "backward" not in words.features and method.name not in self.m.libraries.CALLED_METHODS
-        )
+        scope = next(scope.child(method) for scope in self.classes if method in scope.statements)
+        if "backward" in scope.own_words.features or method.name in self.m.libraries.CALLED_METHODS:
+            return False
+        return not self._runs_member(scope)
+
+    def _runs_member(self, method: Scope, depth: int = 2) -> bool:
+        """Itself, or through the object's other methods."""
+        chains = (chain.split(".") for chain in method.own_words.calls)
+        called = {chain[1] for chain in chains if len(chain) == 2 and chain[:1] == method.parameters[:1]}
+        helpers = (one for scope in self.classes for one in scope.children if one.name in called and depth)
+        return any(map(self._setters, called)) or any(self._runs_member(one, depth - 1) for one in helpers)
 
     @contextmanager
     def _earlier(self, frame: Frame, statement: ast.stmt) -> Iterator[None]:

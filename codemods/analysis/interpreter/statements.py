@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from codemods.analysis.facts.arguments import Argument, Arguments
-from codemods.analysis.facts.guards import Guard
+from codemods.analysis.facts.guards import ALWAYS, Guard
 from codemods.analysis.facts.heap import MOST_OPTIONS
 from codemods.analysis.facts.program import Function, Instance, members_of
 from codemods.analysis.facts.values import (
@@ -25,7 +25,16 @@ from codemods.analysis.facts.values import (
     tensors_in,
     unknown,
 )
-from codemods.analysis.interpreter import attributes, containers, definitions, expressions, loops, names, operators
+from codemods.analysis.interpreter import (
+    attributes,
+    containers,
+    definitions,
+    expressions,
+    first_bindings,
+    loops,
+    names,
+    operators,
+)
 from codemods.analysis.machine import Machine, Model
 from codemods.analysis.tensors import apply
 from codemods.source.recovery.opaque import OpaqueStatement
@@ -158,6 +167,9 @@ def _new_in(known: int, guard: Guard) -> Guard:
 def _if(m: Machine, node: ast.If) -> None:
     known = len(m.trace.conditions)
     yes, no = expressions.test(m, node.test)
+    if first_bindings.must_hold(m, node, (yes, no)):
+        m.trace.exits |= _new_in(known, (yes or 0) | (no or 0))
+        yes, no = yes or ALWAYS, None
     m.note_branches((yes, no))
     if yes and no and any(isinstance(arm[-1], _LEAVING) for arm in (node.body, node.orelse) if arm):
         m.trace.exits |= _new_in(known, yes | no)

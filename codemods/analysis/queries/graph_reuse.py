@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
@@ -97,7 +98,17 @@ def likely_reuses(trace: Trace) -> list[Reuse]:
     if not any(run.meets_unknown for event, run in sure.items() if not event.assumed) or trace.derived(reuses):
         return []
     found = _reuses(trace, trace.derived(likely.walks), likely.follows(trace))
-    return [replace(reuse, assumed=True, proven=False) for reuse in found if reuse.raises]
+    return [replace(reuse, assumed=True, proven=False) for reuse in found if reuse.raises and not _may_be_cut(reuse)]
+
+
+def _may_be_cut(reuse: Reuse) -> bool:
+    """Whether the loop has `state = f(state)`, with an `f` that is not read, which is how a state is detached."""
+    for op in reuse.fresh.reached if reuse.fresh and reuse.cause is Cause.CARRIED_STATE else ():
+        if op.name == "call" and not op.calls_object and op.site.frame is reuse.second.site.frame:
+            match op.site.statement:
+                case ast.Assign([target], ast.Call(_, [given], [])) if ast.unparse(target) == ast.unparse(given):
+                    return True
+    return False
 
 
 def _reuses(trace: Trace, walks: dict[Backward, Walk], follows: graph.Follows) -> list[Reuse]:

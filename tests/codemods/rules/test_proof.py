@@ -67,6 +67,73 @@ CORRECT = {
             optimizer.step()
         RESULT = {"weight": layer.weight}
     """,
+    "tests that cover every case between them": """
+        for i in range(int(os.environ.get("GRADMEND_STEPS", 9))):
+            if i % 2 == 0:
+                loss = (w * w).sum()
+            elif i % 2 == 1:
+                loss = w.exp().sum()
+            loss.backward()
+        RESULT = {"grad": w.grad}
+    """,
+    "an inner loop starts its state in its first pass": """
+        start, given = int(os.environ.get("GRADMEND_START", 1)), int(os.environ.get("GRADMEND_GIVEN", 3))
+        for xs in torch.randn(9, 7, 3):
+            for t in range(start, 7):
+                if t < given:
+                    h = xs[t]
+                h = (h * w).tanh()
+                if t == start:
+                    loss = h.sum()
+                else:
+                    loss = loss + h.sum()
+            loss.backward()
+        RESULT = {"grad": w.grad}
+    """,
+    "a state is detached by the unbound method": """
+        cell, state = nn.LSTMCell(3, 3), (torch.zeros(3), torch.zeros(3))
+        for x in torch.randn(9, 3):
+            state = cell(x, state)
+            state[0].sum().backward()
+            state = tuple(map(torch.Tensor.detach, state))
+        RESULT = {"grad": cell.weight_hh.grad}
+    """,
+    "a shift that is taken off and put back": """
+        scores = w * 2
+        top = scores.max().item()
+        ((scores - top).exp().sum().log() + top).backward()
+        RESULT = {"grad": w.grad}
+    """,
+    "a root of what is clamped above zero": """
+        light = w.clamp(min=1e-8)
+        torch.where(light > 0.003, light.sqrt(), light * 13).sum().backward()
+        RESULT = {"grad": w.grad}
+    """,
+    "two optimizers take turns": """
+        critic = nn.Linear(3, 1)
+        outer, inner = torch.optim.SGD([w], lr=0.1), torch.optim.SGD(critic.parameters(), lr=0.1)
+        for i, x in enumerate(torch.randn(9, 3)):
+            outer.zero_grad()
+            inner.zero_grad()
+            critic(w * x).sum().backward()
+            if i % 3 == 0:
+                outer.step()
+            else:
+                inner.step()
+        RESULT = {"w": w}
+    """,
+    "clipped gradients are applied by hand": """
+        head, optimizer = nn.Linear(3, 1), torch.optim.SGD([w], lr=0.1)
+        for x in torch.randn(9, 3):
+            optimizer.zero_grad()
+            head.zero_grad()
+            head(w * x).sum().backward()
+            optimizer.step()
+            nn.utils.clip_grad_norm_(head.parameters(), 1.0)
+            for p in head.parameters():
+                p.data.add_(p.grad, alpha=-0.1)
+        RESULT = {"w": w}
+    """,
     "one period divides another": """
         for i in range(int(os.environ.get("GRADMEND_STEPS", 9))):
             if i % 2 == 0:
@@ -229,3 +296,24 @@ def test_an_index_is_mended_before_it_rounds_or_overflows(name, tmp_path):
 def test_two_options_that_are_both_on_still_give_an_error():
     text = HEAD + textwrap.dedent(CORRECT["one option under two names"]).replace("not ALSO_ON", "os.environ.get('X')")
     assert [finding.severity for finding in api.check(text.replace("if ON", "if os.environ.get('Y')"))] == ["error"]
+
+
+def test_a_search_that_leaves_an_attribute_is_not_taken_for_set_up():
+    text = HEAD + textwrap.dedent("""
+        class Captioner(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.head = nn.Linear(3, 4)
+
+            def scores(self, x):
+                return self.head(x)
+
+            def search(self, x):
+                first, _ = self.scores(x).chunk(2)
+                first[0] = 0
+                self.best = [first.argmax()]
+
+            def forward(self, x):
+                return self.scores(x)[self.best[0]]
+    """)
+    assert [finding.severity for finding in api.check(text)] == ["hint"]

@@ -45,6 +45,12 @@ def _call(m: Machine, dotted: str, arguments: Arguments) -> Value:
     return unknown_calls.unfollowed(m, arguments)
 
 
+@models("torch.Tensor.detach")
+def _unbound_detach(m: Machine, arguments: Arguments) -> Value:
+    """As in `map(torch.Tensor.detach, state)`."""
+    return m.call(Method(arguments.value(0), "detach"), Arguments())
+
+
 @models("torch.manual_seed", "torch.save", "torch.equal", "torch.allclose", "torch.numel")
 @models("torch.*.set_detect_anomaly")
 def _gives_plain_data(m: Machine, arguments: Arguments) -> Value:
