@@ -13,10 +13,10 @@ from codemods.syntax.scopes import Scope
 class HardCodedCuda(Rule):
     """`.cuda()`, `torch.cuda.FloatTensor`, `set_device` and `"cuda"` raise on a machine without a GPU. Each becomes a
     choice that is CUDA where there is one, with the same index, and otherwise the CPU. Moves share one small function
-    in each file. Code behind a test for CUDA, or behind a flag that is off by default, is left alone. Any other switch
-    that only chooses the device gets a hint, whose fix adds `and torch.cuda.is_available()`.
+    in each file. Code behind a test for CUDA, or behind a flag that is off by default, is left alone. Behind any other
+    switch, or as the default of an option, it is a hint.
 
-    Withheld: Overruling a switch, or removing an assertion or an exit that insists on a GPU, is unsafe. So is a move
+    Withheld: The fix of such a hint, or removing an assertion or an exit that insists on a GPU, is unsafe. So is a move
     where a class of the project has a `cuda` method of its own.
     """
 

@@ -24,6 +24,7 @@ _ASKING = frozenset({"is_available", "is_cuda", "device_count"})
 _IDLE = frozenset({"set_device", "synchronize", "reset_peak_memory_stats", "reset_max_memory_allocated"})
 _NAMING = frozenset({"current_device", "get_device_name"})
 _WORDS = _IDLE | _NAMING | {"cuda", "device"}
+_TAKERS = frozenset({"device", "map_location", "to", "type", "set_default_tensor_type"})
 _OF_VALUES = frozenset({"isinstance", "is_tensor", "hasattr", "type"})
 _CHOOSER = "pick_device"
 _DEFINITION = """
@@ -44,7 +45,6 @@ class Use(NamedTuple):
 
 
 def hard_coded(modules: Modules, module: Scope) -> Iterator[Use]:
-    seen: set[ast.AST] = set()
     for scope in module.descendants():
         for node in uses.own_nodes(scope):
             at = Resolved(module.source, node, modules=modules, around=scope)
@@ -54,11 +54,12 @@ def hard_coded(modules: Modules, module: Scope) -> Iterator[Use]:
             elif word == "get_device":
                 yield from _index_as_device(at)
             elif _is_cuda(at, node) and not _is_guarded(at):
-                if (switch := _switch_over(at)) is None:
-                    yield from _text(at) if isinstance(node, ast.Constant) else _name(at)
-                elif switch not in seen:
-                    seen.add(switch)
-                    yield from _switch(at, switch)
+                switch = _switch_over(at)
+                yield from _switched(at, switch) if switch else _use(at)
+
+
+def _use(at: Resolved) -> Iterator[Use]:
+    return _text(at) if isinstance(at.node, ast.Constant) else _name(at)
 
 
 def _is_cuda(at: Resolved, node: ast.AST) -> bool:
@@ -105,13 +106,24 @@ def _switch_over(at: Resolved) -> ast.If | ast.IfExp | None:
     return None
 
 
-def _switch(at: Resolved, branch: ast.If | ast.IfExp) -> Iterator[Use]:
-    """Its default may be the GPU, and nothing says that a flag can change it."""
+def _switched(at: Resolved, branch: ast.If | ast.IfExp) -> Iterator[Use]:
+    """Its default may be the GPU. The branch may do more than it seems to, so only a choice of names is overruled."""
     wanted = _needs_cuda(at, *(branch.body if isinstance(branch, ast.If) else [branch.body]))
-    if not (wanted and switches.is_off(at, branch.test)) and not _is_compared(at, uses.parent(at)):
+    if wanted and switches.is_off(at, branch.test):
+        return
+    found = list(_use(at))
+    if isinstance(branch, ast.IfExp) and _is_choice_of_names(at, branch):
         available, needed = _available(at)
         rewrites = [switches.only_with(at, branch.test, available, wanted=wanted), *needed]
-        yield Use(uses.moved(at, branch.test), "this may choose CUDA where there is none", rewrites, Guess.INTENT, True)
+        found = [Use(uses.moved(at, branch.test), "this may choose CUDA where there is none", rewrites)]
+    yield from (use._replace(guess=use.guess or Guess.INTENT, is_switch=True) for use in found)
+
+
+def _is_choice_of_names(at: Resolved, choice: ast.IfExp) -> bool:
+    """As in `"cuda" if fast else "cpu"`."""
+    arms = (choice.body, choice.orelse)
+    texts = (str(arm.value) if isinstance(arm, ast.Constant) else last_name(at.source, arm) for arm in arms)
+    return at.node in arms and all(text.endswith("Tensor") or text.startswith(("cuda", "cpu")) for text in texts)
 
 
 def _available(at: Resolved) -> tuple[str, tuple[Rewrite | None, ...]]:
@@ -187,18 +199,22 @@ def _moved(at: Resolved, call: ast.Call) -> list[Rewrite | None]:
 
 def _text(at: Resolved) -> Iterator[Use]:
     """A device or a type by its name, where it is given to something that takes one."""
-    node, outer = at.node, uses.parent(at)
+    node, outer, file = at.node, uses.parent(at), uses.file_of(at.around)
     text, (available, needed) = str(getattr(node, "value", "")), _available(at)
     if isinstance(outer, ast.Attribute | ast.BinOp | ast.JoinedStr):  # "cuda:{}".format(gpu), and the like
         node = tree.parent_of(at.source, outer) if isinstance(outer, ast.Attribute) else outer
         outer = tree.parent_of(at.source, node)
     taker = outer.arg if isinstance(outer, ast.keyword) else last_name(at.source, getattr(outer, "func", None))
-    if isinstance(outer, ast.Assign) or taker in ("device", "map_location", "to", "type", "set_default_tensor_type"):
+    # A default is worked out early, which would fix the visible GPUs before the program chooses them.
+    is_default = (
+        taker == "default" or isinstance(outer, ast.FunctionDef | ast.arguments)
+    ) and "environ" not in file.words
+    if is_default or isinstance(outer, ast.Assign) or taker in _TAKERS:
         plain = text.replace(".cuda", "") if text.startswith("torch.") else "cpu"
         rewrite = builders.template(at.source, node, f'__0 if {available} else "{plain}"', node)
-        guess = Guess.FACT if isinstance(outer, ast.Assign) else None
-        if "torch" in uses.file_of(at.around).packages:
-            yield Use(uses.moved(at, node), "this names CUDA, with no choice of the CPU", [rewrite, *needed], guess)
+        guess, message = None if taker in _TAKERS else Guess.FACT, "this names CUDA, with no choice of the CPU"
+        if "torch" in file.packages:
+            yield Use(uses.moved(at, node), message, [rewrite, *needed], guess, is_default)
 
 
 def _test_of_cuda(at: Resolved) -> Iterator[Use]:
@@ -211,7 +227,7 @@ def _test_of_cuda(at: Resolved) -> Iterator[Use]:
     elif removal := switches.without_insisting(at, outer):
         around = uses.moved(at, at.statement)
         tests = list(guards.tests_over(around))
-        if not (_is_guarded(around) or _switch_over(around) or any(switches.is_off(at, test) for test in tests)):
+        if not (_is_guarded(around) or any(switches.is_off(at, test) for test in tests)):
             yield Use(at, "the program stops here without a GPU", [removal], Guess.INTENT, bool(tests))
 
 

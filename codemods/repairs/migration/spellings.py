@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -44,6 +45,7 @@ def found_in(modules: Modules, module: Scope, *fates: Fate) -> Iterator[Found]:
     rows = _by_word(fates)
     yield from _imports(modules, module, rows)
     yield from _packages(modules, module) if Fate.RAISES in fates else ()
+    yield from _looked_up(modules, module, rows) if Fate.RAISES in fates else ()
     words = {word for word in module.words.intersection(rows) if any(_may_occur(row, module) for row in rows[word])}
     for at in uses.nodes(modules, module, words):
         for name in uses.names(at):
@@ -99,6 +101,30 @@ def _packages(modules: Modules, module: Scope) -> Iterator[Found]:
                 at = Resolved(module.source, statement, modules=modules, around=module)
                 if not guards.allows_for_releases(at):
                     yield Found(Name(package, since=since, advice=advice), at.span, f"`{package}`", None)
+
+
+def _looked_up(modules: Modules, module: Scope, rows: dict[str, list[Row]]) -> Iterator[Found]:
+    """`getattr(transforms, name)`, in a file that spells a removed name of that module as a string."""
+    for at, call in uses.calls(modules, module, {"getattr"}) if "torchvision" in module.packages else ():
+        holders = uses.names(at, call.args[0]) if len(call.args) == 2 else []
+        if not any(holder.startswith("torchvision.") for holder in holders) or guards.allows_for_releases(at):
+            continue
+        texts = (node for node in ast.walk(module.node) if isinstance(node, ast.Constant) and type(node.value) is str)
+        gone = {
+            node: row
+            for node in texts
+            for row in rows.get(str(node.value), ())
+            if isinstance(row, Name) and all(str(name).rpartition(".")[0] in holders for name in (row.old, row.new))
+        }
+        rewrites = [_requoted(at, node, str(row.new).rpartition(".")[2]) for node, row in gone.items()]
+        for row in list(gone.values())[:1]:
+            mend = fix("use today's names", Effect.REPAIRS, at.source, *rewrites, guess=Guess.FACT)
+            advice = f"Use `{row.new}`, wherever this file has the name as a string."
+            yield Found(replace(row, advice=advice), at.span, f"looking up `{row.old}`", mend)
+
+
+def _requoted(at: Resolved, text: ast.Constant, new: str) -> Respell:
+    return Respell(at.source.range_of(text), tree.text_of(at.source, text).replace(str(text.value), new))
 
 
 def _match(at: Resolved, row: Row, name: str) -> Iterator[Found]:

@@ -201,9 +201,11 @@ def test_a_branch_for_inference_gets_no_clone():
     ("before", "after"),
     [
         (
-            "if ids or fast:\n    assert GPU\n    net.cuda()",
-            "if (ids or fast) and GPU:\n    assert GPU\n    net.cuda()",
+            "if ids:\n    assert GPU\n    torch.cuda.synchronize()",
+            "if ids:\n    if GPU:\n        torch.cuda.synchronize()",
         ),
+        ("add_argument('-d', default='cuda')", "add_argument('-d', default='cuda' if GPU else \"cpu\")"),
+        ("def run(on='cuda'): pass", "def run(on='cuda' if GPU else \"cpu\"): pass"),
         ("kind = 'cpu' if slow else 'cuda'", "kind = 'cpu' if (slow or not GPU) else 'cuda'"),
         ("if GPU: seed()  # all\nelse: print('none'); exit()\ntrain()", "if GPU: seed()  # all\ntrain()"),
         ("if options.gpu and not GPU:\n    raise OSError\ntrain()", "train()"),

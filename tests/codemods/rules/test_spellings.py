@@ -81,3 +81,10 @@ def test_a_scripted_function_runs_without_torchscript():
     text = "import torch\n@torch.jit.script\ndef double(x):\n    return x * 2\ntraced = torch.jit.script(double)\n"
     assert api.fix(text).text == text
     assert api.fix(text, unsafe_fixes=True).text == text.replace("@torch.jit.script\n", "")
+
+
+def test_a_removed_name_is_found_where_getattr_looks_it_up():
+    text = "from torchvision import transforms\nsteps = [getattr(transforms, n) for n in ('Scale', 'Pad')]\n"
+    assert api.fix(text).text == text
+    assert api.fix(text, unsafe_fixes=True).text == text.replace("Scale", "Resize")
+    assert not api.check(text.replace("transforms, n", "transforms, n, None"))
