@@ -19,7 +19,6 @@ NOT_REACHED = "no made-up inputs reached its lines"
 NOT_SHOWN = "the made-up inputs did not show the fault that it is for"
 INTENT = "it depends on what the code is meant to do, which no inputs can show"
 CALLERS = "it depends on what the real callers pass"
-OWN_TENSOR = "it changes whether the caller's tensor is written to, which the caller may rely on"
 DIFFERENCES = "finite differences disagree with its gradient"
 
 
@@ -65,8 +64,8 @@ class Drivers:
             return INTENT
         if candidate.fix.guess is Guess.FACT and not accepted.has_mended:
             return CALLERS
-        if session.inputs_written(before) != session.inputs_written(after):
-            return OWN_TENSOR
+        if change := session.unseen_change(before, after, has_mended=accepted.has_mended):
+            return change
         differences = session.differences(after)
         return (
             DIFFERENCES if differences.agree is False and not (differences.by_design or differences.functions) else None

@@ -62,8 +62,9 @@ def survey(
         for unit in project.units.layers(path)
         if every_layer or any(unit.holds(path, line) for line in wanted[path])
     ]
-    found = Survey(project, exerciser.exercise(project, layers, wanted), places)
     proven = [lines for finding, lines in zip(findings, places, strict=True) if finding.severity is not Severity.HINT]
+    project.proven |= {(own.path, line) for own, *_ in proven for line in range(own.first, own.last + 1)}
+    found = Survey(project, exerciser.exercise(project, layers, wanted), places)
     for session in found.sessions:
         _trust_reading(session, project.version, [span for lines in proven for span in lines])
     return found

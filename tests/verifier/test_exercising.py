@@ -8,6 +8,7 @@ import pytest
 
 from tests.verifier.harness import COMMAND, write_tree
 from verifier import Version
+from verifier.exercising.changes import one_verdict, verify_units
 from verifier.exercising.exerciser import DEFAULTS, Exerciser
 
 HEAD = "import torch, torch.nn.functional as F\nfrom torch import nn\n"
@@ -16,6 +17,7 @@ FILES = {
     "pkg/scale.py": "def scale(x):\n    return x * 2\n",
     "config.yaml": "model:\n  pooling: attention\n",
 }
+_RATED = {"init": "self.fc, self.p = nn.Linear(6, 6), drop", "arguments": ", drop=0.0"}
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +36,7 @@ def drive(tmp_path_factory):
                 e.unit.name: (e, [f for found in each for f in found]) for e, each in zip(entries, seen, strict=True)
             }
 
-        drive.root = root
+        drive.root, drive.exerciser = root, exerciser
         yield drive
 
 
@@ -126,12 +128,73 @@ def test_a_flag_is_varied_to_reach_a_line(drive):
     assert ["True" in session.driver.call for session in entry.sessions] == [False, True]
 
 
+def test_a_count_is_raised_to_reach_the_body_of_a_loop(drive):
+    text = layer("for _ in range(extra):\n            x = x.tanh()\n        return x * 2", "x, extra=0")
+    entry, _ = drive(text, "x = x.t")["Net"]
+    assert entry.sessions[-1].driver.call.endswith(", 2)")
+
+
+def test_a_script_whose_data_is_gone_trains_a_stand_in(drive):
+    text = """
+        data, labels = open("gone").read()
+        model = nn.Linear(labels.classes(), 3)
+        optimizer = torch.optim.SGD(model.parameters(), lr=1)
+        def train():
+            model.train()
+            optimizer.zero_grad()
+            F.cross_entropy(model(data), labels).backward()
+            optimizer.step()
+        """
+    entry, faults = drive(text, "model.train")["train"]
+    assert entry.ran and not faults, entry.reason
+
+
+def test_a_unit_that_is_named_test_is_not_taken_for_the_drivers_own(drive):
+    entry, _ = drive("def test(x):\n    return x * 2\n", "return x")["test"]
+    assert entry.ran and b"test.__test__ = False" in entry.sessions[0].driver.text([])
+
+
+def test_a_result_without_a_gradient_is_traced_to_its_cut(drive):
+    entry, _ = drive(layer("return torch.tensor(self.fc(x).sum().item())"))["Net"]
+    assert entry.reason.endswith("a graph is cut at net.py:8")
+
+
+@pytest.mark.parametrize(
+    ("text", "old", "new", "part"),
+    [
+        (layer("self.loss = self.fc(x).sum(); return x"), ".sum()", ".sum().detach()", "the graph of self.loss"),
+        ("class K:\n    def put(self, x):\n        self.t = x * 2\n", "* 2", "* 3", "self.t ends with another"),
+        ("def f(x):\n    y = x * 2\n    return lambda: y\n", "* 2", "* 3", "returns a function"),
+        ("def f(x):\n    return str(x.dim() * 2)\n", "* 2", "* 3", "its text"),
+    ],
+    ids=["side-loss", "attribute", "closure", "text"],
+)
+def test_a_change_that_the_loss_does_not_see_is_not_verified(drive, text, old, new, part):
+    versions = (Version(drive.root, {"net.py": (HEAD + one).encode()}) for one in (text, text.replace(old, new)))
+    report = one_verdict(verify_units(drive.exerciser, *versions)[0])
+    assert not report.verified and part in report.reason
+
+
+def test_a_run_that_watched_another_change_serves_for_no_change(drive):
+    text = layer("return self.fc(x)")
+    session = drive(text)["Net"][0].sessions[0]
+    old, new = (
+        Version(drive.root, {"net.py": (HEAD + one).encode()}) for one in (text, text.replace("fc(x)", "fc(+x)"))
+    )
+    assert session.verify(old, new).changed_lines and session.verify(new, new).changed_lines == ()
+
+
 @pytest.mark.parametrize(
     ("text", "kinds"),
     [
         (layer("y = self.fc(x).sigmoid(); y += 1; return y"), ["saved-write"]),
         (layer("return self.fc(x).gather(1, (x.abs() * 0).floor())"), ["index-dtype"]),
         (layer("self.total = self.fc(x) * getattr(self, 'total', 1); return self.total"), ["carried-state"]),
+        (layer("return F.dropout(self.fc(x).exp(), self.p, inplace=True)", **_RATED), ["saved-write"]),
+        (layer("return (self.fc(x) * 0).sqrt()"), ["nan-gradient"]),
+        (layer("return self.fc(x).detach() * x"), ["idle-parameters"]),
+        (layer("return x * 2"), []),
+        (layer("return self.fc(x)", init="self.fc = nn.Linear(6, 6 * alpha)", arguments=", alpha"), []),
         (layer("x += 1; return self.fc(x)"), []),
         (layer("x /= x.std(); return self.fc(x)"), []),
         (layer("return self.fc(x).gather(1, other)", "x, other"), []),
@@ -145,7 +208,23 @@ def test_a_flag_is_varied_to_reach_a_line(drive):
             [],
         ),
     ],
-    ids=["write", "cast", "state", "own-input", "data", "index", "mask", "given-layer", "variable", "state-with-reset"],
+    ids=[
+        "write",
+        "cast",
+        "state",
+        "rate",
+        "nan",
+        "cut",
+        "unused",
+        "float",
+        "own-input",
+        "data",
+        "index",
+        "mask",
+        "given-layer",
+        "variable",
+        "state-with-reset",
+    ],
 )
 def test_a_fault_is_reported_only_if_the_inputs_cannot_be_its_cause(drive, text, kinds):
     entry, faults = drive(text)["Net"]
@@ -156,7 +235,13 @@ def test_a_fault_is_reported_only_if_the_inputs_cannot_be_its_cause(drive, text,
 
 @pytest.mark.parametrize(
     ("forward", "backward", "by_design"),
-    [("x**3", "g * 3 * x**2", None), ("x**3", "g * 2 * x**2", False), ("x.sign()", "g", True), ("x * 1", "-g", True)],
+    [
+        ("x**3", "g * 3 * x**2", None),
+        ("x**3", "g * 2 * x**2", False),
+        ("x.sign()", "g", True),
+        ("x * 1", "-g", True),
+        ("x / 2", "g * torch.rand_like(g)", True),
+    ],
 )
 def test_finite_differences_judge_a_hand_written_backward(drive, forward, backward, by_design):
     _, faults = drive(

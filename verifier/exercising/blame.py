@@ -15,6 +15,7 @@ from verifier.observations import HEALTH, Observation, Place
 _OWN_ROLES = {"saved-write": ("saved",), "leaf-write": ("born",), "expanded-write": ("view",)}
 # A stand-in's result has a made-up dtype, shape and graph. It is fresh memory, so a write to it is as it seems.
 _DESPITE_STAND_INS = ("saved-write", "view-write", "leaf-write", "grad-output-write", "overlapping-write")
+_OF_AN_OLD_TORCH = ("changed-meaning", "volatile")  # only reading knows whether the old meaning is the one meant
 
 
 def blamed(seen: Observation, driver: Driver, stand_ins: Collection[str]) -> Observation | None:
@@ -23,8 +24,12 @@ def blamed(seen: Observation, driver: Driver, stand_ins: Collection[str]) -> Obs
     def is_driver(place: Place) -> bool:
         return place.path == driver.path or place.path.startswith(f"{FOLDER}/")
 
-    is_doubted = seen.kind in driver.unsure or (seen.kind in HEALTH and not _is_unhealthy_by_itself(seen))
-    if (is_doubted and seen.kind not in driver.trusted) or (seen.harmless and seen.kind not in HEALTH):
+    own_roles = {role for role, stack in seen.places.items() if stack and not is_driver(stack[0])}
+    is_doubted = seen.kind in driver.unsure or seen.kind in _OF_AN_OLD_TORCH
+    is_doubted |= seen.kind in HEALTH and not _is_unhealthy_by_itself(seen, own_roles)
+    if is_doubted and seen.kind not in driver.trusted:
+        return None
+    if seen.harmless and seen.kind not in (*HEALTH, *_OF_AN_OLD_TORCH):
         return None
     if stand_ins and seen.kind not in _DESPITE_STAND_INS:
         return None
@@ -32,13 +37,17 @@ def blamed(seen: Observation, driver: Driver, stand_ins: Collection[str]) -> Obs
     if not stacks[0] or any(stack and is_driver(stack[0]) for stack in stacks):
         return None
     own = {role: tuple(place for place in stack if not is_driver(place)) for role, stack in seen.places.items()}
-    return replace(seen, places={role: stack for role, stack in own.items() if not is_driver(seen.places[role][0])})
+    return replace(seen, places={role: stack for role, stack in own.items() if role in own_roles})
 
 
-def _is_unhealthy_by_itself(seen: Observation) -> bool:
+def _is_unhealthy_by_itself(seen: Observation, own_roles: Collection[str]) -> bool:
     """The other kinds of gradient health are about the loss and the optimizer, which are the driver's."""
     if seen.kind == "nan-gradient":
         return seen.details.get("stage") == "backward"
+    if seen.kind == "idle-parameters":  # without a cut, other flags or another method may use them
+        return "cut" in own_roles
+    if seen.kind == "graph-cut":  # a whole loss may lack a graph only because the inputs do
+        return "backward" in own_roles and bool(seen.details.get("term"))
     return seen.kind in ("unregistered-layers", "false-freeze")
 
 

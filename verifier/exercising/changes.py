@@ -68,9 +68,8 @@ def _verdict(session: UnitSession, before: Version, after: Version) -> Report:
     if missing:
         reason = f"the numbers of {name} depend on a stand-in for {', '.join(sorted(missing))}"
         return qualified(report, Problem(Cause.STAND_IN, reason, "install it, or name a Python that has it"))
-    if session.inputs_written(before) != session.inputs_written(after):
-        reason = f"one version of {name} writes to its caller's tensor, and the other does not"
-        return qualified(report, Problem(Cause.OTHER_RESULTS, reason, "check that no caller relies on that write"))
+    if change := session.unseen_change(before, after, has_mended=report.agreement is not Verdict.MATCH):
+        return qualified(report, Problem(Cause.OTHER_RESULTS, f"with {name}, {change}", "check what its callers need"))
     if report.agreement is not Verdict.MATCH and not session.inspect(before).faults:
         reason = f"the made-up inputs of {name} may be the cause of its fault"
         return qualified(report, Problem(Cause.NO_REFERENCE, reason, _BY_HAND))

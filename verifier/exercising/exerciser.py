@@ -30,6 +30,7 @@ from verifier.versions import Version
 
 DEFAULTS = Options(steps=4, timeout=60, cpu=True)  # a driver takes two steps; a unit's own loop is cut short
 _PRELOADS = ("torch", "torch._dynamo", "numpy.random", "_gradmend_probe.attach", "_gradmend_probe.exercise.main")
+_NOT_CLEARED = (*HEALTH, "variable-no-graph", "changed-meaning")  # facts, or judged by their details
 _NO_LIMIT = 10**9  # a search counts the steps of each trial itself
 
 Item = TypeVar("Item")
@@ -56,6 +57,7 @@ class Project:
         self.units = Units(self.sources)
         self.hints = Hints(self.sources)
         self.saved = SavedDrivers(self.sources, folder)
+        self.proven: set[tuple[str, int]] = set()  # the lines at which reading, which sees the callers, has a fault
 
 
 class Exerciser:
@@ -143,7 +145,8 @@ class Exerciser:
             if inspection.faults or (inspection.outcome.passes and not inspection.problem):
                 sessions.append(session)
                 has_run = has_run or session.driver.has_gradient or bool(inspection.faults)
-                reason = "nothing that it returns has a gradient"
+                cut = session.driver.found.get("cut")
+                reason = "nothing that it returns has a gradient" + (f"; a graph is cut at {cut}" if cut else "")
             elif not sessions:
                 is_probe = inspection.problem and inspection.problem.cause is Cause.PROBE_FAILED
                 reason = (
@@ -155,10 +158,11 @@ class Exerciser:
         """With the inputs that show the fewest faults."""
         session = self._session(project, driver)
         faults = session.inspect_all(project.version).observations
-        faults = tuple(seen for seen in faults if seen.kind not in (*HEALTH, "variable-no-graph"))
+        faults = tuple(seen for seen in faults if seen.kind not in _NOT_CLEARED)
         if driver.saved or not faults:
             return session
-        job = {"task": "clear", "state": driver.found["state"], "ignored": [*HEALTH, "variable-no-graph"]}
+        job = {"task": "clear", "state": driver.found["state"], "ignored": _NOT_CLEARED}
+        job["proven"] = sorted(project.proven)
         run = self._ask(project, driver.unit, {**job, "is_outermost": project.units.is_outermost(driver.unit)})
         better = next((_driver(driver.unit, event) for event in run.events("driver")), None)
         better = better or replace(driver, unsure=frozenset(seen.kind for seen in faults))

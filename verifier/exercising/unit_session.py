@@ -25,6 +25,7 @@ from _gradmend_probe.exercise.main import main
 with open(__file__.removesuffix("main.py") + "job.json", "rb") as file:
     main(json.load(file))
 """
+_NO_EFFECTS: dict[str, Any] = {"written": [], "unread": [], "graphs": {}}
 
 
 @dataclass(frozen=True)
@@ -102,9 +103,17 @@ class UnitSession(Session):
         used = [name for event in self._reference(version).events("stand-ins") for name in event["packages"]]
         return sorted({*used, *self.driver.found.get("stand_ins", ())})
 
-    def inputs_written(self, version: Version) -> set[int]:
-        """Which of its caller's tensors the unit changes."""
-        return {number for event in self._reference(version).events("inputs-written") for number in event["numbers"]}
+    def unseen_change(self, before: Version, after: Version, *, has_mended: bool) -> str | None:
+        """Why agreeing gradients may not be the whole story. A repair may well change which graphs are kept."""
+        old, new = (next(iter(self._reference(v).events("effects")), _NO_EFFECTS) for v in (before, after))
+        if old["written"] != new["written"]:
+            return "it changes whether the caller's tensor is written to, which the caller may rely on"
+        if new["unread"]:
+            return f"it returns a {new['unread'][0]}, which could not be compared"
+        kept = (name for name, leaves in old["graphs"].items() if new["graphs"].get(name, leaves) != leaves)
+        if not has_mended and (name := next(kept, None)):
+            return f"it changes the graph of {name}, which a caller may train on"
+        return None
 
     def differences(self, version: Version) -> Differences:
         if not self.driver.found.get("trains"):

@@ -14,13 +14,13 @@ class Log:
     """Unbuffered, so that a process which is killed has lost nothing."""
 
     def __init__(self, folder: str) -> None:
-        self._folder = folder
+        self.folder = folder
         self._open()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._open)
 
     def _open(self) -> None:
-        stem = os.path.join(self._folder, f"{time.time_ns()}-{os.getpid()}")
+        stem = os.path.join(self.folder, f"{time.time_ns()}-{os.getpid()}")
         flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)
         self._events = os.open(stem + ".events", flags, 0o600)
         self._numbers = os.open(stem + ".numbers", flags, 0o600)

@@ -11,6 +11,8 @@ from verifier.report import ChangedLines
 
 def changed_lines(change: Change, run: Run, last_gradient: Mapping[int, int]) -> tuple[ChangedLines, ...]:
     """`last_gradient` has the order of the last compared gradient, by the id of its process."""
+    if not change.pieces:  # so any run of the version will do, even one that watched another change
+        return ()
     ran: dict[int, bool] = {}
     for process in run.processes:
         for order, event in process.others:

@@ -21,6 +21,7 @@ from .trials import Result, Stage
 from .usage import Uses, name_of, uses_in
 
 _RANKS = {"1d": 3, "2d": 4, "3d": 5}
+_BRANCHES = (ast.If, ast.IfExp, ast.For, ast.While)
 _IN_PLACE = re.compile("in_?place")
 _OF_SEQUENCES = (nn.RNNBase, nn.MultiheadAttention, nn.LayerNorm, nn.Embedding)
 
@@ -41,8 +42,11 @@ class Choices:
         self._uses_by_tree: dict[ast.AST, dict[str, Uses]] = {}
 
     def first_plan(self) -> Plan:
-        names = [] if self._target.skips_init else [one.name for one in required(self._target.init_parameters)]
-        return self._with(plans.empty(), [(INIT, name) for name in names])
+        parameters = self._target.init_parameters
+        plan = self._with(plans.empty(), [(INIT, one.name) for one in required(parameters)])
+        # At a rate of zero a dropout does nothing, and so cannot show what it would overwrite.
+        idle = (one for one in parameters if "drop" in one.name and type(one.default) is float and not one.default)
+        return plans.put_all(plan, {(INIT, one.name): 0.1 for one in idle})
 
     def with_call(self, plan: Plan, unit: Any) -> Plan:
         self._guesser.shape = _input_shape(getattr(unit, "__self__", unit), plan)
@@ -51,7 +55,19 @@ class Choices:
         if not names and parameters and (self._target.is_built or parameters[0].kind is parameters[0].VAR_POSITIONAL):
             first = parameters[0]
             names = ["*0"] if first.kind is first.VAR_POSITIONAL else [first.name] * (first.default is None)
+        if not inspect.isclass(self._target.object):  # a function's default may be what none of its callers uses
+            names += [one.name for one in optional(parameters) if self._guesser.is_passed(one.name)]
         return self._with(plan, [(CALL, name) for name in names])
+
+    def without_models(self, plan: Plan) -> Plan:
+        """With stand-ins for the models and optimizers that a script builds, and that a function reads as globals."""
+        contents, changes = vars(self._target.source)["__builtins__"], {}
+        for name, uses in self._of_call.items():
+            is_model = uses.is_called and bool(uses.attributes & {"train", "eval", "parameters"})
+            if contents.assigns(name) and (is_model or "zero_grad" in uses.attributes):
+                path = (GLOBALS, self._target.module, name)
+                changes[path] = self._candidates(path)[0]
+        return plans.put_all(plan, changes)
 
     def completed(self, plan: Plan, result: Result) -> Iterator[Plan]:
         """With a value for what the error says is missing."""
@@ -127,9 +143,9 @@ class Choices:
 
     def flags(self, plan: Plan, lines: Iterable[int]) -> Iterator[Plan]:
         """With another value for each name that decides whether these lines run."""
-        tests = [node for tree in self._trees for node in ast.walk(tree) if isinstance(node, (ast.If, ast.IfExp))]
+        tests = [node for tree in self._trees for node in ast.walk(tree) if isinstance(node, _BRANCHES)]
         around = [node for node in tests if any(node.lineno <= line <= (node.end_lineno or 0) for line in lines)]
-        nearest, any_test = (self._behind(_names(node.test for node in found), self._own) for found in (around, tests))
+        nearest, any_test = (self._behind(_names(map(_decider, found)), self._own) for found in (around, tests))
         present = {**self._defaults(plan), **dict(plans.holes(plan))}
         paths = [path for path in present if path[-1] in any_test and not _IN_PLACE.search(str(path[-1]))]
         for path in sorted(paths, key=lambda path: nearest.get(path[-1], 9)):
@@ -163,7 +179,8 @@ class Choices:
         parameters = self._target.init_parameters if path[0] == INIT else self._target.parameters
         annotations = (one.annotation for one in parameters if len(path) == 2 and one.name == name)
         is_data = path[0] == CALL and not any(self._guesser.is_settings(key) for key in path[1:-1])
-        is_data |= path[0] in (GLOBALS, ATTRIBUTES) and len(path) == 2 + (path[0] == GLOBALS) and uses.is_index
+        is_variable = path[0] in (GLOBALS, ATTRIBUTES) and len(path) == 2 + (path[0] == GLOBALS)
+        is_data |= is_variable and (uses.is_index or (uses.is_fed and not self._target.is_module))
         found = self._guesser.candidates(
             name, uses, next(annotations, inspect.Parameter.empty), is_data=is_data, is_field=len(path) > 2
         )
@@ -241,6 +258,10 @@ def _class_attributes(contents: Contents, name: str) -> set[str]:
     statement = contents.definitions.all[contents.definitions.binders(name)[-1]].statement
     body = statement.body if isinstance(statement, ast.ClassDef) else []
     return {name_of(getattr(item, "target", None) or vars(item).get("targets", [item])[0]) for item in body}
+
+
+def _decider(branch: ast.If | ast.IfExp | ast.For | ast.While) -> ast.expr:
+    return branch.iter if isinstance(branch, ast.For) else branch.test
 
 
 def _names(trees: Iterable[ast.AST]) -> set[str]:

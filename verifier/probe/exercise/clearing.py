@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import time
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -15,21 +16,35 @@ from .targets import Target
 from .trials import Attempt, Result, Stage, Trials
 
 MOST_VARIANTS = 24
+CPU_SECONDS = 3.0  # for other values; a fault that is still in doubt by then is not reported
 # No shape or dtype causes these, though one may hide them by taking the gradient away.
 _OF_THE_GRAPH = {"saved-write", "view-write", "leaf-write", "grad-output-write", "lost-leaf", "early-step"}
 _OF_THE_GRAPH |= {"stale-forward", "carried-state", "second-backward", "missing-create-graph", "unused-input"}
 _CUTS = {"variable-cut", "rewrapped", "volatile"}
 _OF_THE_LAYOUT = {"view-stride", "expanded-write", "overlapping-write"}
+_SPELLINGS_OF_VALUES = ("[0]", ".data[0]", "cat", "target", "/=", "size", "gradient", "betas")  # others always raise
 
 Fault = tuple[str, str, int]  # its kind, and the file and line of its first place
 
 
 class Clearing:
-    def __init__(self, target: Target, trials: Trials, search: Search, ignored: list[str], is_outermost: bool) -> None:
+    def __init__(
+        self,
+        target: Target,
+        trials: Trials,
+        search: Search,
+        ignored: list[str],
+        proven: list[list[Any]],
+        is_outermost: bool,
+    ) -> None:
         """The `ignored` kinds are facts, or are judged by their details. No other module holds an outermost one."""
         self._is_outermost = is_outermost
         self._on_inputs: set[str] = set()  # the kinds of fault that write to an input
+        self._of_operands: set[str] = set()  # those that a made-up value may have a say in
         self._ignored = ignored
+        self._proven = proven  # the lines at which reading has found a fault
+        self._unsure: set[str] = set()
+        self._deadline = 0.0
         self._target = target
         self._trials = trials
         self._search = search
@@ -40,7 +55,8 @@ class Clearing:
     def clear(self, attempt: Attempt) -> tuple[Found, set[str]]:
         """The inputs with the fewest faults, and the kinds of fault that other inputs still might not show."""
         result, seen = self._run(attempt)
-        unsure: set[str] = set()
+        unsure = self._unsure
+        self._deadline = time.process_time() + CPU_SECONDS
         while True:
             for other, kinds in self._variants(attempt, seen):
                 tried, left = self._run(other)
@@ -61,18 +77,23 @@ class Clearing:
     def _variants(self, attempt: Attempt, seen: set[Fault]) -> Iterator[tuple[Attempt, set[str]]]:
         """Each with the kinds of fault that it can speak for."""
         kinds = {kind for kind, _, _ in seen}
-        of_values = kinds - _OF_THE_GRAPH - _CUTS - _OF_THE_LAYOUT
-        if of_values:
-            others = {repr(plan): plan for plan in shapes.other_dtypes(attempt.plan) if plan != attempt.plan}
+        of_values = (kinds & self._of_operands) - _OF_THE_GRAPH - _CUTS - _OF_THE_LAYOUT
+        if of_values - self._unsure:
+            changed = (*shapes.whole_numbers(attempt.plan), *shapes.other_dtypes(attempt.plan))
+            others = {repr(plan): plan for plan in changed if plan != attempt.plan}
             for plan in itertools.islice(others.values(), MOST_VARIANTS):
+                if time.process_time() > self._deadline:
+                    self._unsure |= of_values
+                    break
                 yield attempt._replace(plan=plan), of_values
 
             def changes_only_the_call(other: Attempt) -> bool:
                 return not other.is_lenient and {**other.plan, CALL: attempt.plan[CALL]} == attempt.plan
 
-            plain, result = self._search.solve(attempt._replace(is_lenient=False), 2 * PATIENCE, changes_only_the_call)
-            if is_usable(result):
-                yield plain, of_values
+            if of_values - self._unsure:
+                strict = attempt._replace(is_lenient=False)
+                plain, result = self._search.solve(strict, 2 * PATIENCE, changes_only_the_call)
+                yield from [(plain, of_values)] if is_usable(result) else []
         if kinds & (_OF_THE_LAYOUT | of_values):
             for plan in (plan for plan in shapes.same_shapes(attempt.plan) if plan != attempt.plan):
                 yield attempt._replace(plan=plan), kinds & (_OF_THE_LAYOUT | of_values)
@@ -94,5 +115,8 @@ class Clearing:
         if place and report["kind"] not in self._ignored:
             is_input = any(made.path.startswith(".gradmend/") for made in report["places"].get("born", ())[:1])
             self._on_inputs |= {report["kind"]} if is_input else set()
+            spelling = report["details"].get("spelling")
+            if not spelling or (spelling in _SPELLINGS_OF_VALUES and [place.path, place.line] not in self._proven):
+                self._of_operands.add(report["kind"])
             self._seen.add(fault := (report["kind"], place.path, place.line))
             self._kept |= {fault} if report["details"].get("written") else set()

@@ -37,11 +37,13 @@ def compare(driver: dict[str, Any], sites: Sites) -> dict[str, Any]:
     loss, leaves = unit.evaluate({})
     if not loss.requires_grad or sum(leaf.numel() for leaf in leaves) > MOST_WEIGHTS:
         return {"agrees": None}
+    drawn = _random_state()
     gradients = torch.autograd.grad(loss, leaves, allow_unused=True)
+    is_noisy = drawn != _random_state()  # as in shake-shake
     value, tape = loss.item(), unit.tape
     if unit.evaluate({})[0].item() != value:
         return {"agrees": None}
-    numbers = [i for i, gradient in enumerate(gradients) if gradient is not None or not tape.functions]
+    numbers = [i for i, gradient in enumerate(gradients) if not (tape.functions and _is_withheld(gradient))]
     verdicts, is_flat = [], True
     for part in ([i for i in numbers if i < unit.weights], [i for i in numbers if i >= unit.weights]):
         for group in filter(None, (part[start::MOST_DIRECTIONS] for start in range(MOST_DIRECTIONS))):
@@ -57,7 +59,7 @@ def compare(driver: dict[str, Any], sites: Sites) -> dict[str, Any]:
     return {
         "agrees": False if False in verdicts else True if True in verdicts else None,
         "functions": sorted(tape.functions),
-        "by_design": tape.is_steered or (bool(tape.functions) and (is_flat or tape.passes_through)),
+        "by_design": tape.is_steered or (bool(tape.functions) and (is_flat or is_noisy or tape.passes_through)),
     }
 
 
@@ -167,6 +169,16 @@ class _Tape(TorchFunctionMode):
             ratios = (made.detach() / given.detach())[(made != 0) & (given != 0)]
             self.passes_through |= len(ratios) > 0 and bool(torch.allclose(ratios, ratios[0]))
             self._in_function -= 1
+
+
+def _is_withheld(gradient: Tensor | None) -> bool:
+    """A custom backward gives an argument that its callers never train either None or zeros."""
+    return gradient is None or not gradient.to_dense().any()
+
+
+def _random_state() -> object:
+    numpy = sys.modules["numpy.random"].get_state() if "numpy.random" in sys.modules else (0, [0], 0)
+    return torch.get_rng_state().tolist(), random.getstate(), list(numpy[1]), numpy[2]
 
 
 def _line_of_def(code: Any) -> int:

@@ -87,6 +87,7 @@ _DATA = _table(
     }
 )
 _LOSSES = [Code("torch.nn.CrossEntropyLoss()"), Code("torch.nn.MSELoss()")]
+_CLOSURE = Code("lambda *_: sum((weight - 0.3).pow(2) for weight in WEIGHTS)")  # a loss of the stand-in layers
 _REAL_LAYERS = [Code("torch.nn.Conv2d(3, 5, 3)"), Code("torch.nn.Linear(3, 5)"), Code("torch.nn.BatchNorm2d(3)")]
 
 
@@ -125,6 +126,9 @@ class Guesser:
             *([[Array(self.shape)] * 2, {}, LAYER] if is_data else [{}, Array(shape_of(2)), "a"]),
         ]
         return list({source_of(value): value for value in found}.values())
+
+    def is_passed(self, name: str) -> bool:
+        return any(map(_is_small, self._hinted(name)))
 
     def is_settings(self, key: object) -> bool:
         return isinstance(key, str) and bool(_CONFIGS.search(_words(key)))
@@ -176,12 +180,16 @@ class Guesser:
 
     def _by_use(self, name: str, words: str, uses: Uses, is_data: bool) -> Iterator[Any]:
         own = uses.attributes - set(dir(Tensor))
+        if uses.is_numpy:
+            yield Array(self.shape, "numpy")
         if {"zero_grad", "step"} <= uses.attributes or re.search(r"_optim", words):
             yield OPTIMIZER
         if re.search(r"_(criterion|loss_f(n|unc\w*))_", words):
             yield from _LOSSES
         if re.search(r"loader_|_queue_|_batches_|_iter(ator)?_$", words) and (uses.is_sequence or own):
             yield from self._loaders(uses)
+        if is_data and uses.is_called and not (uses.is_given_values or own):
+            yield _CLOSURE
         if uses.is_called and own:
             yield from (Code(kind) for kind, attributes in self._namespace.items() if own <= attributes)
         if (uses.is_called and not uses.is_called_with_data) or re.match("[A-Z][a-z]", name):

@@ -161,6 +161,7 @@ class Contents(dict):  # type: ignore[type-arg]
         for name in self.definitions.names:
             if all(self.definitions.all[index].is_value for index in self.definitions.binders(name)):
                 self.namespace.pop(name, None)
+                self._history = {key: value for key, value in self._history.items() if key[0] != name}
                 self._started -= {i for i in self.definitions.needed_for(name) if self.definitions.all[i].is_value}
         for index in self._errors:
             self._started.discard(index)

@@ -17,14 +17,13 @@ import torch
 
 from ..config import Config
 from ..log import Log
-from ..observe.modes import unobserved
 from ..observe.private import internals
-from ..observe.tensors import tensors_in
 from ..sites import Sites
 from . import differences, stand_ins, template
 from .choices import Choices
 from .clearing import Clearing
 from .confinement import confine
+from .effects import Effects
 from .loading import Project, UndefinedError
 from .plans import GLOBALS, Code
 from .search import Found, Search, is_usable
@@ -49,16 +48,16 @@ def main(job: dict[str, Any]) -> None:
         except NotDrivableError as error:
             log.write("not-driven", reason=str(error))
         os._exit(0)  # the recorder has nothing to add
-    importlib.import_module(job["module"])  # so that a saved test has no need to load a script by itself
+    module = importlib.import_module(job["module"])  # so that a saved test has no need to load a script by itself
     driver = _load_driver(os.path.join(config.root, job["driver"]))
     if job["task"] == "differences":
         with time_limit():
             log.write("differences", **differences.compare(driver, project.sites))
         return
     atexit.register(lambda: log.write("stand-ins", packages=sorted(stand_ins.used)))
-    _watch_inputs(driver, log)
+    Effects(driver, module, log)
     for name, test in list(driver.items()):
-        if name.startswith("test") and isinstance(test, types.FunctionType):
+        if name.startswith("test") and isinstance(test, types.FunctionType) and test.__globals__ is driver:
             test()
 
 
@@ -95,6 +94,7 @@ def _search(job: dict[str, Any], project: Project, log: Log) -> None:
             files=[project.sites.path_of(filename) for filename in project.modules],
             stand_ins=sorted(missing),
             has_gradient=result.has_gradient,
+            cut=result.cut and f"{project.sites.path_of(result.cut[0])}:{result.cut[1]}",
             trains=bool(style.own_steps),
             is_function=target.is_function_class,
             is_old_function=target.is_old_function,
@@ -104,7 +104,7 @@ def _search(job: dict[str, Any], project: Project, log: Log) -> None:
 
     if job["task"] == "clear":
         attempt, target.skips_init = pickle.loads(base64.b64decode(job["state"]))
-        write(*Clearing(target, trials, search, job["ignored"], job["is_outermost"]).clear(attempt))
+        write(*Clearing(target, trials, search, job["ignored"], job["proven"], job["is_outermost"]).clear(attempt))
         return
     found = search.first()
     if not is_usable(found[1]):
@@ -151,23 +151,3 @@ def _refuse_training_while_loading(project: Project) -> None:
         return backward(*args, **kwargs)
 
     internals.Tensor.backward = guarded
-
-
-def _watch_inputs(driver: dict[str, Any], log: Log) -> None:
-    """Records which of its caller's tensors the unit writes to, since a caller may rely on that."""
-    make, given = driver.get("inputs"), []
-
-    def inputs() -> Any:
-        made = make()  # type: ignore[misc]
-        with unobserved():
-            given.append([(tensor, tensor.detach().clone()) for tensor in tensors_in(made)])
-        return made
-
-    def report() -> None:
-        with unobserved():
-            changed = [i for pairs in given for i, (now, old) in enumerate(pairs) if not torch.equal(now, old)]
-        log.write("inputs-written", numbers=sorted(set(changed)))
-
-    if callable(make):
-        driver["inputs"] = inputs
-        atexit.register(report)

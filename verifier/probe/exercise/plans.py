@@ -19,6 +19,7 @@ _BY_FILL = {
     "normal": "torch.randn({sizes})",
     "unit": "torch.rand({sizes})",
     "small": "torch.rand({sizes}) / 10 + 0.1",
+    "numpy": "torch.rand({sizes}).numpy()",
     "index": "torch.randint(2, {shape})",
     "lengths": "torch.full({shape}, {high})",
     "mask": "torch.rand({sizes}) > 0.3",

@@ -17,8 +17,8 @@ from .template import Style
 from .trials import MOST_WEIGHTS, Attempt, Result, Stage, TooLarge, TooSlow, Trials
 
 MOST_TRIALS = 400
-CPU_SECONDS = 2.0  # of the whole search, or as long as this many of its slowest trial take:
-SLOW_TRIALS = 5
+CPU_SECONDS = 3.0  # of the whole search, or as long as this many of its slowest trial take:
+SLOW_TRIALS = 12
 LATEST = 8.0  # CPU seconds, past which a slow unit gets no more time
 FEW_WEIGHTS = 300_000  # a unit with more is first tried with smaller sizes
 PATIENCE = 40  # moves from one failure, before those from a lesser one get their turn
@@ -42,7 +42,7 @@ class Search:
         self._target = target
         self._trials = trials
         self._choices = choices
-        self._deadline = 0.0
+        self._started = self._deadline = 0.0
         self._excused: set[object] = set()  # the failures that the leniencies were tried on
 
     def first(self) -> Found:
@@ -59,6 +59,9 @@ class Search:
         if found[1].stage is Stage.BUILD and self._target.method and not self._target.is_module:
             self._target.skips_init = True
             found = self.solve(start._replace(plan=plans.empty()), MOST_TRIALS)
+        elif not is_usable(found[1]) and (plan := self._choices.without_models(start.plan)) != start.plan:
+            tried = self.solve(start._replace(plan=plan), MOST_TRIALS)
+            found = tried if is_usable(tried[1]) else found
         return found
 
     def reaching(self, found: Found, filename: str, wanted: set[int]) -> Iterator[Found]:
@@ -76,7 +79,8 @@ class Search:
                     yield from [(attempt, result)] if result.lines & missing else []
 
     def solve(self, start: Attempt, most: int, allows: Callable[[Attempt], bool] = lambda _: True) -> Found:
-        self._deadline = time.process_time() + CPU_SECONDS
+        self._started = time.process_time()
+        self._deadline = self._started + CPU_SECONDS
         self._excused.clear()
         best = self._try(start)
         nodes, tried, signatures = [_Node(best[1], self._moves(*best), 0)], {repr(best[0])}, {best[1].signature}
@@ -114,7 +118,8 @@ class Search:
                 return attempt, result
             attempt = attempt._replace(plan=self._choices.with_call(attempt.plan, self._trials.unit))
         result = self._trials.run(attempt)
-        self._deadline = max(self._deadline, min(started + (time.process_time() - started) * SLOW_TRIALS, LATEST))
+        needed = self._started + (time.process_time() - started) * SLOW_TRIALS
+        self._deadline = max(self._deadline, min(needed, LATEST))
         style = attempt.style
         if result.own_steps and (style.graph != "none" or not style.own_steps):  # what it trains on is data
             return self._try(attempt._replace(style=replace(style, graph="none", own_steps=result.own_steps)))

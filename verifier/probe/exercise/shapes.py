@@ -128,6 +128,12 @@ def other_dtypes(plan: Plan) -> Iterator[Plan]:
             yield _changed(plan, group, lambda array, fill=fill: replace(array, fill=fill))
 
 
+def whole_numbers(plan: Plan) -> Iterator[Plan]:
+    """A made-up float may end in a size or an index."""
+    floats = [path for path, value in plans.holes(plan) if type(value) is float]
+    yield from (plans.put(plan, path, whole) for path in floats for whole in (1, 2))
+
+
 def other_ranges(plan: Plan) -> Iterator[Plan]:
     """Values in which a logarithm, a root or a division is defined."""
     floats = {path: array for path, array in plans.arrays(plan) if array.fill in FLOATS}

@@ -173,15 +173,17 @@ def driver_source(target: Target, plan: Plan, style: Style) -> tuple[list[str], 
     """The standard modules that it needs, its imports from the project, and the rest."""
     own = build_source(target, plan, style) + "\n\n" + inputs_source(target, plan, style)
     test = test_source(target, plan, style)
-    needed = _free_names(own) | _free_names(test)
-    needed |= {name for helper in needed & HELPERS.keys() for name in _free_names(HELPERS[helper])}
+    free = _free_names(own)
+    needed = free | _free_names(test)
+    needed |= {name for helper in needed & HELPERS.keys() for name in _NEEDED_BY[helper]}
     helpers = [text.strip("\n") + "\n" for helper, text in HELPERS.items() if helper in needed]
-    theirs = sorted({*_free_names(own), target.owner} - {*HELPERS, "sys", "torch"})
+    theirs = sorted({*free, target.owner} - {*HELPERS, "sys", "torch"})
     modules = "".join(f"importlib.import_module({module!r})\n" for module in plan[GLOBALS] if module != target.module)
     if all(part.isidentifier() and not keyword.iskeyword(part) for part in target.module.split(".")):
         imports = f"from {target.module} import {', '.join(theirs)}\n"
     else:
         imports = "".join(f"{name} = importlib.import_module({target.module!r}).{name}\n" for name in theirs)
+    imports += "".join(f"{name}.__test__ = False\n" for name in theirs if name.startswith(("test", "Test")))
     standard = ["importlib"] * ("importlib." in imports + modules) + ["math"] * ("math" in needed)
     return standard, imports + modules, "\n\n".join([own, test.lstrip("\n"), *helpers])
 
@@ -195,8 +197,11 @@ def _function(name: str, lines: list[str]) -> str:
 
 
 def _free_names(source: str) -> set[str]:
-    tree = ast.parse(source)
-    names = [node for node in ast.walk(tree) if isinstance(node, ast.Name)]
+    nodes = list(ast.walk(ast.parse(source)))
+    names = [node for node in nodes if isinstance(node, ast.Name)]
     bound = {node.id for node in names if isinstance(node.ctx, ast.Store)} | {"build", "inputs"}
-    bound |= {node.arg for node in ast.walk(tree) if isinstance(node, ast.arg)}
+    bound |= {node.arg for node in nodes if isinstance(node, ast.arg)}
     return {node.id for node in names} - bound - set(vars(builtins))
+
+
+_NEEDED_BY = {helper: _free_names(text) for helper, text in HELPERS.items()}

@@ -8,7 +8,7 @@ import functools
 import signal
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any, NamedTuple
@@ -31,6 +31,7 @@ CPU_SECONDS, SECONDS = 5, 20  # of one trial
 MOST_WEIGHTS, SLOW_WEIGHTS = 60_000_000, 1_000_000
 ENOUGH_PASSES = 4  # of a unit that trains by itself
 _ORIGINS = "_gradmend_origins"
+_DROPPING = ("detach", "data", "item", "tolist", "__float__")
 
 
 class Stage(enum.IntEnum):
@@ -83,6 +84,7 @@ class Result:
     failed: Operation | None = None
     lacking: tuple[frozenset[str], str] | None = None  # the fields of a `Settings`, and the one that it was asked for
     has_gradient: bool = False
+    cut: tuple[str, int] | None = None  # where the project last dropped a graph
     own_steps: int = 0
     is_empty: bool = False  # it returned no number
     is_uninitialised: bool = False
@@ -156,8 +158,8 @@ class Trials:
         plan, style = attempt.plan, attempt.style
         args, kwargs = self._define(template.inputs_source(self.target, plan, style))()
         given = {**dict(zip(self.target.positional(plan[CALL]), args)), **kwargs}
-        for path, _ in plans.arrays(plan):
-            if path[0] == CALL:
+        for path, array in plans.arrays(plan):
+            if path[0] == CALL and array.fill != "numpy":
                 vars(functools.reduce(lambda value, key: value[key], path[1:], given))[_ORIGINS] = frozenset([path])
         output = self.unit(*args, **kwargs)
         result.stage, result.is_empty = Stage.VALUES, output is None
@@ -202,7 +204,8 @@ class Trials:
         torch.default_generator.manual_seed(0)
         leniencies = contextlib.nullcontext() if attempt.is_lenient else modes.without(Reference)
         try:
-            with time_limit(), leniencies, _Tracker(result), torch.enable_grad(), self._tracing(result.lines):
+            tracker = _Tracker(result, self.project.modules)
+            with time_limit(), leniencies, tracker, torch.enable_grad(), self._tracing(result.lines):
                 yield result
         except _Enough:
             result.stage, result.has_gradient = Stage.DONE, True
@@ -296,8 +299,9 @@ class _Names(dict):  # type: ignore[type-arg]
 class _Tracker(TorchFunctionMode):
     """Counts the operations, follows the made-up tensors through them, and keeps the one that raised."""
 
-    def __init__(self, result: Result) -> None:
+    def __init__(self, result: Result, files: Container[str]) -> None:
         super().__init__()
+        self._files = files
         self._result = result
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -315,6 +319,11 @@ class _Tracker(TorchFunctionMode):
             result.failed = Operation(getattr(func, "__name__", ""), described, groups)
             raise
         result.operations += 1
+        name = getattr(func, "__name__", "")
+        name = getattr(func.__self__, "__name__", "") if name == "__get__" else name
+        if name in _DROPPING and operands and operands[0].requires_grad:
+            frames = ((frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(sys._getframe()))
+            result.cut = next((place for place in frames if place[0] in self._files), result.cut)
         result.failed = None if operands else result.failed  # the unit caught that error
         origins = frozenset().union(*(vars(tensor).get(_ORIGINS, ()) for tensor in operands))
         for tensor in tensors_in(output) if origins else ():

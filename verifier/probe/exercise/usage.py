@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import collections
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -14,11 +15,14 @@ _ITERATING = ("zip", "enumerate", "list", "reversed", "iter", "cat", "stack", "c
 class Uses:
     is_called: bool = False
     is_called_with_data: bool = False  # and not in a constructor
+    is_given_values: bool = False  # a call passes it more than constants
     is_sequence: bool = False
     is_tested: bool = False
     is_count: bool = False  # of a `range`
     is_number: bool = False  # it takes part in arithmetic
     is_index: bool = False
+    is_numpy: bool = False
+    is_fed: bool = False  # to a function or a layer, and not to a constructor or a `range`
     length: int = 0  # the fewest items that it needs
     unpacked: int = 0
     item_length: int = 0  # of each item that a loop unpacks
@@ -67,11 +71,13 @@ def _note(uses: Uses, node: ast.AST, above: tuple[ast.AST, ...], in_init: bool) 
     if isinstance(parent, ast.Call) and parent.func is node:
         uses.is_called = True
         uses.is_called_with_data |= not in_init
+        uses.is_given_values |= len(_constants(parent.args)) < len(parent.args) + len(parent.keywords)
         uses.results = uses.results or _unpacked_into(parent, above[1])
     elif isinstance(parent, ast.Call):
         _note_argument(uses, parent, above[1])
     elif isinstance(parent, ast.Attribute):
         uses.attributes.add(parent.attr)
+        uses.is_numpy |= parent.attr == "astype"
         _note_rank(uses, parent, above[1], above[2])
     elif isinstance(parent, ast.Subscript) and parent.value is node:
         _note_subscript(uses, parent.slice)
@@ -100,6 +106,8 @@ def _note(uses: Uses, node: ast.AST, above: tuple[ast.AST, ...], in_init: bool) 
 def _note_argument(uses: Uses, call: ast.Call, outer: ast.AST) -> None:
     function = name_of(call.func)
     uses.is_count |= function == "range"
+    uses.is_numpy |= function == "from_numpy"
+    uses.is_fed |= function.islower() and not hasattr(builtins, function)
     uses.is_sequence |= function in _ITERATING
     uses.length = max(uses.length, int(function == "len"))
     if function == "enumerate" and isinstance(outer, ast.For) and _length(outer.target) == 2:

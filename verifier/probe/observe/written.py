@@ -42,6 +42,8 @@ class WrittenFiles:
         path = caller and self._sites.path_of(caller.f_code.co_filename)
         if caller and path and isinstance(arguments[0], (str, os.PathLike)):
             file = os.path.abspath(arguments[0])
+            if os.path.dirname(file) == self._log.folder:  # a record of the probe's own
+                return
             if arguments[2] & os.O_TRUNC or not os.path.exists(file) or file.startswith(self._root + os.sep):
                 self._places.setdefault(file, (path, caller.f_lineno))  # a log elsewhere grows from run to run
 
