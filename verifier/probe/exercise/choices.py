@@ -61,6 +61,7 @@ class Choices:
 
     def without_models(self, plan: Plan) -> Plan:
         """With stand-ins for the models and optimizers that a script builds, and that a function reads as globals."""
+        self._found_at.clear()  # what the real models' constructors made of a name no longer counts
         contents, changes = vars(self._target.source)["__builtins__"], {}
         for name, uses in self._of_call.items():
             is_model = uses.is_called and bool(uses.attributes & {"train", "eval", "parameters"})
