@@ -48,7 +48,8 @@ class NamedCallers:
         for scope in self._around(callee.source.path, self._owner):
             if _names(scope.own_words, callee.name) and scope is not callee:
                 blocks = (s for s in scope.statements if isinstance(s, ast.With) and _switches_off(scope, *s.items))
-                inside = any(_names(Words(block.body), callee.name) for block in blocks)
+                idle = [*(block.body for block in blocks), *_evaluating_arms(scope)]
+                inside = any(_names(Words(block), callee.name) for block in idle)
                 yield scope, inside or _switches_off(scope, *getattr(scope.node, "decorator_list", ()))
 
     def resets(self, holder: Class, name: str, ran: set[tuple[str, int]], *, outsiders: bool) -> bool:
@@ -92,6 +93,15 @@ def _drops_result(caller: Scope, name: str) -> bool:
 
 def _switches_off(scope: Scope, *nodes: ast.AST) -> bool:
     return any(last_name(scope.source, inner) in _SWITCHING_OFF for node in nodes for inner in ast.walk(node))
+
+
+def _evaluating_arms(scope: Scope) -> Iterator[list[ast.stmt]]:
+    for statement in scope.statements if "training" in scope.own_words.features else ():
+        match statement:
+            case ast.If(ast.Attribute(_, "training"), _, arm):
+                yield arm
+            case ast.If(ast.UnaryOp(ast.Not(), ast.Attribute(_, "training")), arm):
+                yield arm
 
 
 def _in_each_step(scope: Scope) -> Iterable[ast.stmt]:

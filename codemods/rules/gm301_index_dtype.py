@@ -17,6 +17,7 @@ from codemods.syntax import tree, words
 _KEEP_OR_GIVE_INT64 = ("same", "promote", "choice", "sum", "int64", "bool", "unknown")
 _OTHER_DTYPES = operations(lambda row: row.dtype not in _KEEP_OR_GIVE_INT64) | CONSTRUCTING | LEAVES | {"dtype="}
 _POSITIONS = operations(lambda row: row.outputs == "pair" or row.name in index_arithmetic.POSITIONS)
+_REPLACED = paths.Doubt("unless the attribute has been assigned from outside")
 _MERGING = operations(lambda row: row.shape in ("flatten", "reshape"))
 
 
@@ -64,7 +65,8 @@ class IndexDtype(Rule):
                 related=[(origin.site if origin else None, f"it is {tensor.dtype} from here")],
                 fixes=[mended],
                 advice=f"{risk} Make it int64 where it is made." if risk else "Cast it with `.long()`.",
-                doubt=paths.doubt(trace, op, operand.guard, origin.guard if origin else 0),
+                doubt=_REPLACED if index_uses.is_placeholder(trace, tensor)
+                else paths.doubt(trace, op, operand.guard, origin.guard if origin else 0),
             )  # fmt: skip
         for quotient, sign in index_arithmetic.unrounded_quotients(trace):
             mended, risk = casts.at_quotient(trace, quotient, Effect.CORRECTS)

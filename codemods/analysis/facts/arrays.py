@@ -12,6 +12,8 @@ _KEEP_DTYPE = frozenset(
     "vstack expand_dims flip roll round around floor ceil rint T".split()
 )
 _FLOAT_RESULTS = frozenset("zeros ones empty eye linspace rand randn normal uniform random loadtxt".split())
+_DTYPE_POSITIONS = dict.fromkeys("array asarray ascontiguousarray zeros ones empty loadtxt".split(), 1)
+_DTYPE_POSITIONS |= {"eye": 3, "randint": 3, "linspace": 5}
 _INTEGER_RESULTS = frozenset("randint argmax argmin argsort digitize searchsorted".split())
 
 
@@ -43,7 +45,7 @@ def call_method(source: Tensor, name: str, arguments: Arguments) -> Value:
 
 def call_function(name: str, arguments: Arguments) -> Value:
     first = arguments.value(0)
-    given = arguments.get(1 if name in ("array", "asarray", "zeros", "ones", "empty") else -1, "dtype")
+    given = arguments.get(_DTYPE_POSITIONS.get(name, -1), "dtype")
     if given is not None:
         result = array(dtypes.named_by(given.value))
     elif name in _KEEP_DTYPE:

@@ -98,7 +98,22 @@ def likely_reuses(trace: Trace) -> list[Reuse]:
     if not any(run.meets_unknown for event, run in sure.items() if not event.assumed) or trace.derived(reuses):
         return []
     found = _reuses(trace, trace.derived(likely.walks), likely.follows(trace))
-    return [replace(reuse, assumed=True, proven=False) for reuse in found if reuse.raises and not _may_be_cut(reuse)]
+    found = [reuse for reuse in found if reuse.raises and not _may_be_cut(reuse) and not _may_be_apart(trace, reuse)]
+    return [replace(reuse, assumed=True, proven=False) for reuse in found]
+
+
+def _may_be_apart(trace: Trace, reuse: Reuse) -> bool:
+    """Whether two losses meet only through one of several results of an unread function, which may be positions."""
+    if reuse.cause is not Cause.SECOND_BACKWARD or reuse.first is None:
+        return False
+
+    def follows(op: Op | None, operand: Operand) -> bool:
+        made, whole = operand.node, operand.tensor.holder
+        is_one_of_several = made is not None and made.result is whole and made.name == "call" and not made.calls_object
+        return not is_one_of_several and likely.follows(trace)(op, operand)
+
+    first, second = (graph.walk(event.roots, event.guard, follows).reached for event in (reuse.first, reuse.second))
+    return not any(old.op in first and old.op in second for old in reuse.stale_nodes)
 
 
 def _may_be_cut(reuse: Reuse) -> bool:

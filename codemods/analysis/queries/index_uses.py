@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from codemods.analysis.facts import dtypes
+from codemods.analysis.facts.program import Instance
 from codemods.analysis.facts.trace import Op, Operand, Trace
 from codemods.analysis.facts.values import Sequence, Symbol, Tensor, Value, whole_number
 from codemods.analysis.queries import aliases, graph
@@ -28,6 +29,17 @@ def carriers(tensor: Tensor) -> Iterator[Tensor]:
         if len(inputs) != 1 or inputs[0].tensor.dtype != tensor.dtype:
             return
         tensor = inputs[0].tensor
+
+
+def is_placeholder(trace: Trace, tensor: Tensor) -> bool:
+    """Whether it comes from an attribute that a constructor fills, and that code outside the class assigns."""
+    callers = trace.entry.callers if trace.entry else None
+    for mention in (mention for one in carriers(tensor) for mention in one.mentions if mention.stored):
+        holder, name = mention.container, getattr(mention.site.node, "attr", "")
+        is_initial = name and mention.site.frame.scope.name == "__init__"
+        if callers and is_initial and isinstance(holder, Instance) and holder.cls:
+            return callers.resets(holder.cls, name, trace.called, outsiders=True)
+    return False
 
 
 def is_misread(trace: Trace, op: Op, operand: Operand) -> bool:

@@ -31,6 +31,11 @@ def is_trained(trace: Trace) -> bool:
     return callers is not None and callers.uses.isdisjoint({Use.WITHOUT_GRADIENTS, Use.FOR_ITS_EFFECT})
 
 
+def is_only_evaluated(trace: Trace) -> bool:
+    callers = None if trace.entry is None or graph.records_gradients(trace) else trace.entry.callers
+    return callers is not None and callers.uses == {Use.WITHOUT_GRADIENTS}
+
+
 def trains(trace: Trace) -> bool:
     """Whether it shows how the functions that it calls are used in training."""
     return is_forward(trace) or bool(trace.steps) or any(not event.assumed for event in trace.backwards)

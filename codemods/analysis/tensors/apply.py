@@ -163,6 +163,8 @@ def run(m: Machine, name: str, arguments: Arguments, *, in_place: bool = False, 
         asked.dtype_tested = True
     if row is None or (arguments.open and not row.template and row.memory is Memory.FRESH and not in_place):
         return opaque(m, arguments.all(), pure=True)
+    if arguments.open and row.dtype == "given":  # the dtype may be among what cannot be seen
+        arguments = Arguments(arguments.positional, {"dtype": Argument(unknown()), **arguments.keywords})
     bound = bind(row, arguments)
     return apply(m, row, bound, in_place=in_place or flag(bound.get("inplace")) is True, proves=proves)
 

@@ -55,6 +55,8 @@ def member(holder: Tensor, key: object) -> Value:
             found.node = holder.node  # one of a call's several results
         if holder.owner.role in ("argument", "loaded", "gradient", "saved"):
             found.role = holder.owner.role
+        if holder.role == "saved" and holder.holder is None and holder.kind is Kind.UNKNOWN:
+            found.kind = Kind.TENSOR  # one of `ctx.saved_tensors`
         if holder.owner.role == "loaded":
             found.has_graph = False
         holder.members[key] = found

@@ -134,6 +134,39 @@ CORRECT = {
                 p.data.add_(p.grad, alpha=-0.1)
         RESULT = {"w": w}
     """,
+    "an index that is assigned from outside the class": """
+        class Picker(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.chosen = torch.zeros(3)
+
+            def forward(self, x: torch.Tensor):
+                return x[self.chosen]
+
+        picker = Picker()
+        picker.chosen = w > 0
+        RESULT = {"picked": picker(w)}
+    """,
+    "a conversion whose options are not in view": """
+        like = {name: getattr(w, name) for name in os.environ.get("GRADMEND_LIKE", "dtype").split()}
+        RESULT = {"missed": 1 - (w > 0).to(**like)}
+    """,
+    "a custom backward writes to a selection from what it saved": """
+        class Pick(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, *given):
+                ctx.save_for_backward(*given)
+                return given[0][given[1]].exp()
+
+            @staticmethod
+            def backward(ctx, grad):
+                x, order = ctx.saved_tensors
+                chosen = x[order]
+                return chosen.exp_() * grad, None
+
+        Pick.apply(w, torch.arange(3)).sum().backward()
+        RESULT = {"grad": w.grad}
+    """,
     "one period divides another": """
         for i in range(int(os.environ.get("GRADMEND_STEPS", 9))):
             if i % 2 == 0:
