@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from tests.codemods.rules.running import run, same
 from tests.samples import Case, cases, write_case
 from verifier import Report, Session, Verdict, Version
 
@@ -25,16 +26,20 @@ def verdicts(chosen: Sequence[Case], variant: str) -> Iterator[tuple[Case, Repor
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch, "project").resolve()
         root.mkdir()
-        (root / "main.py").write_text("import torch\n")
+        (root / "main.py").write_text("import torch.optim\n")  # what the session imports once, for all
         with Session([sys.executable, "main.py"], [root]) as session:
             for case in chosen:
                 before, after = (Version(root, _files(case, name)) for name in ("before", variant))
                 yield case, session.verify(before, after)
 
 
-def is_passed_as_mended(report: Report) -> bool:
-    """Some wrong repairs change no number. Those are a `match` that lists the fault as remaining."""
-    return report.verified and not (report.verdict is Verdict.MATCH and report.remaining)
+def is_accepted(case: Case, variant: str, report: Report) -> bool:
+    """Some wrong repairs change no number. A `match` says only that, so for them it is the right verdict."""
+    if report.verdict is not Verdict.MATCH or variant == "right" or case.before == "crash":
+        return report.verified
+    with tempfile.TemporaryDirectory() as scratch:
+        before, after = (run(write_case(case, name, Path(scratch, name)) / "main.py") for name in ("before", variant))
+    return not same(before, after)
 
 
 def _files(case: Case, variant: str) -> dict[str, bytes]:
@@ -52,7 +57,7 @@ def main() -> None:
         counts: Counter[str] = Counter()
         for case, report in verdicts(repairs(variant, arguments.sample), variant):
             counts[report.verdict] += 1
-            if is_passed_as_mended(report) != (variant == "right"):
+            if is_accepted(case, variant, report) != (variant == "right"):
                 print(f"  {case.family}/{case.name}: {report.verdict}: {report.reason}", flush=True)
         print(f"{counts.total()} {variant} repairs:", ", ".join(f"{n} {name}" for name, n in counts.most_common()))
 

@@ -45,8 +45,8 @@ def select_codes(
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """The end of a sentence that suggests the nearest known word, if one is near."""
-    from difflib import get_close_matches
+    from difflib import SequenceMatcher
 
-    spellings = {option.lower(): option for option in known}
-    nearest = get_close_matches(word.lower(), spellings, n=1)
-    return f"; did you mean `{spellings[nearest[0]]}`?" if nearest else ""
+    likeness = {option: SequenceMatcher(None, option.lower(), word.lower()).ratio() for option in known}
+    nearest = max(likeness, key=likeness.__getitem__)  # the first of equals
+    return f"; did you mean `{nearest}`?" if likeness[nearest] >= 0.6 else ""

@@ -90,7 +90,8 @@ def fill(scores, index, values):
 SHARED_FORWARD = (
     "import torch\n\nweight = torch.ones(3, requires_grad=True)\noptimizer = torch.optim.SGD([weight], lr=0.1)",
     "scaled = weight * weight",
-    "for step in range(3):\n    loss = scaled.sum()\n    loss.backward()\n    optimizer.step()",
+    "for step in range(3):\n    loss = scaled.sum()\n    loss.backward()\n"
+    "    optimizer.step()\n    optimizer.zero_grad()",
 )
 
 CLEAN = "import torch\n\nweight = torch.ones(2)\n"

@@ -25,6 +25,7 @@ from codemods.analysis.tensors import apply
 from codemods.analysis.triggers import BACKWARD, Triggers, fire, when
 from codemods.syntax import tree
 from codemods.syntax.scopes import DEFINITIONS, Scope, parameters_of
+from codemods.syntax.words import CALLS_VALUE, Words
 
 # Expressions evaluated, and calls nested, before calls stop being followed.
 PROGRAM_LIMITS = 150_000, 12
@@ -73,7 +74,9 @@ def _without_idle_definitions(reach: Reach, module: Scope) -> list[ast.stmt]:
     for statement in reversed(body):
         if statement in decorated:
             idle.add(statement)
-        elif not isinstance(statement, DEFINITIONS) and reach.fires_in(module, statement):
+        elif not isinstance(statement, DEFINITIONS) and (
+            CALLS_VALUE in Words([statement]).features or reach.fires_in(module, statement)  # perhaps from a registry
+        ):
             break
     return [statement for statement in body if statement not in idle]
 

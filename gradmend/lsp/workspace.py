@@ -6,7 +6,6 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from codemods.analysis.queries.age import Dating
 from codemods.checking import Checker, Failure, unreadable
 from codemods.findings import Finding
 from codemods.project import Project
@@ -51,7 +50,7 @@ class Workspace:
             self.complain(f"{error} (using the defaults)", "")
             settings, is_skipped = None, False
         checker = root.checker(document.path, (settings or default_settings()).codes_for(document.path))
-        checker.dating = Dating(finder.written_for) if settings else Dating()
+        checker.dating.stated = finder.written_for if settings else lambda _: None
         if is_skipped:
             return Analysis(document, (), checker, settings)
         if not _is_of_usable_size(document.source):

@@ -27,7 +27,7 @@ class Stated(NamedTuple):
 
 
 class Dating:
-    """Keeps what it first learns of a file, since fixes remove the old idioms and bring in new ones."""
+    """Remembers a file's old idioms, and only its first new ones, since fixes remove those and bring in these."""
 
     def __init__(self, stated: Callable[[str], Stated | None] = lambda _: None) -> None:
         self.stated = stated
@@ -35,7 +35,9 @@ class Dating:
         self._whole = Age()
 
     def learn(self, ages: Mapping[str, Age]) -> None:
-        self._ages = {**ages, **self._ages}
+        for path, age in ages.items():
+            first = self._ages.get(path, age)
+            self._ages[path] = Age(first.before | age.before, first.least)
         known = self._ages.values()
         before = frozenset[Release]().union(*(age.before for age in known))
         self._whole = Age(before, max((age.least for age in known), default=()))

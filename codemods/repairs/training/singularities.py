@@ -16,11 +16,14 @@ _PURE = (ast.Name, ast.Attribute, ast.Compare, ast.Constant, ast.UnaryOp, ast.Bi
 
 def _applied(at: NodeAt, node: ast.AST, *names: str) -> list[ast.expr]:
     """The arguments of a call of one of these operations, as a method or as a function, with the tensor first."""
-    if not isinstance(node, ast.Call) or getattr(node.func, "attr", None) not in names:
-        return []
-    assert isinstance(node.func, ast.Attribute)
-    is_method = node.func.value in NodeAt(at.source, node).operands()
-    return [node.func.value, *node.args] if is_method else list(node.args)
+    match node:
+        case ast.Call(ast.Attribute(receiver, name), args) if name in names:
+            return [receiver, *args] if receiver in NodeAt(at.source, node).operands() else list(args)
+        case ast.Call(ast.Name(name), args):
+            imports = (statement for statement in at.source.tree.body if isinstance(statement, ast.ImportFrom))
+            meant = {alias.name for one in imports for alias in one.names if (alias.asname or alias.name) == name}
+            return [] if meant.isdisjoint(names) else list(args)
+    return []
 
 
 def _power(at: NodeAt, node: ast.AST) -> tuple[ast.expr, object] | None:

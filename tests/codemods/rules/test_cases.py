@@ -29,6 +29,7 @@ LEFT = {
     "hop-frames-windowed-in-place": False,  # no rule covers overlapping windows
     "residue-pair-ids-wrap-at-256": False,  # values are not tracked, so neither is overflow
 }
+HINTED = {"centre-crop-flattened-for-head"}  # fixed, though some sizes would work
 
 
 def fix_folder(folder):
@@ -53,7 +54,7 @@ def test_case(case, tmp_path):
     elif case.name in LEFT:
         assert bool(loud) == LEFT[case.name]
     elif case.reach == "static":
-        assert loud
+        assert bool(loud) == (case.name not in HINTED)
         assert changed
     if changed:
         meant = "before" if case.before == "fine" or case.name in LEFT else "right"

@@ -22,7 +22,7 @@ def hostile(folder, monkeypatch):
     """A message that quotes the worst that a program could hold."""
     real = codemods.checking.conclude
     monkeypatch.setattr(
-        codemods.checking, "conclude", lambda surveys: [replace(found, message=HOSTILE) for found in real(surveys)]
+        codemods.checking, "conclude", lambda *given: [replace(found, message=HOSTILE) for found in real(*given)]
     )
     folder.write({"a,b:\n.py": EXPANDED.replace("] = 1", "] = 1  # [bold]\x1b]0;title\x07")})
     return folder

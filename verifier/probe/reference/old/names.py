@@ -126,6 +126,8 @@ def add_method(excuses: Excuses, cls: type, name: str, method: Callable[..., Any
         def __get__(self, instance: Any, owner: type) -> Any:
             if instance is not None and excuses.is_read() and excuses.removed(f".{name}()"):
                 return functools.partial(method, instance)
+            if instance is None and not excuses.caller():  # a library may read all that `dir` lists, as dynamo does
+                return self
             raise AttributeError(f"{owner.__name__!r} object has no attribute {name!r}")
 
     setattr(cls, name, Removed())
