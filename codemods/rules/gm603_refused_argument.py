@@ -12,6 +12,7 @@ from codemods.repairs.plan import fix
 from codemods.rewrites import builders
 from codemods.rewrites.kinds import Respell, SetArgument
 from codemods.rules.base import Claim, Rule
+from codemods.syntax import tree
 from codemods.syntax.scopes import Scope
 
 _BASES = frozenset({"Sampler", "_ConvNd"})
@@ -20,8 +21,9 @@ _ADAMS = frozenset({"Adam", "AdamW"})
 
 class RefusedArgument(Rule):
     """Some arguments that were once accepted now raise: an integer among Adam's `betas`, a plain number as its
-    `state["step"]`, a data source for `Sampler.__init__`, `_ConvNd.__init__` without a padding mode, and a generator
-    given to `np.sum`. A packed sequence has four fields now, and cannot be unpacked into two.
+    `state["step"]`, a data source for `Sampler.__init__`, `_ConvNd.__init__` without a padding mode, `uniform_` with
+    the upper bound first, and a generator given to `np.sum`. A packed sequence has four fields now, and
+    cannot be unpacked into two.
 
     Withheld: Never.
     """
@@ -33,7 +35,7 @@ class RefusedArgument(Rule):
     after = before.replace("(0, ", "(0.0, ")
 
     def check_file(self, modules: Modules, scope: Scope) -> Iterator[Claim]:
-        found = (one for find in (_betas, _steps, _bases, _sums, _packed) for one in find(modules, scope))
+        found = (one for find in (_betas, _steps, _bases, _sums, _packed, _bounds) for one in find(modules, scope))
         for at, message, title, rewrites in found:
             if not guards.allows_for_releases(at):
                 mend = fix(title, Effect.REPAIRS, at.source, *rewrites)
@@ -119,3 +121,29 @@ def _packed(modules: Modules, scope: Scope) -> Iterator[Refused]:
                     yield Refused(
                         at, "a packed sequence has four fields since torch 1.1", "take the first two", [rewrite]
                     )
+
+
+def _bounds(modules: Modules, scope: Scope) -> Iterator[Refused]:
+    for at, call in uses.calls(modules, scope, {"uniform_"}):
+        if len(call.args) == 2 and uses.names(at) == [".uniform_"] and _is_greater(at, *call.args):
+            swaps = (call.args, call.args[::-1])
+            rewrites = [Respell(at.source.range_of(old), tree.text_of(at.source, new)) for old, new in swaps]
+            yield Refused(at, "`uniform_` needs the lower bound first since torch 1.5", "swap the bounds", rewrites)
+
+
+def _is_greater(at: Resolved, first: ast.expr, second: ast.expr) -> bool:
+    match first, second:
+        case ast.Constant(int() | float() as high), ast.Constant(int() | float() as low):
+            return high > low
+        case _, ast.UnaryOp(ast.USub(), negated) if ast.dump(first) == ast.dump(negated):
+            return all(held and _is_positive(held.node) for held in uses.values(at, first))
+    return False
+
+
+def _is_positive(node: ast.AST) -> bool:
+    match node:
+        case ast.Constant(int() | float() as number):
+            return number > 0
+        case ast.BinOp(left, ast.Div() | ast.Mult(), right):
+            return _is_positive(left) and _is_positive(right)
+    return (tree.dotted(getattr(node, "func", None)) or "").endswith("sqrt")

@@ -137,6 +137,7 @@ for module in ("torch.nn.utils", "torch.nn.utils.clip_grad"):
     moved(module, "0.4", WARNS, clip_grad_norm=".clip_grad_norm_")
 moved("torch.nn", "0.4", WARNS, NLLLoss2d=".NLLLoss")
 moved(F, "0.4.1", WARNS, upsample=".interpolate")
+add(Name(".saved_variables", ".saved_tensors", since="0.4", fate=WARNS))
 moved("torch.distributed", "1.0", WARNS, reduce_op=".ReduceOp")
 
 # Linear algebra
@@ -154,11 +155,18 @@ add(Call("torch.potrs", "b u upper=True", ("torch.cholesky_solve(b, u, upper=upp
 add(Call("torch.potri", "u upper=True", ("torch.cholesky_inverse(u, upper=upper)",), since="1.2"))
 add(Call("torch.btrifact .btrifact", "A", (f"{LINALG}.lu_factor(A)",), since="1.2"))
 add(Call("torch.matrix_rank", "input", (f"{LINALG}.matrix_rank(input)",), since="1.13"))
-add(Call("torch.cholesky", "input upper=False", (
-    f"upper=False -> {LINALG}.cholesky(input)", f"{LINALG}.cholesky(input, upper=upper)"), since="2.14", fate=GOING))
-add(Call("torch.qr", "input some=True", (
-    f"some=True -> {LINALG}.qr(input)", f'some=False -> {LINALG}.qr(input, mode="complete")'),
-    since="2.14", fate=GOING))
+for holder in ("torch", ""):  # other libraries' matrices have these methods too
+    add(Call(f"{holder}.cholesky", "input upper=False", (
+        f"upper=False -> {LINALG}.cholesky(input)", f"{LINALG}.cholesky(input, upper=upper)"),
+        since="2.14", fate=GOING, unsure=not holder))
+    add(Call(f"{holder}.qr", "input some=True", (
+        f"some=True -> {LINALG}.qr(input)", f'some=False -> {LINALG}.qr(input, mode="complete")'),
+        since="2.14", fate=GOING, unsure=not holder))
+add(Call("torch.lu", "A", (f"{LINALG}.lu_factor(A)",), since="1.13", fate=WARNS, advice="Use `linalg.lu_factor`."))
+add(Call("torch.lu_solve", "b LU_data LU_pivots", (f"{LINALG}.lu_solve(LU_data, LU_pivots, b)",), since="1.13",
+         fate=WARNS))
+add(Call("torch.triangular_solve", "b A upper=True", (f"{LINALG}.solve_triangular(A, b, upper=upper), _",),
+         since="1.11", fate=WARNS, advice="Use `torch.linalg.solve_triangular(A, B, upper=...)`."))
 
 
 # Fourier transforms, which kept the two parts of a complex number on a last axis
@@ -204,6 +212,10 @@ add(Call(f"{F}.upsample_bilinear", "input size=None scale_factor=None", tuple(
     for given, other in (("size", "scale_factor"), ("scale_factor", "size"))), since="0.4", fate=WARNS))
 add(Call("torch.sparse.FloatTensor", "indices values size", ("torch.sparse_coo_tensor(indices, values, size)",),
          since="2.1", fate=WARNS, advice="Use `torch.sparse_coo_tensor`."))
+add(Call("torch.set_default_tensor_type", "t", tuple(
+    f"t={quote}torch.{kind}Tensor{quote} -> torch.set_default_dtype(torch.{kind.lower()})"
+    for kind in ("Float", "Double") for quote in ("", "'")), since="2.1", fate=WARNS, unsure=True,
+    advice="Use `torch.set_default_dtype` and `torch.set_default_device`."))
 for name, first in (("autocast", ""), ("GradScaler", "init_scale=65536.0")):
     add(Call(f"torch.cuda.amp.{name}", f"{first} enabled=True", (
         f'{first} enabled=True -> torch.amp.{name}("cuda")', f'{first} -> torch.amp.{name}("cuda", enabled=enabled)'),

@@ -130,7 +130,7 @@ def _requoted(at: Resolved, text: ast.Constant, new: str) -> Respell:
 def _match(at: Resolved, row: Row, name: str) -> Iterator[Found]:
     node, call = at.node, uses.parent(at)
     if isinstance(row, Name):
-        if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load) and not _is_restored(at, name):
+        if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load) and not _is_own_name(at, name):
             title = f"use `{(row.new or '').removeprefix('builtins.')}`"
             mend = _undecorated(at) if row.optional else _fix(at, row, title, *_renamed(at, node, row.new))
             yield Found(row, at.span, f"`{name}`", mend)
@@ -166,10 +166,10 @@ def _is_own(at: Resolved, name: str) -> bool:
     )
 
 
-def _is_restored(at: Resolved, name: str) -> bool:
-    """As by `np.float = float`."""
+def _is_own_name(at: Resolved, name: str) -> bool:
+    """The project defines it, or puts it back, as by `np.float = float`."""
     others = uses.nodes(at.modules, uses.file_of(at.around), {name.rpartition(".")[2]})
-    return any(
+    return _is_own(at, name) or any(
         isinstance(getattr(other.node, "ctx", None), ast.Store) and name in uses.names(other) for other in others
     )
 
@@ -177,6 +177,8 @@ def _is_restored(at: Resolved, name: str) -> bool:
 def _renamed(at: Resolved, node: ast.Attribute, new: str | None) -> Sequence[Rewrite | None]:
     if new is None:
         return [None]
+    if new.startswith("."):
+        return [builders.template(at.source, node, f"__0{new}", node.value)]
     text, needed = imports.spelled(at, new, node)
     return [builders.template(at.source, node, text), *needed]
 

@@ -59,7 +59,9 @@ def test_every_row_has_a_sample():
     assert sorted(untried) == sorted(NOT_RUN)
 
 
-@pytest.mark.parametrize("row", [row for row in SPELLINGS if isinstance(row, Name)], ids=lambda row: row.old)
+@pytest.mark.parametrize(
+    "row", [row for row in SPELLINGS if isinstance(row, Name) and row.old[0] != "."], ids=lambda row: row.old
+)
 @pytest.mark.filterwarnings("ignore")
 def test_a_name_is_gone_as_its_row_says(row):
     if not find_spec(row.old.partition(".")[0]):

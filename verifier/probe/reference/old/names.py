@@ -18,6 +18,7 @@ import torch
 from torch import Tensor
 
 from ...isolation.imports import Importer
+from ...observe.disguise import replace_method
 from . import algebra
 from .excuses import Excuses
 
@@ -98,6 +99,8 @@ def restore(excuses: Excuses, importer: Importer) -> None:
             setattr(torch, name, _falling_back(excuses, name, vars(torch)[name], old))
     for name, old in {**algebra.METHODS, "masked_copy_": Tensor.masked_scatter_}.items():
         add_method(excuses, Tensor, name, old)
+    for name in ("cholesky", "qr"):
+        replace_method(name, _falling_back(excuses, name, getattr(Tensor, name), algebra.REMOVED[name]))
     torch.fft.__class__ = type(
         "module",
         (types.ModuleType,),

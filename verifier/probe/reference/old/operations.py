@@ -44,6 +44,7 @@ class OldOperations(TorchFunctionMode):
             "__set__": self._set,
             "cat": self._cat,
             "full": self._full,
+            "uniform_": self._uniform,
             **dict.fromkeys(("numpy", "tolist"), self._export),
             **dict.fromkeys(("binary_cross_entropy", "binary_cross_entropy_with_logits"), self._compare),
             **dict.fromkeys(("div", "div_", "__truediv__", "__itruediv__", "__idiv__"), self._divide),
@@ -115,6 +116,12 @@ class OldOperations(TorchFunctionMode):
         is_plain = type(fill) is int and kwargs.get("dtype") is None and "out" not in kwargs
         if is_plain and self._excuses.caller() and self._excuses.changed("full"):
             kwargs = {**kwargs, "dtype": torch.get_default_dtype()}
+        return func(*args, **kwargs)
+
+    def _uniform(self, func: Function, args: Any, kwargs: Keywords) -> Any:
+        are_numbers = len(args) == 3 and all(isinstance(bound, (int, float)) for bound in args[1:])
+        if are_numbers and args[1] > args[2] and self._excuses.removed("uniform_"):
+            args = (args[0], args[2], args[1])
         return func(*args, **kwargs)
 
     def _divide(self, func: Function, args: Any, kwargs: Keywords) -> Any:
