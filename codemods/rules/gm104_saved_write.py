@@ -96,7 +96,8 @@ def _doubt(trace: Trace, write: Write, found: list[saved_tensors.Spoiled]) -> pa
     for entry in found[:8]:
         route = paths.needed_for(entry.backward, entry.op, write.guard, graph.perhaps_recorded)
         saved = entry.saved.operand.guard if entry.saved.operand else 0
-        doubts.append(paths.doubt(trace, write.op, entry.op, entry.backward, route, saved))
+        renewed = paths.recomputed_unseen(trace, entry.op, entry.backward)
+        doubts.append(renewed or paths.doubt(trace, write.op, entry.op, entry.backward, route, saved))
         if doubts[-1] is None:
             return None
     return doubts[0]

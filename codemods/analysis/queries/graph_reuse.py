@@ -82,7 +82,8 @@ def doubt_of(trace: Trace, reuse: Reuse, edge: BoundaryEdge | None = None) -> pa
         needed = paths.needed_for(second, old.op, old.first.guard if old.first else 0, follows)
         before = paths.needed_for(old.first, old.op, needed, follows) if old.first else 0
         step = [old.change.event] if old.change and not old.freed else []
-        doubts.append(paths.doubt(trace, second, old.op, needed, before, *step, *through))
+        renewed = paths.recomputed_unseen(trace, old.op, second)
+        doubts.append(renewed or paths.doubt(trace, second, old.op, needed, before, *step, *through))
         if doubts[-1] is None:
             return None
     return doubts[0] if doubts else None

@@ -14,11 +14,11 @@ from enum import Enum, auto
 from itertools import combinations, islice
 
 from codemods.analysis.facts.guards import ALWAYS, Guard, implies, outcomes, possible
-from codemods.analysis.facts.program import Frame, Site
+from codemods.analysis.facts.program import Frame, Instance, Site
 from codemods.analysis.facts.trace import Backward, Event, Op, Operand, Trace
 from codemods.analysis.facts.values import Counter, Phase, Tensor, Union
 from codemods.analysis.queries import graph
-from codemods.syntax import tree
+from codemods.syntax import tree, words
 from codemods.syntax.scopes import IMPORTS, last_name
 
 _MOST_OUTCOMES = 24  # the latest ones, that are compared in pairs
@@ -187,6 +187,20 @@ def doubt(trace: Trace, *parts: Event | Guard) -> Doubt | None:
     for one, other in combinations(found, 2):
         if _may_conflict(one, other) and not any(implies(branch, one.guard | other.guard) for branch in branches):
             return Doubt("unless two tests always go together", (other.site, one.site))
+    return None
+
+
+def recomputed_unseen(trace: Trace, old: Op, backward: Backward) -> Doubt | None:
+    """A `forward` that keeps its results as attributes renews them, if code that is not read calls it in each pass."""
+    if not backward.iterations or old.is_in_pass_of(backward):
+        return None
+    methods = (site.frame.scope for site in old.site.stack())
+    if not any(one.name == "forward" and words.SETS_ATTRIBUTE in one.own_words.features for one in methods):
+        return None
+    for given in trace.handed_over:
+        is_model = not isinstance(given.value, Instance) or not (given.value.is_optimizer or given.value.cls is None)
+        if is_model and given.time < backward.time and given.is_in_pass_of(backward):
+            return Doubt("unless the code that is called here runs the model again", (given.site,))
     return None
 
 

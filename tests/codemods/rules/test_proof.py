@@ -167,6 +167,23 @@ CORRECT = {
         Pick.apply(w, torch.arange(3)).sum().backward()
         RESULT = {"grad": w.grad}
     """,
+    "a library's function runs the model, which renews what it keeps": """
+        class Net(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.layer = nn.Linear(3, 1)
+
+            def forward(self, x):
+                self.activity = self.layer(x).tanh()
+                return self.activity
+
+        net, x = Net(), torch.ones(3)
+        net(x)
+        for _ in range(9):
+            slope = torch.autograd.functional.jacobian(lambda y: net(y).sum(), x, create_graph=True)
+            (slope.sum() + net.activity.sum()).backward()
+        RESULT = {"grad": net.layer.weight.grad}
+    """,
     "one period divides another": """
         for i in range(int(os.environ.get("GRADMEND_STEPS", 9))):
             if i % 2 == 0:
