@@ -15,6 +15,8 @@ from codemods.syntax import tree
 from codemods.syntax.places import NodeAt
 from codemods.syntax.scopes import DEFINITIONS, Scope, alias_for
 
+_MOST_SEARCHED = 64  # files, for one name: a package that star-imports hundreds would be parsed whole for each
+
 
 class Defined(NamedTuple):
     """A name of the project's own."""
@@ -43,7 +45,8 @@ def _bound(modules: Modules, scope: Scope, name: str, rest: str, seen: set[tuple
     seen.add((scope, name))
     if name in scope.parameters:
         yield Defined(scope, name, None)
-    for statement in scope.bindings.get(name) or scope.bindings.get("*", []):
+    stars = scope.bindings.get("*", [])
+    for statement in scope.bindings.get(name) or (stars if len(seen) + len(stars) <= _MOST_SEARCHED else []):
         if isinstance(statement, ast.Import | ast.ImportFrom):
             alias = alias_for(statement, name)
             if isinstance(statement, ast.ImportFrom):

@@ -3,9 +3,12 @@
 import pytest
 
 from codemods import api, survey
+from codemods.analysis.modules import Modules
+from codemods.analysis.resolution import resolve
 from codemods.analysis.table.removed import RENAMED, Renamed
 from codemods.analysis.triggers import when
 from codemods.findings import Severity
+from codemods.project import Project
 from codemods.repairs.renames import words_of
 from codemods.rules import all_rules
 from codemods.rules.base import Rule
@@ -55,3 +58,12 @@ def test_a_class_comes_with_its_resolved_bases(monkeypatch):
     monkeypatch.setattr(survey, "all_rules", lambda: {"GM000": Bases})
     text = "from torch.autograd import Function as Base\ndef make():\n    class Old(Base):\n        pass\n"
     assert [found.message for found in api.check(text)] == ["Old: ['torch.autograd.Function']"]
+
+
+def test_a_package_that_star_imports_hundreds_of_files_is_not_searched():
+    texts = {f"/work/hub/part{n}.py": f"def make{n}():\n    pass\n" for n in range(200)}
+    texts["/work/hub/__init__.py"] = "".join(f"from .part{n} import *\n" for n in range(200))
+    texts["/work/user.py"] = "from hub import make199\n"
+    modules = Modules(Project.of_texts(texts))
+    resolve(modules, modules.scope("/work/user.py"), "make199")
+    assert modules.files_read == {"/work/user.py", "/work/hub/__init__.py"}
