@@ -32,6 +32,10 @@ def is_trained(trace: Trace) -> bool:
 
 
 def is_only_evaluated(trace: Trace) -> bool:
+    """Whether no caller has gradients on, or it applies an autograd function that exists only to be exported."""
+    applied = (op.custom.scope.bindings for op in trace.named("apply") if op.custom)
+    if any("symbolic" in methods and "backward" not in methods for methods in applied):
+        return True
     callers = None if trace.entry is None or graph.records_gradients(trace) else trace.entry.callers
     return callers is not None and callers.uses == {Use.WITHOUT_GRADIENTS}
 
