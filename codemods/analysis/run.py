@@ -11,10 +11,11 @@ from codemods.analysis.facts.arguments import Argument, Arguments
 from codemods.analysis.facts.guards import TRAINING
 from codemods.analysis.facts.program import Class, Frame, Function, Instance
 from codemods.analysis.facts.trace import Backward, Trace
-from codemods.analysis.facts.values import NONE, Mapping, Value, tensors_in, unknown
+from codemods.analysis.facts.values import NONE, Mapping, Sequence, Value, tensors_in, unknown
 from codemods.analysis.interpreter import Interpreter, assumptions, definitions, members, names
 from codemods.analysis.libraries import training
 from codemods.analysis.libraries.torch import custom_functions
+from codemods.analysis.libraries.torch.distributions import Distribution
 from codemods.analysis.machine import Machine
 from codemods.analysis.modules import Modules
 from codemods.analysis.queries import graph
@@ -195,7 +196,7 @@ def _assume_backward(m: Machine) -> None:
     """Whoever calls the function may backpropagate through what it returns."""
     for guard, value in m.trace.returned:
         m.guard = guard
-        roots = apply.operands_of(m, "root", Argument(value))
+        roots = apply.operands_of(m, "root", Argument(_unwrapped(value)))
         for root in roots:
             root.tensor.owner.returned = True
         m.guard = guard | TRAINING
@@ -203,6 +204,15 @@ def _assume_backward(m: Machine) -> None:
             event = Backward(m.now())
             event.roots, event.arguments, event.assumed = roots, {}, True
             m.trace.backwards.append(event)
+
+
+def _unwrapped(result: Value) -> Value:
+    """With the parameters of each distribution in its place."""
+    if isinstance(result, Distribution):
+        return Sequence("tuple", tuple(value for value, _ in result.parameters))
+    if isinstance(result, Sequence) and any(isinstance(item, Distribution) for item in result.items.values):
+        return Sequence("tuple", tuple(map(_unwrapped, result.items.values)))
+    return result
 
 
 def _stray_calls(modules: Modules, scope: Scope, visited: set[ast.AST]) -> Iterator[Trace]:

@@ -6,6 +6,7 @@ import ast
 
 from codemods.analysis.facts import dtypes
 from codemods.analysis.facts.trace import Op, Operand, Trace
+from codemods.analysis.facts.values import whole_number
 from codemods.analysis.queries import aliases, graph, index_uses, other_uses
 from codemods.findings import Effect, Fix, Guess, Rewrite
 from codemods.repairs.plan import fix
@@ -30,6 +31,27 @@ def to_bool(trace: Trace, op: Op, mask: Operand, effect: Effect) -> Fix | None:
     risky = not op.traits.mask and not is_always(trace, op, mask.expression, ("uint8", "bool"))
     rewrite = builders.method(op.site.source, mask.expression, "bool")
     return fix(_TO_BOOL, effect, op.site.source, rewrite, guess=Guess.FACT if risky else None)
+
+
+def is_never_bool(trace: Trace, op: Op, mask: Operand) -> bool:
+    """Whether it is known to have another dtype each time that the operation's expression runs."""
+    masks = (operand for run in other_uses.runs_at(trace, op) for operand in run.operands_for(mask.parameter))
+    return all(operand.tensor.dtype not in (None, "bool") for operand in masks)
+
+
+def is_complement(op: Op) -> bool:
+    is_difference = op.name == "sub" and isinstance(op.site.node, ast.BinOp) and len(op.operands) == 1
+    return is_difference and whole_number(op.arguments["input"].value) == 1
+
+
+def compare_with_zero(trace: Trace, complement: Op) -> Fix | None:
+    """`mask == 0` inverts a mask of any dtype."""
+    source, node = complement.site.source, complement.site.node
+    assert isinstance(node, ast.BinOp)
+    is_mask = all(map(index_uses.stays_a_mask, other_uses.runs_at(trace, complement)))
+    is_mask &= complement.result is not None and not complement.result.escaped and not complement.result.returned
+    rewrite = builders.template(source, node, "__0 == 0", node.right)
+    return fix("compare it with zero", Effect.REPAIRS, source, rewrite, guess=None if is_mask else Guess.FACT)
 
 
 def is_always(trace: Trace, op: Op, expression: ast.expr, wanted: tuple[str, ...]) -> bool:

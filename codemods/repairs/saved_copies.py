@@ -25,7 +25,8 @@ def _at_call(entry: Spoiled, write: Write) -> tuple[Source, Rewrite] | None:
     """Where the tensor is saved inside a layer or helper, clones it at this call, so that no other caller pays."""
     op, tensor = entry.op, entry.saved.tensor
     frame = op.site.common_frame(write.op.site)
-    call = op.site.within(frame) if frame is not None and frame is not op.site.frame else None
+    is_replayed = op.name == "module" and entry.saved.operand is not None and entry.saved.operand.expression is None
+    call = op.site.within(frame) if frame is not None and (frame is not op.site.frame or is_replayed) else None
     if call is None or not isinstance(call.node, ast.Call) or call.source.is_stub:
         return None
     shared = aliases.sharing(tensor)
@@ -47,6 +48,7 @@ def _at_call(entry: Spoiled, write: Write) -> tuple[Source, Rewrite] | None:
     by_attribute = any(not isinstance(m.site.node, ast.Name | ast.arg) for m in inside)
     views = aliases.views_of(tensor.owner)
     comes_back = any(m.stored and m.site.statement is call.statement for view in views for m in view.mentions)
+    comes_back &= not isinstance(call.statement, ast.AugAssign)  # that binds its own target again
     if len(passed) != 1 or is_written or by_attribute or comes_back:
         return None
     return call.source, builders.method(call.source, passed.pop(), "clone")
@@ -81,10 +83,17 @@ def _switch_off(trace: Trace, write: Write) -> tuple[Source, Rewrite] | None:
             shared = aliases.sharing(other.target)
             if isinstance(at.statement, ast.Expr) and at.statement.value is at.node and not other.op.inside_container:
                 return None
-            if aliases.seen_elsewhere(shared, other.time, at.frame, at.statement, None):
+            if not _is_passed_on(other) and aliases.seen_elsewhere(shared, other.time, at.frame, at.statement, None):
                 return None
     parameters = LAYERS[layer.library_class].parameters if layer is not None and layer.library_class else row.parameters
     return site.source, SetArgument(site.source.range_of(site.node), "inplace", "False", parameters.index("inplace"))
+
+
+def _is_passed_on(write: Write) -> bool:
+    """Whether its target comes straight from an unknown layer, with no name on the way."""
+    made = write.target.owner.origin
+    is_named = any(m.time < write.time for one in aliases.views_of(write.target.owner) for m in one.mentions)
+    return made is not None and (made.calls_object or made.name == "module") and not is_named
 
 
 def _off(module: NodeAt) -> Rewrite | None:

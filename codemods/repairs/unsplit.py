@@ -95,6 +95,13 @@ def slices(source: Source, call: ast.AST, shape: Shape | None, *, listed: bool) 
         points: str | None = f"[sum(__1[:{at}]) for {at} in range(1, len(__1))]"
     else:
         points = _cut_points(name, given[0], given[1], axis, shape)
+    statement = tree.parent_of(source, call)
+    if points is None and isinstance(statement, ast.Assign):  # the cuts need its size, so it needs a name
+        whole = tree.unused_name(source, "whole")
+        if points := _cut_points(name, ast.Name(whole), given[1], axis, shape):
+            text = f"{whole}.tensor_split({points.replace('__0', whole)}, dim={axis})"
+            naming = builders.beside(source, statement, f"{whole} = {ast.unparse(given[0])}")
+            return naming, Respell(source.range_of(call), text.replace("__1", ast.unparse(given[1])))
     if points is None:
         return (None,)
     return (builders.template(source, call, f"__0.tensor_split({points}, dim={axis})", given[0], given[1]),)
@@ -117,6 +124,8 @@ def _cut_points(name: str, tensor: ast.expr, size: ast.expr, axis: str, shape: S
         return str(list(range(count, length, count)))
     if not tree.dotted(tensor) or not (count or tree.dotted(size)):
         return None
+    if name == "split" and count == 1:
+        return f"__0.size({axis})"
     step = "__1" if name == "split" else f"-(-__0.size({axis}) // __1)"
     return f"list(range(0, __0.size({axis}), {step}))[1:]"
 
@@ -125,10 +134,19 @@ def _is_term(node: ast.expr) -> bool:
     return isinstance(node, ast.Constant | ast.Name | ast.Attribute | ast.BinOp | ast.Subscript)
 
 
+def _own_piece(trace: Trace, write: Write, piece: Tensor) -> Rewrite | None:
+    """A copy of the piece, or else of the view of it that is written, if nothing reads the piece in another way."""
+    held, site = in_place.held_tensor(write), write.op.site
+    others = aliases.views_of(piece) - aliases.views_of(held)
+    is_alone = piece in held.lineage() and not any(aliases.reads_after(others, write.time))
+    is_alone &= not any(m.stored and m.site.frame is site.frame for one in others for m in one.mentions)
+    return in_place.own_view(trace, write, piece) or (in_place.own_view(trace, write, held) if is_alone else None)
+
+
 def free_piece(trace: Trace, write: Write, piece: Tensor) -> Fix | None:
     op = piece.origin
     assert op is not None
-    if aliases.base_is_private(write, piece) and (own := in_place.own_view(trace, write, piece)):
+    if aliases.base_is_private(write, piece) and (own := _own_piece(trace, write, piece)):
         return fix("write to a copy of the piece", Effect.REPAIRS, write.op.site.source, own)
     site = op.site
     if op.name == "iterate":

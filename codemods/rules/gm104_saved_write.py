@@ -3,6 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from codemods import faults
+from codemods.analysis.facts.guards import possible
 from codemods.analysis.facts.trace import Trace, Write
 from codemods.analysis.queries import aliases, graph, likely, paths, saved_tensors
 from codemods.analysis.table.schema import Memory
@@ -22,6 +23,7 @@ class SavedWrite(Rule):
     A write through `.data` hides the error, and the gradient is then computed from values that the loss never saw.
     The write goes out of place where nothing else reads its target and the dtype stays. Otherwise the operation gets
     a copy of its own to save, and the write still reaches everything that it reached.
+    `unsqueeze_`, `transpose_` and the like count as writes, though they change no element.
     It is a warning where the graph is only likely, as that of a module's input is.
     cuDNN saves the output of every recurrent layer, where the CPU's kernels mostly do not. A write to one is a warning
     in a program that uses CUDA, and otherwise a hint.
@@ -57,7 +59,7 @@ class SavedWrite(Rule):
             yield self.claim(
                 Severity.ERROR if proven and not silent else Severity.WARNING if proven or is_likely else Severity.HINT,
                 write.op.site.span,
-                message if proven else f"{message} if it has a graph",
+                message if proven else f"{message} if {_condition(write, found[0])}",
                 related=[(entry.op.site, f"`{entry.op.label}` saved {what} here") for entry in found[:3]],
                 fixes=[saved_copies.keep_saved(trace, write, found, proven)],
                 advice="Make the write after backward, or clone the tensor before it is saved.",
@@ -91,13 +93,21 @@ class SavedWrite(Rule):
         )
 
 
+def _condition(write: Write, entry: saved_tensors.Spoiled) -> str:
+    return "it has a graph" if write.target.owner is entry.saved.tensor.owner else "its cast has nothing to convert"
+
+
 def _doubt(trace: Trace, write: Write, found: list[saved_tensors.Spoiled]) -> paths.Doubt | None:
-    doubts = []
+    doubts, needs = [], list[int]()
     for entry in found[:8]:
         route = paths.needed_for(entry.backward, entry.op, write.guard, graph.perhaps_recorded)
         saved = entry.saved.operand.guard if entry.saved.operand else 0
         renewed = paths.recomputed_unseen(trace, entry.op, entry.backward)
         doubts.append(renewed or paths.doubt(trace, write.op, entry.op, entry.backward, route, saved))
-        if doubts[-1] is None:
-            return None
+        needed = route | saved | entry.op.guard
+        opposites = (one for one in needs if (needed ^ one).bit_count() == 2 and not possible(needed | one))
+        either = (paths.doubt(trace, write.op, entry.backward, needed & one) for one in opposites)
+        if doubts[-1] is None or (not renewed and None in either):
+            return None  # it is saved for sure, or in both arms of a test
+        needs.append(needed)
     return doubts[0]

@@ -14,7 +14,7 @@ from codemods.repairs import casts
 from codemods.rules.base import Claim, Rule
 from codemods.syntax import tree, words
 
-_KEEP_OR_GIVE_INT64 = ("same", "promote", "choice", "sum", "int64", "bool", "unknown")
+_KEEP_OR_GIVE_INT64 = ("same", "promote", "choice", "sum", "int64", "bool", "truth", "unknown")
 _OTHER_DTYPES = operations(lambda row: row.dtype not in _KEEP_OR_GIVE_INT64) | CONSTRUCTING | LEAVES | {"dtype="}
 _POSITIONS = operations(lambda row: row.outputs == "pair" or row.name in index_arithmetic.POSITIONS)
 _REPLACED = paths.Doubt("unless the attribute has been assigned from outside")
@@ -36,7 +36,7 @@ class IndexDtype(Rule):
 
     summary = "An index or class target is not int64, where that fails or is misread."
     triggers = when(operations(lambda row: row.index), _OTHER_DTYPES) + when(flows(_OTHER_DTYPES, into=[words.INDEXES]))
-    triggers += when(flows(_POSITIONS, into=["Div", "div"]), {"Mod", "remainder", "fmod", *_MERGING})
+    triggers += when(flows(_POSITIONS, into=["Div", "div"]), {"Mod", "Sub", "remainder", "fmod", *_MERGING})
     before = """
         labels = torch.Tensor([[2], [0]])
         one_hot = torch.zeros(2, 3).scatter_(1, labels, 1.0)

@@ -14,23 +14,26 @@ from codemods.repairs import masks
 from codemods.repairs.plan import fix
 from codemods.rewrites import builders
 from codemods.rules.base import Claim, Rule
-from codemods.syntax import tree
+from codemods.syntax import tree, words
 
 _DEPRECATED = Effect.KEEPS, "is a uint8 mask, which is deprecated"
 _BOOL = operations(lambda row: row.dtype == "bool") | {"bool", "BoolTensor"}
+_NUMBERS = ("Sub", "float", "long", "int", "eye", "ones", "zeros", "new_ones", "new_zeros", "from_numpy")
 
 
 class MaskDtype(Rule):
     """Masks were uint8 before torch 1.2, and comparisons have returned bool since. `masked_fill` now refuses uint8,
     and `1 - mask` raises on bool. `~` on uint8 flips every bit and gives 254 and 255, so the inverted mask is true
     everywhere, with no error. `torch.where` and subscripts still take uint8 with a warning.
+    A mask of floats or other integers is refused too. So is `1 - mask` whatever its dtype, and it becomes `mask == 0`.
 
     Withheld: When the mask has no expression of its own. It is unsafe when the same expression may also have another
     dtype, as in a helper that takes both masks and weights.
     """
 
-    summary = "A mask is uint8, or a bool mask is subtracted."
-    triggers = when({"uint8", "byte", "ByteTensor"}) + when(flows(_BOOL, into=["Sub", "sub"]))
+    summary = "A mask is not bool, or a bool mask is subtracted."
+    triggers = when({"uint8", "byte", "ByteTensor"}) + when(flows(_BOOL | {"Compare"}, into=["Sub", "sub"]))
+    triggers += when(flows(_NUMBERS, into=[words.MASKS], unless_through=_BOOL))
     before = """
         def hide_padding(scores, tokens: torch.Tensor):
             return scores.masked_fill(1 - (tokens > 0), -1e9)
@@ -51,6 +54,36 @@ class MaskDtype(Rule):
                 for operand in op.operands_for(row.mask or row.index):
                     if operand.tensor.dtype == "uint8" and not index_uses.is_misread(trace, op, operand):
                         yield from self._byte_mask(trace, op, operand)
+                    elif row.mask and operand.tensor.dtype != "bool" and _takes_tensors(op):
+                        yield from self._numbers(trace, op, operand)
+
+    def _numbers(self, trace: Trace, op: Op, operand: Operand) -> Iterator[Claim]:
+        line = list(index_uses.carriers(operand.tensor))
+        made, dtype = line[-1].origin, operand.tensor.dtype
+        if made is None or any(one.dtype_tested for one in line) or paths.asks_dtype(trace, op.guard | operand.guard):
+            return
+        if made.name == "sub" and any(one.tensor.dtype == "bool" for one in made.operands):
+            return  # the subtraction raises first, and its fix gives a mask
+        if dtype is not None and masks.is_never_bool(trace, op, operand):
+            name = tree.quoted(op.site.source, operand.expression, "the mask")
+            message, site = f"{name} is {dtype}, and `{op.name}` needs bool", op.site
+            mended = masks.to_bool(trace, op, operand, Effect.REPAIRS)
+        elif dtype is None and op.name != "where" and masks.is_complement(made):  # `where` still takes uint8
+            message, site = f"no difference is bool, and `{op.name}` needs bool", made.site
+            mended = masks.compare_with_zero(trace, made)
+        else:
+            return
+        yield self.claim(
+            Severity.ERROR,
+            site.span,
+            message,
+            related=[(op.site, "it is the mask here"), (made.site, "it is made here")],
+            fixes=[mended],
+            advice="Make it bool with a comparison.",
+            rank=1,  # a caller that shows the dtype has the better fix
+            assuming=None if dtype else trace,
+            doubt=paths.doubt(trace, op, made, operand.guard),
+        )
 
     def _byte_mask(self, trace: Trace, op: Op, operand: Operand) -> Iterator[Claim]:
         flip = list(index_uses.carriers(operand.tensor))[-1].origin
@@ -135,3 +168,7 @@ class MaskDtype(Rule):
             fixes=[fix("use a bool mask", effect, source, rewrite, guess=Guess.FACT) for rewrite in rewrites],
             observed=True,
         )
+
+
+def _takes_tensors(op: Op) -> bool:
+    return all(operand.tensor.is_tensor for operand in op.operands_for(op.traits.mask))

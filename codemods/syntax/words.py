@@ -16,10 +16,12 @@ SLICES = "x[a:b]"
 KEEPS = "self.x = f(y)"  # its operand is y: what an attribute is computed from
 SETS_ATTRIBUTE = "x.a = y"  # to anything but a constant
 WRITTEN = "x[i] = (y)"  # its operand is the value that an item is set to, or that an update takes
+MASKS = "x.masked_fill(y)"  # its operand is the mask, unless a comparison or `~` makes that
 RETURNS = "return x"
 CALLS_VALUE = "f(x)(y)"  # it calls the result of a call or a subscript
 
 _NO_TENSOR = (ast.JoinedStr, ast.List, ast.Tuple, ast.ListComp)
+_NO_NUMBERS = (ast.Compare, ast.UnaryOp)
 _NOTED = {ast.Subscript, ast.AugAssign, ast.BinOp, ast.Compare, ast.Assign, ast.Return, ast.If, ast.IfExp, ast.Assert}
 _SKIPPED = ("ctx", "op", "ops", "annotation", "simple", "conversion", "names", "type_comment", "kind")
 _PARTS = {
@@ -82,6 +84,8 @@ class Words:
         if type(node.func) is ast.Attribute:
             self.operands.append((node.func.attr, node.func.value))
             self.operands += [(WRITTEN, argument) for argument in node.args if node.func.attr[-1] == "_"]
+            if node.func.attr.startswith("masked_") and node.args and type(node.args[0]) not in _NO_NUMBERS:
+                self.operands.append((MASKS, node.args[0]))
         elif not callee:
             self.features.add(CALLS_VALUE)
         pending += node.args

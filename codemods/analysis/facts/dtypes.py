@@ -128,6 +128,8 @@ def infer(row: Operation, arguments: dict[str, Argument], data: list[Value]) -> 
             return widest if is_float(widest) or "rounding_mode" in arguments else "float"
         case "sum":
             return "int64" if is_integer(first) else first
+        case "truth":
+            return first if first in (None, "uint8") else "bool"
         case "literal":
             given = (arguments.get(name) for name in ("start", "end", "step", "fill_value"))
             return _widest([of(argument.value) for argument in given if argument])

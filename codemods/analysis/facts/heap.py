@@ -101,7 +101,9 @@ def join(alternatives: list[tuple[Guard, Value]]) -> Value:
     if len(distinct) == 1:
         return distinct[0][1]
     if not distinct or len(distinct) > MOST_OPTIONS:
-        return blend([value for _, value in distinct])
+        blended = blend([value for _, value in distinct])
+        blended.stands_for = Union(tuple(distinct)) if blended.has_graph is None else None
+        return blended
     return Union(tuple(distinct))
 
 

@@ -245,6 +245,7 @@ class Trace:
         self.ops: list[Op] = []
         self.by_name: defaultdict[str, list[Op]] = defaultdict(list)
         self.writes: list[Write] = []
+        self.reshapings: list[Write] = []  # in place; they only matter to what backward has saved
         self.backwards: list[Backward] = []
         self.optimizers: list[Optimizer] = []
         self.steps: list[Update] = []

@@ -86,6 +86,7 @@ class Tensor(Value):
     role: str | None = None  # "argument", "setting", "loaded", "gradient", "saved", "size", or "type" for a test of one
 
     default: str | None = None  # of an option or a parameter: one text that it may be
+    stands_for: Union | None = None  # too many alternatives to follow, whose graphs it gets when it is first used
     length_of: Items | None = None  # it is the length of these
     holder: Tensor | None = None  # the unknown object that it is an attribute of
     weights: Tensor | None = None  # for an unknown module: one stand-in for all its parameters

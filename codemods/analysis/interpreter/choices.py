@@ -6,7 +6,7 @@ import ast
 from collections.abc import Callable, Iterator
 
 from codemods.analysis.facts.guards import ALWAYS, Guard
-from codemods.analysis.facts.heap import join
+from codemods.analysis.facts.heap import MOST_OPTIONS, join
 from codemods.analysis.facts.program import Class, Frame, Function, Instance, Registry, Site
 from codemods.analysis.facts.values import (
     Const,
@@ -45,6 +45,21 @@ def item(m: Machine, table: Mapping, key: Value) -> Value | None:
     if key.default in parts or len(table.cells) > _MOST_CHOICES:
         return by_name(m, key, parts.get)
     return _one_of(m, key, parts)
+
+
+def function_at(m: Machine, listed: tuple[Value, ...], position: Value) -> Value | None:
+    """One of a few functions, by a position that is an option."""
+    is_short = 1 < len(listed) <= MOST_OPTIONS and all(isinstance(one, Function) for one in listed)
+    if not is_short or not isinstance(position, Tensor) or position.role != "setting":
+        return None
+    arms: list[tuple[Guard, Value]] = []
+    others = ALWAYS
+    for at, function in enumerate(listed[:-1]):
+        yes, no = m.condition(("eq", position, (int, at)))
+        arms.append((others | yes, function))
+        others |= no
+    m.trace.branches.update(guard for guard, _ in arms)
+    return m.narrow(join([*arms, (others, listed[-1])]))
 
 
 def by_name(m: Machine, key: Value, find: Callable[[str], Value | None]) -> Value | None:

@@ -160,7 +160,7 @@ def _sequence_item(m: Machine, sequence: Sequence, index: Value) -> Value:
         if exact or (position in (0, -1) and not sequence.every):
             return values[position]
         return _like(m, values, position)
-    return any_of(m, values)
+    return (choices.function_at(m, values, index) if exact else None) or any_of(m, values)
 
 
 def store_item(m: Machine, holder: Value, expression: ast.expr | None, index: Argument, source: Argument) -> None:

@@ -244,10 +244,11 @@ def _may_build(scope: Scope, whole: ast.stmt, receiver: str) -> bool:
     """Whether it sets an attribute or a variable of the method, or fills a container. Initialising weights does not."""
     inside = list(statements_in([whole]))
     for statement in inside:
-        match statement:
-            case ast.Expr(ast.Call(ast.Attribute(ast.Name(holder), name))) if holder == receiver and name != "apply":
+        done = statement.value if isinstance(statement, ast.Expr) else None
+        match done.elts[0] if isinstance(done, ast.Tuple) and done.elts else done:  # a stray comma makes a tuple
+            case ast.Call(ast.Attribute(ast.Name(holder), name)) if holder == receiver and name != "apply":
                 return True
-            case ast.Expr(ast.Call(ast.Attribute(_, name) | ast.Name(name))) if name.startswith(_ADDING):
+            case ast.Call(ast.Attribute(_, name) | ast.Name(name)) if name.startswith(_ADDING):
                 return True
         for target in targets_of(statement):
             holder_name = tree.dotted(getattr(target, "value", target)) or ""

@@ -96,7 +96,15 @@ def remainder_beside(quotient: Op) -> Op | None:
     sides = _sides(quotient)
     users = (user for operand in quotient.operands_for("input") for user in operand.tensor.users)
     rests = (user for user in users if user.name in _REMAINDERS and len(_sides(user)) == 2)
-    return next((user for user in rests if all(map(same, _sides(user), sides))), None)
+    return next((user for user in rests if all(map(same, _sides(user), sides))), None) or _rest_by_hand(quotient)
+
+
+def _rest_by_hand(quotient: Op) -> Op | None:
+    """`a - a / b * b`, which is zero unless the quotient is rounded."""
+    dividend, divisor = _sides(quotient)
+    products = (op for op in quotient.consumers if op.name == "mul" and any(same(one, divisor) for one in _sides(op)))
+    differences = (user for product in products for user in product.consumers if user.name == "sub")
+    return next((user for user in differences if same(_sides(user)[0], dividend)), None)
 
 
 def unrounded_quotients(trace: Trace) -> Iterator[tuple[Op, Op]]:

@@ -206,6 +206,8 @@ def recomputed_unseen(trace: Trace, old: Op, backward: Backward) -> Doubt | None
 
 def _may_conflict(one: Outcome, other: Outcome) -> bool:
     related, differ = bool(one.subjects & other.subjects), one.switched_on != other.switched_on
+    if one.site.node is other.site.node and one.guard.bit_length() % 2 == other.guard.bit_length() % 2:
+        return False  # one test comes out the same way twice, as `len(memory) > size` does in two steps
     if Asks.PROGRESS in (one.asks, other.asks):  # as `i % 10 == 0` and `i % 100 == 0`, in one pass
         return related and differ and one.asks is other.asks and one.site.node is not other.site.node
     return (related or differ or one.switched_on is None) and not _are_set_apart(one, other)

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 from codemods.analysis.facts.guards import possible
 from codemods.analysis.facts.trace import Backward, Op, Saved, Trace, Write
+from codemods.analysis.facts.values import Tensor
 from codemods.analysis.queries import aliases, graph, likely
+from codemods.analysis.table import kernels
 from codemods.analysis.table.schema import Memory
 
 
@@ -21,12 +23,15 @@ class Spoiled:
 
 def spoiled_by_write(trace: Trace) -> dict[Write, list[Spoiled]]:
     found: dict[Write, list[Spoiled]] = {}
-    if not trace.writes or not trace.backwards:
+    writes = [*trace.writes, *(write for write in trace.reshapings if not write.untracked)]
+    if not writes or not trace.backwards:
         return found
     by_owner: dict[object, list[Write]] = {}
-    for write in trace.writes:
+    for write in sorted(writes, key=lambda write: write.time):
         if not (write.leaf and write.op.recording) and not aliases.linked_by(write.target, Memory.EXPANDED):
             by_owner.setdefault(write.target.owner, []).append(write)
+            if (source := _before_cast(write)) is not None:
+                by_owner.setdefault(source.owner, []).append(write)
     if not any(saved.tensor.owner in by_owner for op in trace.ops for saved in op.saved):
         return found
     retried: set[Op] = set()
@@ -48,11 +53,20 @@ def spoiled_by_write(trace: Trace) -> dict[Write, list[Spoiled]]:
                         and _spoils(write, op, saved, event)
                         and run.reaches(op, write.guard)
                     ):
-                        found.setdefault(write, []).append(Spoiled(op, saved, event, certain, is_likely))
+                        itself = write.target.owner is saved.tensor.owner
+                        entry = Spoiled(op, saved, event, certain and itself, is_likely and itself)
+                        found.setdefault(write, []).append(entry)
                         break
         if not event.assumed and event.retains is not True:
             retried |= {op for op in sure.reached if possible(op.guard | event.guard) and event.guard == op.guard}
     return found
+
+
+def _before_cast(write: Write) -> Tensor | None:
+    """What the target was cast from, to a dtype that is not known. In full precision the two are one tensor."""
+    target, made = write.target.owner, write.target.owner.origin
+    is_cast = made is not None and made.traits.dtype == "given" and target.dtype is None
+    return target.may_alias if is_cast and write.op.recording and not write.untracked else None
 
 
 def _is_likely(trace: Trace, op: Op, saved: Saved, event: Backward) -> bool:
@@ -70,6 +84,8 @@ def _spoils(write: Write, op: Op, saved: Saved, event: Backward) -> bool:
     hidden = any(one.link is Memory.UNTRACKED for one in saved.tensor.lineage())
     if not write.untracked and not hidden:
         return True
+    if op.name in kernels.SAVED_FOR_SIZE and saved.operand is not None and saved.operand.parameter == "input":
+        return False
     # No error is raised, so the harm depends on the two really overlapping.
     whole = [all(one.region is None for one in tensor.lineage()) for tensor in (write.target, saved.tensor)]
     return write.untracked and any(whole)

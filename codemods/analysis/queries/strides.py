@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 from enum import Enum, auto
+from itertools import accumulate, pairwise
 from os.path import commonprefix
 from typing import NamedTuple
 
@@ -48,7 +50,7 @@ def refusal(view: Op) -> Refusal | None:
         is_refused = _is_refused_after(reordering, history, wanted)
     else:
         is_refused = source.origin is not None and _leaves_gaps(source.origin, view, wanted)
-    if not is_refused:
+    if not is_refused and not (history and history[0] is reordering and _spells_out_merge(view, reordering)):
         return None
     after = history[: history.index(reordering)] if reordering else []
     is_inherited = any(op.traits.memory is Memory.FRESH for op in after)
@@ -120,6 +122,24 @@ def _is_refused_after(reordering: Op, history: list[Op], wanted: Shape) -> bool:
     # With no axes but these, a view to one axis for each run would change nothing, so there are more.
     is_open = base.shape is None and reordering.name != "t"
     return len(shapes.breaks(sizes, strides)) + is_open >= _axes(wanted) > 0
+
+
+def _spells_out_merge(view: Op, permutation: Op) -> bool:
+    """As `view(n, h, w * c)` does: each size stands for one axis, and each product for one for each factor."""
+    base, call = permutation.operands[0].tensor, view.site.node
+    order = shapes.axis_order(permutation.traits, permutation.arguments, base.rank)
+    if order is None or view.name != "view" or not isinstance(call, ast.Call):
+        return False
+    spans = list(map(_factors, call.args))
+    if sum(spans) != len(order) or memory.takes_reordered_input(permutation) or 1 in (base.shape or ()):
+        return False
+    merged = (order[end - span : end] for span, end in zip(spans, accumulate(spans), strict=True))
+    return any(second != first + 1 for axes in merged for first, second in pairwise(axes))
+
+
+def _factors(size: ast.expr) -> int:
+    is_product = isinstance(size, ast.BinOp) and isinstance(size.op, ast.Mult)
+    return _factors(size.left) + _factors(size.right) if isinstance(size, ast.BinOp) and is_product else 1
 
 
 def _least_rank(reordering: Op) -> int | None:

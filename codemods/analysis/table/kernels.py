@@ -22,6 +22,8 @@ NOT_CAST = frozenset(
     var std gather gelu silu mish relu6 leaky_relu elu selu celu hardtanh hardswish hardsigmoid batch_norm max_pool2d
     avg_pool2d""".split()
 )
+# These save their input for its size alone, so a write that autograd does not see changes no gradient.
+SAVED_FOR_SIZE = frozenset("gather take masked_select nll_loss pad.edge avg_pool2d max_pool2d".split())
 
 
 def keeps_order(row: Operation) -> bool:

@@ -27,7 +27,7 @@ from codemods.analysis.machine import Machine
 from codemods.analysis.table import kernels, parameters
 from codemods.analysis.table.operations import OPERATIONS
 from codemods.analysis.table.schema import Memory, Operation
-from codemods.analysis.tensors import saves, variants
+from codemods.analysis.tensors import proofs, saves, variants
 
 _DROPOUTS = ("dropout", "alpha_dropout", "feature_alpha_dropout")
 _KEEPS_LAYOUT = frozenset({"same", "broadcast"})
@@ -58,10 +58,22 @@ def _operands(m: Machine, parameter: str, value: Value, expression: ast.expr | N
         return []
     direct = [option for _, option in options(value)]
     return [
-        Operand(t, parameter, expression if t in direct else None, guard, t.current_node(), t.graph)
+        Operand(t, parameter, expression if t in direct else None, guard, t.current_node() or _joined(m, t), t.graph)
         for guard, t in tensors_in(value)
         if guard == ALWAYS or possible(guard | m.guard)
     ]
+
+
+def _joined(m: Machine, tensor: Tensor) -> Op | None:
+    """A node for a value that stands for many alternatives, so that what came before them stays in the graph."""
+    alternatives = tensor.stands_for
+    # After a backward pass they may include an earlier step's value, which a store by position has really replaced.
+    if alternatives is None or tensor.graph is False or m.trace.backwards:
+        return None
+    guard, m.guard, tensor.stands_for = m.guard, ALWAYS, None
+    op = tensor.node = note(m, "call", Argument(alternatives))
+    op.is_modelled, op.graph, op.recording, m.guard = False, None, True, guard
+    return op
 
 
 def record(m: Machine, name: str, operands: list[Operand], arguments: dict[str, Argument] | None = None) -> Op:
@@ -177,10 +189,8 @@ def apply(m: Machine, row: Operation, bound: dict[str, Argument], *, in_place: b
             return first.value
     if first is not None and not in_place and row.memory is not Memory.CONVERTED and _takes_sparse(row, bound):
         return _of_sparse(m, row, bound)
-    if proves and first is not None and row.parameters[0] == "input":
-        for _, option in options(first.value):
-            if isinstance(option, Tensor) and option.kind is Kind.UNKNOWN:
-                option.kind = Kind.TENSOR
+    if proves:
+        proofs.of_arguments(row, bound)
     if row.parameters[0] == "tensors" and row.memory is Memory.EXPANDED:
         return _grids(m, row, bound)
     if (row.memory is Memory.FRESH and not in_place) or first is None:
@@ -323,6 +333,16 @@ def write(m: Machine, row: Operation, bound: dict[str, Argument], target: Tensor
     counts = one_entry and (target.owner.has_values_above_one or arrays.has_values_above_one(bound["src"].value))
     target.owner.has_values_above_one = target.has_values_above_one = counts
     return target
+
+
+def reshape_in_place(m: Machine, name: str, target: Tensor, expression: ast.expr | None) -> None:
+    """`unsqueeze_` and the like change no element, but autograd counts them as writes."""
+    op = note(m, name, Argument(target, expression))
+    if name.removesuffix("_") in OPERATIONS:
+        op.in_place, op.graph = True, recorded_graph(m, op.operands)
+        m.time += 1
+        is_leaf = target.root.leaf and target.graph is True
+        m.trace.reshapings.append(Write(op, target, expression, m.guard, m.time, target.graph, is_leaf))
 
 
 def _proves_rank(m: Machine, row: Operation) -> bool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from codemods.analysis.facts import memory
+from codemods.analysis.facts.arguments import flag
 from codemods.analysis.facts.program import Site
 from codemods.analysis.facts.trace import Op, Operand, Saved, Trace
 from codemods.analysis.facts.values import Tensor
@@ -28,7 +30,7 @@ def note(op: Op, row: Operation, results: dict[str, Tensor]) -> None:
             saved.append(Saved(results[what], None, certain, wanted_by))
         elif not (op.in_place and what == "input"):  # in place, autograd copies the input that it needs
             for operand in op.operands_for(what):
-                itself = not _may_copy(row, operand.tensor) and not _may_cast(op, operand)
+                itself = not _may_copy(op, operand.tensor) and not _may_cast(op, operand)
                 saved.append(Saved(operand.tensor, operand, certain and itself, wanted_by if itself else ()))
     if row.cudnn_saves_result and "result" not in dict(saves):
         saved.append(Saved(results["result"], None, False, by_cudnn=op.graph is True))
@@ -55,7 +57,10 @@ def _may_cast(op: Op, operand: Operand) -> bool:
     return not (row.name in kernels.LOWERED and made is not None and made.autocast and made.name in kernels.LOWERED)
 
 
-def _may_copy(row: Operation, operand: Tensor) -> bool:
+def _may_copy(op: Op, operand: Tensor) -> bool:
     """A batched product folds its leading axes, which copies an operand whose strides do not allow that."""
-    rank = operand.rank or 0
+    row, rank = op.traits, operand.rank or 0
+    if row.name == "nn.attention" and not operand.parameter:  # it transposes a batch that comes first
+        is_transposed = flag(op.arguments.get("batch_first")) is not False or memory.takes_reordered_input(op)
+        return is_transposed or operand.contiguous is False
     return (row.name == "einsum" and rank > 3) or (row.name == "linear" and rank > 2 and operand.contiguous is False)

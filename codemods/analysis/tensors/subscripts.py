@@ -25,7 +25,7 @@ from codemods.analysis.facts.values import (
 from codemods.analysis.machine import Machine
 from codemods.analysis.table.operations import OPERATIONS
 from codemods.analysis.table.schema import Memory
-from codemods.analysis.tensors import apply
+from codemods.analysis.tensors import apply, proofs
 
 
 def _parts(index: Value) -> tuple[Value, ...]:
@@ -85,6 +85,8 @@ def read(m: Machine, target: Tensor, expression: ast.expr | None, index: Argumen
         result.dtype, result.has_values_above_one = target.dtype, target.has_values_above_one
         result.exports = target.exports
         return result
+    if target.kind is Kind.UNKNOWN and len(parts) > 1 and any(isinstance(p, Slice) or _is_tensor(p) for p in parts):
+        proofs.of_module_input(m.trace, [target])
     like_array = len(parts) > 1 or isinstance(parts[0], Slice) or any(map(_is_tensor, parts))
     derived = target.origin is not None and target.origin.is_modelled
     if target.kind is Kind.PLAIN or not (target.is_tensor or like_array or derived):

@@ -113,6 +113,138 @@ def test_a_fault_is_found_and_mended(name):
     assert train(api.fix(text).text) is not None
 
 
+OPTIONS = "".join(f"if self.on[{at}]:\n    y = y + {at}\n" for at in range(8))
+ANY_LAYER = "self.s = nn.Sequential(eval('nn.' + 'GELU')(), nn.ReLU(True), nn.Dropout(0.5{}))"
+SLIPS = {  # members, `forward`, and what fills the gap in one of them wrongly and rightly
+    "axis added in place": (FC, "y = self.fc(x).exp()\n{}\nreturn y", "y.unsqueeze_(1)", ""),
+    "axes swapped in place": (FC, "return self.fc(x).tanh().{}()", "t_", "t"),
+    "more options than are followed": (
+        "self.on = eval('[1] * 8')",
+        "y = x.exp()\n{}\n" + OPTIONS + "return y",
+        "y += 1",
+        "",
+    ),
+    "function chosen by position": (
+        "self.all = [lambda t: t + 1, lambda t: t**2]",
+        "y = x.sin()\nz = self.all[self.at](y)\ny {} 2\nreturn y + z",
+        "*=",
+        "= y *",
+    ),
+    "cast that converts nothing": ("pass", "y = x.float().softmax(1).type_as(x)\ny {} 2\nreturn y", "*=", "= y *"),
+    "unknown layer first": (ANY_LAYER, "return self.s(x)", ", inplace=True", ""),
+    "result of an unknown call": (
+        "self.f = eval('torch.sin')",
+        "y = self.f(x)\ny {} y.norm(dim=1, keepdim=True)\nreturn y",
+        "/=",
+        "= y /",
+    ),
+    "pieces of a nameless tensor": (
+        "pass",
+        "rows = x.reshape(4, 2, 2).split(1, 1)\nreturn rows[1].{}(2)",
+        "mul_",
+        "mul",
+    ),
+    "view of a piece": (
+        FC,
+        "q, k = map(lambda t: t.view(4, 1, 2), self.fc(x).chunk(2, 1))\nq {} 0.5\nreturn q * k",
+        "*=",
+        "= q *",
+    ),
+    "product of axes": (
+        "pass",
+        "h, w = x.size(0), 2\nreturn torch.stack((x, x), 1).permute(0, 2, 1).{}(-1, h * w)",
+        "view",
+        "reshape",
+    ),
+    "mask of floats": ("pass", "return x.masked_fill(torch.eye(4){}, 0)", "", ".bool()"),
+    "complement of an unknown mask": (
+        "self.m = eval('torch.eye(4) > 0')",
+        "return x.masked_fill({}self.m, 0)",
+        "1 - ",
+        "~",
+    ),
+    "complement of a comparison": (
+        "self.a = eval('torch.eye(4)')",
+        "return x * ({}(self.a == 0)).float()",
+        "1 - ",
+        "~",
+    ),
+    "complement of any": ("pass", "return x * ({}x.gt(0.9).any(1)).float()", "1 - ", "~"),
+    "labels from an unknown array": (
+        "import numpy\nself.a, self.kind = eval('numpy.arange(4)'), numpy.int32",
+        "return F.cross_entropy(x, torch.from_numpy(self.a.astype(self.kind)){})",
+        "",
+        ".long()",
+    ),
+    "remainder by hand": (
+        "self.n = eval('4')",
+        "at = x.view(-1).topk(3)[1]\nrow = at {} self.n\nreturn x[row, at - row * self.n]",
+        "/",
+        "//",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SLIPS)
+def test_a_slip_is_undone(name):
+    members, forward, *fillings = SLIPS[name]
+    text = net(members + "\nself.at = at", forward, parameters=", at=1")
+    faulty, right = (text.replace("{}", one) for one in fillings)
+    with pytest.raises((RuntimeError, IndexError)):
+        train(faulty)
+    assert torch.allclose(train(api.fix(faulty).text), train(right))
+    assert not loud(right)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "y.gather(1, torch.eye(4).long())",
+        "y.take(torch.arange(3))",
+        "y.masked_select(torch.eye(4) > 0)",
+        "F.nll_loss(y, torch.arange(4))",
+        "F.pad(y, (1, 1), 'reflect')",
+        "F.avg_pool2d(y[None], 2)",
+        "F.max_pool2d(y[None], 2)",
+    ],
+)
+def test_an_unseen_write_spoils_no_input_that_is_saved_for_its_size(use):
+    plain, written = (net(FC, f"y = self.fc(x)\nz = {use}\n{write}\nreturn z") for write in ("", "y.data.neg_()"))
+    assert torch.equal(train(plain), train(written))
+    assert not loud(written)
+
+
+def test_a_subclass_of_sequential_runs_the_layers_that_it_adds():
+    forward = "return F.dropout(super().forward(x), inplace=True)"
+    text = net("self.add_module('a', nn.Tanh()),", forward).replace("nn.Module", "nn.Sequential")
+    with pytest.raises(RuntimeError, match="inplace"):
+        train(text)
+    assert train(api.fix(text).text) is not None
+
+
+def test_a_distribution_that_is_returned_goes_into_a_loss():
+    text = net(FC, "scale = self.fc(x).exp()\nscale += 0.1\nreturn torch.distributions.Normal(x, scale)")
+    assert loud(text) == [("GM104", "error")]
+
+
+def test_a_tensor_that_both_arms_of_a_test_save_is_saved():
+    forward = "y = self.fc(x)\nz = y.sin() if self.n < 2 else y.cos()\nif self.m.get('on'):\n    y += 1\nreturn y + z"
+    assert loud(net(FC + "self.n, self.m = eval('1'), eval('{}')", forward)) == [("GM104", "error")]
+
+
+def test_a_test_that_holds_in_one_step_may_hold_in_the_next():
+    text = """
+        def learn(memory, options):
+            layer = nn.Linear(2, 2)
+            total = 0
+            for x in torch.ones(9, 2):
+                total = total + layer(x).exp().sum()
+                if memory.count() > options.least:
+                    total.backward()
+    """
+    assert loud(HEAD + textwrap.dedent(text)) == [("GM203", "error")]
+
+
 @pytest.mark.parametrize("name", LEFT_TO_THE_AUTHOR)
 def test_a_likely_fault_with_no_harmless_edit_is_only_reported(name):
     text, code = LEFT_TO_THE_AUTHOR[name]

@@ -18,6 +18,7 @@ END = "\ny.float().sum().backward()\n"
 RAISING = {
     "y, _ = nn.LSTM(4, 4)(x); y += 1": "GM104",
     "y = F.scaled_dot_product_attention(x[None], x[None], x[None]); y += 1": "GM104",
+    "y = nn.MultiheadAttention(4, 2)(x, x, x)[0]; x += 1": "GM104",
     "y = F.pad(x, (1, 1), mode='reflect'); x += 1": "GM104",
     "y = nn.Conv1d(4, 4, 3, padding=1, padding_mode='replicate')(x); x += 1": "GM104",
     "y = torch.linalg.qr(square).R; y.diagonal().add_(1)": "GM104",
@@ -53,6 +54,7 @@ RUNNING = [
     "y = x.detach(); y.requires_grad = True",
     "with torch.no_grad():\n y = x * 2\ny.requires_grad = True",
     "y = F.unfold(x[None], 2); y += 1",
+    "y = nn.MultiheadAttention(4, 2, batch_first=True)(x, x, x)[0]; x += 1",
     "y = nn.GRU(4, 5)(x)[0].view(-1, 5)",
     "y = x.transpose(0, 2).softmax(0).view(32)",
     "y = torch.sparse_coo_tensor(torch.eye(2), x[0, 0, :2], (2, 2)).to_dense(); y += 1",

@@ -19,7 +19,9 @@ from codemods.analysis.queries import graph
 from codemods.analysis.tensors import apply
 
 _MOST_TENSORS = 256
-_LINKS = frozenset("root owner parent may_alias origin node holder mentions users writes members aliases".split())
+_LINKS = frozenset(
+    "root owner parent may_alias origin node holder stands_for mentions users writes members aliases".split()
+)
 
 
 class UnrepeatableError(Exception):

@@ -69,7 +69,7 @@ def _run_layer(m: Machine, instance: Instance, row: Layer, arguments: Arguments)
     bound = {
         name: Argument(argument.value)
         for name, argument in instance.settings.items()
-        if name in ("reduction", "reduce", "dim", "start_dim", "end_dim")
+        if name in ("reduction", "reduce", "dim", "start_dim", "end_dim", "batch_first")
     }
     if "dropout" in operation.name:
         bound["training"] = Argument(instance.cells.get("training", TRUE))

@@ -22,14 +22,14 @@ from codemods.analysis.facts.values import (
     options,
     plain,
     unknown,
+    whole_number,
 )
 from codemods.analysis.interpreter import choices
 from codemods.analysis.libraries.registry import RESULT_FIELDS
 from codemods.analysis.libraries.torch import autograd, custom_functions, optim, unknown_modules, weights
 from codemods.analysis.machine import Machine
-from codemods.analysis.queries import likely
 from codemods.analysis.table.operations import OPERATIONS
-from codemods.analysis.tensors import apply, subscripts, unknown_calls
+from codemods.analysis.tensors import apply, proofs, subscripts, unknown_calls
 
 _PLAIN_RESULTS = frozenset({"item", "tolist", "dim", "ndimension", "numel", "nelement", "stride", "is_floating_point"})
 _RESHAPING = frozenset(
@@ -127,19 +127,11 @@ def call(m: Machine, method: Method, arguments: Arguments) -> Value:
                 arguments, receiver = Arguments([receiver, *arguments.positional[1:]]), arguments.positional[0]
             proves = name != base or not row.shared_name or "index" in arguments.keywords
             proves |= name == "view" and len(arguments.positional) > 1
-            if _is_module_input(m, found):
-                proves = True
-                for one in (one for one in found if isinstance(one, Tensor)):
-                    one.owner.kind = Kind.TENSOR
+            proves |= name == "gather" and getattr(arguments.value(1), "is_tensor", False)
+            proves |= "dim" in arguments.keywords and whole_number(arguments.keywords["dim"].value) is not None
+            proves |= proofs.of_module_input(m.trace, found)
             return apply.run(m, base, arguments.after(receiver), in_place=name != base, proves=proves)
     return m.each(method.receiver, lambda one: _call_one(m, one, name, method.expression, arguments))
-
-
-def _is_module_input(m: Machine, receivers: list[Value]) -> bool:
-    """What a module is called with is no array, so there a tensor's method proves a tensor."""
-    return all(isinstance(one, Tensor) and one.owner.role == "argument" for one in receivers) and likely.is_forward(
-        m.trace
-    )
 
 
 def _fits(name: str, receivers: list[Value], arguments: Arguments) -> bool:
@@ -159,6 +151,10 @@ def _fits(name: str, receivers: list[Value], arguments: Arguments) -> bool:
     if name in _COMMON_WORDS:
         return any(isinstance(one, Tensor) and one.origin and one.origin.is_modelled for one in receivers)
     return OPERATIONS[name].parameters[0] == "input" and name != "data"
+
+
+def _is_numpy_type(value: Value) -> bool:
+    return isinstance(value, External) and value.name.startswith("numpy.") and dtypes.named_by(value) is not None
 
 
 def _call_one(m: Machine, tensor: Value, name: str, expression: ast.expr | None, arguments: Arguments) -> Value:
@@ -204,10 +200,14 @@ def _call_one(m: Machine, tensor: Value, name: str, expression: ast.expr | None,
             apply.note(m, name, receiver)
             tensor.root, tensor.has_graph, tensor.node = tensor, False, None
             return tensor
-        case _ if name in _RESHAPING or name in _HARMLESS:
+        case "astype" if not tensor.is_tensor and _is_numpy_type(arguments.value(0, "dtype")):
+            return arrays.call_method(tensor, name, arguments)
+        case _ if name in _HARMLESS:
             apply.note(m, name, receiver)
-            if name in _RESHAPING:
-                _forget_layout(tensor)
+            return tensor
+        case _ if name in _RESHAPING:
+            apply.reshape_in_place(m, name, tensor, expression)
+            _forget_layout(tensor)
             return tensor
         case _ if tensor.is_tensor and name.endswith("_") and not name.startswith("_"):
             apply.opaque(m, [receiver, *arguments.all()], pure=True)

@@ -70,7 +70,8 @@ class TorchModule(Model):
             row = LAYERS[self.library_class]
             settings = self.settings = arguments.bind(row.parameters)
             if arguments.open:
-                settings.update({name: Argument(unknown()) for name in row.parameters if name not in settings})
+                unsure = (*row.parameters, *(["batch_first"] if row.runs == "nn.attention" else []))
+                settings.update({name: Argument(unknown()) for name in unsure if name not in settings})
             affine = flag(settings.get("affine") or settings.get("elementwise_affine"), True)
             for name in row.weights:
                 present = flag(settings.get("bias"), True) if affine and name.startswith("bias") else affine
@@ -137,6 +138,7 @@ class TorchModule(Model):
             case "__init__":
                 self.construct(m, arguments)
             case "forward":
+                attributes.known_attribute(m, self, "_modules")  # a constructor that has waited must run now
                 return layers.run_forward(m, self, arguments)
             case _ if name in _LISTINGS:
                 return _listing(m, self, name)

@@ -50,7 +50,8 @@ op("nn.recurrent", "input hx", "weight:input hx:weight own", dtype="float", shap
 op("nn.lstm", "input hx", "weight bias hx result", dtype="float", shape="rank", cudnn_saves_result=True)
 op("nn.bilinear", "input hx", TRIPLE, dtype="float", shape="rank")
 op("nn.transformer", "input", "weight:input weight:hx weight:weight own", random=True, **EACH)
-op("nn.attention", "input", "weight:input weight:hx weight:value own", dtype="float")
+op("nn.attention", "input", "input:weight hx:weight value:weight weight:input weight:hx weight:value own",
+   dtype="float")
 op("nn.adaptive_softmax", "input hx", "input:weight weight:input own", results="output loss", dtype="float")
 
 # Losses
