@@ -27,7 +27,7 @@ _LIKELY, _CERTAIN, _VECTOR = range(1, 4)
 
 class ScalarAsVector(Rule):
     """Until torch 0.4 a loss or a sum was a vector of one element, or a Python number. It now has no axes. So `[0]`
-    raises, on the tensor and on its `.numpy()` or `.tolist()`, and so does `torch.cat`. Given to
+    raises, on the tensor and on its `.numpy()` or `.tolist()`, and so do a loop and `torch.cat`. Given to
     `torch.LongTensor` it is taken for the data, and no longer for the size. `loss.data[0]` itself is GM404's.
 
     Withheld: Nothing is reported unless the value is known to be a scalar, or `backward()` is called on it. `--run`
@@ -52,6 +52,8 @@ class ScalarAsVector(Rule):
         for op in trace.named("slice", "numpy", "item"):
             for node in _items_of(op.site.source, op.site.node):
                 yield from self._indexed(trace, op, node)
+        for op in trace.named("numpy", "item"):
+            yield from self._iterated(op)
         for op in trace.named("cat"):
             yield from self._joined(op)
         for op in trace.named("tensor"):
@@ -77,6 +79,20 @@ class ScalarAsVector(Rule):
             )
             # GM404 reports this spelling, and here it only dates the file.
             yield replace(claim, finding=None) if getattr(node.value, "attr", "") == "data" else claim
+
+    def _iterated(self, op: Op) -> Iterator[Claim]:
+        """The fix leaves a vector as it is, so one path that gives a scalar is enough."""
+        source, node = op.site.source, op.site.node
+        match node:
+            case ast.Call(ast.Attribute(tensor, "numpy" | "tolist"), []):
+                outer = tree.parent_of(source, node)
+                is_looped = any(getattr(loop, "iter", None) is node for loop in getattr(outer, "generators", [outer]))
+                if is_looped and any(scalars.is_scalar(operand.tensor) for operand in op.operands):
+                    torch, needed = builders.torch_name(source)
+                    rewrite = builders.template(source, tensor, f"{torch}.atleast_1d(__0)", tensor)
+                    fixes = [fix("give it an axis", Effect.REPAIRS, source, rewrite, *needed)]
+                    message = "this can be a scalar, and a loop over one raises"
+                    yield self.claim(Severity.WARNING, op.site.span, message, fixes=fixes, since="0.4")
 
     def _joined(self, op: Op) -> Iterator[Claim]:
         node, source = op.site.node, op.site.source

@@ -16,16 +16,17 @@ from codemods.syntax import tree
 from codemods.syntax.scopes import Scope
 
 _BASES = frozenset({"Sampler", "_ConvNd"})
+_TENSORS = ["data_tensor", "target_tensor"]
 _ADAMS = frozenset({"Adam", "AdamW"})
 
 
 class RefusedArgument(Rule):
     """Some arguments that were once accepted now raise: an integer among Adam's `betas`, a plain number as its
     `state["step"]`, a data source for `Sampler.__init__`, `_ConvNd.__init__` without a padding mode, `uniform_` with
-    the upper bound first, and a generator given to `np.sum`. A packed sequence has four fields now, and
-    cannot be unpacked into two.
+    the upper bound first, `TensorDataset` with keywords, and a generator given to `np.sum`. A packed sequence has four
+    fields now, and cannot be unpacked into two.
 
-    Withheld: Never.
+    Withheld: When `TensorDataset` is given its targets first.
     """
 
     summary = "An argument that an optimizer, a base class or `np.sum` now refuses."
@@ -35,7 +36,9 @@ class RefusedArgument(Rule):
     after = before.replace("(0, ", "(0.0, ")
 
     def check_file(self, modules: Modules, scope: Scope) -> Iterator[Claim]:
-        found = (one for find in (_betas, _steps, _bases, _sums, _packed, _bounds) for one in find(modules, scope))
+        found = (
+            one for find in (_betas, _steps, _bases, _sums, _packed, _bounds, _datasets) for one in find(modules, scope)
+        )
         for at, message, title, rewrites in found:
             if not guards.allows_for_releases(at):
                 mend = fix(title, Effect.REPAIRS, at.source, *rewrites)
@@ -121,6 +124,16 @@ def _packed(modules: Modules, scope: Scope) -> Iterator[Refused]:
                     yield Refused(
                         at, "a packed sequence has four fields since torch 1.1", "take the first two", [rewrite]
                     )
+
+
+def _datasets(modules: Modules, scope: Scope) -> Iterator[Refused]:
+    for at, call in uses.calls(modules, scope, {"TensorDataset"}):
+        named = [word.arg for word in call.keywords]
+        if named and set(named) <= set(_TENSORS) and any(name.startswith("torch.") for name in uses.names(at)):
+            texts = ((at.source.range_of(word), tree.text_of(at.source, word)) for word in call.keywords)
+            rewrites = [Respell(place, text.partition("=")[2].strip()) for place, text in texts]
+            in_order = [*rewrites] if named == _TENSORS[len(call.args) :] else [None]
+            yield Refused(at, "`TensorDataset` takes no keywords since torch 0.4", "pass them by position", in_order)
 
 
 def _bounds(modules: Modules, scope: Scope) -> Iterator[Refused]:

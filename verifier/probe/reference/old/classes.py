@@ -178,6 +178,12 @@ def _constructors(excuses: Excuses) -> None:
         is_short = len(args) + len(kwargs) == 10 and "padding_mode" not in kwargs and excuses.removed("_ConvNd")
         construct(layer, *args, **kwargs, **({"padding_mode": "zeros"} if is_short else {}))
 
+    @_around(torch.utils.data.TensorDataset, "__init__")
+    def _(construct: Any, dataset: Any, *args: Any, **kwargs: Any) -> None:
+        named = [name for name in ("data_tensor", "target_tensor") if name in kwargs and excuses.removed(f"{name}=")]
+        args += tuple(map(kwargs.pop, named))
+        construct(dataset, *args, **kwargs)
+
     def construct_sampler(sampler: Any, *args: Any, **kwargs: Any) -> None:
         is_excused = len(args) + len(kwargs) == 1 and excuses.removed("Sampler")
         super(torch.utils.data.Sampler, sampler).__init__(

@@ -169,12 +169,14 @@ def _is_whole(value: Any) -> bool:
 
 
 def _is_indexed(path: list[ast.AST]) -> bool:
-    """Whether the program takes `[0]` of this call's result, at once or through a variable."""
+    """Whether the program loops over this call's result, or takes `[0]` of it, at once or through a variable."""
     exports = (
         n for n, node in enumerate(path) if getattr(getattr(node, "func", None), "attr", "") in ("numpy", "tolist")
     )
     position = max(exports, default=0)
     outer = path[position - 1] if position else None
+    if outer and getattr(outer, "iter", None) is path[position]:
+        return True
     if isinstance(outer, ast.Assign) and isinstance(outer.targets[0], ast.Name):
         scope = next(node for node in reversed(path) if isinstance(node, (ast.FunctionDef, ast.Module)))
         items = (node for node in ast.walk(scope) if isinstance(node, ast.Subscript))
