@@ -59,6 +59,8 @@ def is_refused(op: Op, operand: Operand) -> bool:
         return False
     if (operand.guard or op.guard) and any(one.dtype_tested for one in carriers(tensor)):
         return False  # the program asked for the dtype, so this branch may be the one for integers
+    if op.name == "embedding_bag" and any(o.tensor.dtype == "int64" for o in op.operands_for("weight")):
+        return False  # torch still takes the old order of the two
     if dtypes.is_float(tensor.dtype):
         return "float" not in row.accepts or _are_class_numbers(op, tensor)
     if tensor.dtype == "int32" and op.name in ("scatter_add", "gather") and (op.name != "gather" or op.graph):

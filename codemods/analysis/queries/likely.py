@@ -97,7 +97,8 @@ def _with_graphs(trace: Trace) -> set[Op | Tensor]:
         elif op.name == "iterate" and all(operand.node is None for operand in op.operands):
             is_likely = False  # an argument that is unpacked is more often a tuple
         elif op.graph is None and op.recording and op.name != Marker.READ_GRAD:
-            is_likely = op.calls_object or any(
+            is_model = op.calls_object and op.site.frame.scope.name != "__init__"  # a constructor calls factories
+            is_likely = is_model or any(
                 _is_in(found, operand) for operand in op.operands if operand.parameter not in _flat(op)
             )
         else:

@@ -180,6 +180,8 @@ def doubt(trace: Trace, *parts: Event | Guard) -> Doubt | None:
     for one in found:
         if one.asks is Asks.RELEASE:
             return Doubt("if this branch is for the release in use", (one.site,))
+        if one.switched_on is False and getattr(one.site.node, "attr", "") == "requires_grad":
+            return Doubt("though this branch is for a tensor without a graph", (one.site,))
         # A helper that serves several types does not serve them all for each of its callers.
         if one.asks is Asks.TYPE and not any(event.site.within(one.site.frame) for event in events):
             return Doubt("if a test of a type comes out that way here", (one.site,))

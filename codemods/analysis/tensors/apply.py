@@ -280,6 +280,8 @@ def _compute(m: Machine, row: Operation, bound: dict[str, Argument], proves: boo
     if "requires_grad" in bound:
         make_leaf(m, result, flag(bound["requires_grad"]))
     if "out" in bound:
+        if op.graph is None and isinstance(bound["out"].value, Tensor):  # torch refuses `out` where there is a graph
+            op.graph = result.has_graph = False
         return apply(m, OPERATIONS["copy"], {"input": bound["out"], "src": Argument(result)}, in_place=True)
     if row.outputs != "pair":
         return result

@@ -184,6 +184,30 @@ CORRECT = {
             (slope.sum() + net.activity.sum()).backward()
         RESULT = {"grad": net.layer.weight.grad}
     """,
+    "the old order of embedding_bag's arguments": """
+        table = w.view(3, 1) * 2
+        RESULT = {"bags": F.embedding_bag(table, torch.tensor([0, 2, 1]), torch.tensor([0, 2]))}
+    """,
+    "a result that goes to out has no graph": """
+        def shrink(x, out):
+            size = x.norm().clamp_min_(1e-6)
+            return torch.div(x, size, out=out)
+
+        RESULT = {"w": w}
+    """,
+    "a constructor calls a factory, which gives no graph": """
+        class Quantiser(nn.Module):
+            def __init__(self, observer):
+                super().__init__()
+                self.observer = observer()
+                self.register_buffer("scale", torch.ones(1))
+
+            def forward(self, x):
+                self.scale.copy_(self.observer.scale())
+                return x * self.scale
+
+        RESULT = {"w": w}
+    """,
     "one period divides another": """
         for i in range(int(os.environ.get("GRADMEND_STEPS", 9))):
             if i % 2 == 0:
