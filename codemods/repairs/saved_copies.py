@@ -11,7 +11,7 @@ from codemods.analysis.queries.saved_tensors import Spoiled
 from codemods.analysis.table.layers import LAYERS
 from codemods.findings import Effect, Fix, Guess, Rewrite
 from codemods.repairs import in_place
-from codemods.repairs.plan import by_method, fix
+from codemods.repairs.plan import fix
 from codemods.rewrites import builders
 from codemods.rewrites.kinds import SetArgument
 from codemods.source.text import Source
@@ -132,5 +132,8 @@ def fixes_to_try(fault: faults.SavedWrite) -> list[Fix | None]:
     fixes = [fix("do not work in place", effect, module.source, _off(module), guess=Guess.FACT)] if module else []
     if saver is not None:
         parts = [saver.expression] if fault.saved_as == "output" else saver.operands()
-        fixes += [by_method(_OWN_COPY, effect, saver.source, part, "clone", guess=Guess.FACT) for part in parts]
+        alike: dict[str, list[Rewrite | None]] = {}  # self-attention is given one tensor three times
+        for part in filter(None, parts):
+            alike.setdefault(ast.dump(part), []).append(builders.method(saver.source, part, "clone"))
+        fixes += [fix(_OWN_COPY, effect, saver.source, *clones, guess=Guess.FACT) for clones in alike.values()]
     return [*fixes, *in_place.clones_to_try(fault.write, effect)]

@@ -134,6 +134,13 @@ def test_a_count_is_raised_to_reach_the_body_of_a_loop(drive):
     assert entry.sessions[-1].driver.call.endswith(", 2)")
 
 
+def test_sizes_are_made_equal_to_reach_a_residual_connection(drive):
+    text = layer(
+        "if self.same:\n            x = x.tanh()\n        return x", init="self.same = a == b", arguments=", a, b"
+    )
+    assert drive(text, "x = x.t")["Net"][0].sessions[-1].driver.call.startswith("Net(a=16, b=16)")
+
+
 def test_a_script_whose_data_is_gone_trains_a_stand_in(drive):
     text = """
         data, labels = open("gone").read()

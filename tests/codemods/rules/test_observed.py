@@ -34,6 +34,13 @@ def place(text, fragment, columns):
         ("second-backward", "a.backward()\n", {"first": "a.backward()"}, {}, "retain_graph=True"),
         ("saved-write", "y = f(t)\ng(y)\n", {"write": "g(y)", "saved": "f(t)"}, {"saved_as": "output"}, "f(t).clone()"),
         (
+            "saved-write",
+            "y = f(t, t)\ng(t)\n",
+            {"write": "g(t)", "saved": "f(t, t)"},
+            {"saved_as": "input"},
+            "f(t.clone(), t.clone())",
+        ),
+        (
             "stale-forward",
             "y = f(t)\nfor x in xs:\n    g(x, y).backward()\n",
             {"made": "f(t)", "backward": "g(x, y).backward()"},

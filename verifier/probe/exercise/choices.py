@@ -149,6 +149,11 @@ class Choices:
         nearest, any_test = (self._behind(_names(map(_decider, found)), self._own) for found in (around, tests))
         present = {**self._defaults(plan), **dict(plans.holes(plan))}
         paths = [path for path in present if path[-1] in any_test and not _IN_PLACE.search(str(path[-1]))]
+        widths = {path: present[path] for path in paths if path[-1] in nearest and _is_wide(present[path])}
+        if len(set(widths.values())) > 1:  # as a residual connection needs
+            equal = plans.put_all(plan, dict.fromkeys(widths, min(widths.values())))
+            switches = (path for path in paths if path[-1] in nearest and present[path] is False)
+            yield from (equal, plans.put_all(equal, dict.fromkeys(switches, True)))
         for path in sorted(paths, key=lambda path: nearest.get(path[-1], 9)):
             old, uses = present[path], self._uses_of(path)
             values = [not old] if isinstance(old, bool) else [*uses.choices, *self._candidates(path)[:3], None]
@@ -284,6 +289,10 @@ def _input_shape(unit: Any, plan: Plan) -> tuple[int, ...]:
     if any(isinstance(layer, (*_OF_SEQUENCES, nn.Linear)) for layer in layers):
         return shape_of(3 if any(isinstance(layer, _OF_SEQUENCES) for layer in layers) else 2, width)
     return shape_of(4 if layers else 2, width if width > 4 else 16)
+
+
+def _is_wide(size: Any) -> bool:
+    return type(size) is int and size > 4
 
 
 def _is_width(size: Any) -> bool:

@@ -100,7 +100,7 @@ class _Tape(TorchFunctionMode):
     def __init__(self, sites: Sites) -> None:
         super().__init__()
         self.functions: set[tuple[str, int]] = set()  # the places of the project's `backward`s that took part
-        self.is_steered = False  # a hook or a `Variable` has a say in the gradient
+        self.is_steered = False  # a hook, a `Variable` or a new parameter has a say in the gradient
         self.passes_through = False  # a function's result or gradient is only a multiple of what it was given
         self._sites = sites
         self._values: list[Any] | None = None
@@ -159,6 +159,12 @@ class _Tape(TorchFunctionMode):
             self.is_steered |= any(tensor.requires_grad for tensor in tensors_in(list(args)))
             return type.__call__(kind, *args, **kwargs)
 
+        def parameter(kind: type, data: Any = None, requires_grad: bool = True) -> Any:
+            self.is_steered |= self._position >= 0  # one that a call makes is cut from what it was made of
+            return new_parameter(kind, data, requires_grad)
+
+        new_parameter: Any = nn.Parameter.__new__
+        internals.nn.Parameter.__new__ = staticmethod(parameter)
         internals.autograd.Function.apply = classmethod(apply)
         setattr(metaclass, "__call__", variable)  # noqa: B010  (a type checker refuses the assignment)
 
