@@ -57,14 +57,16 @@ class IndexDtype(Rule):
             what = "a subscript" if op.name.endswith("item") else f"`{op.name}`"
             origin = list(index_uses.carriers(tensor))[-1].origin
             mended, risk = casts.mend_index(trace, op, operand, Effect.CORRECTS if misread else Effect.REPAIRS)
+            if_wide = ", if it is 16 or more wide" * index_uses.is_refused_if_wide(op, tensor)
             yield self.claim(
-                Severity.WARNING if misread else Severity.ERROR,
+                Severity.WARNING if misread or if_wide else Severity.ERROR,
                 site.span,
                 f"{name} is uint8, so it is read as a mask and not as positions" if misread
-                else f"{name} is {tensor.dtype}, and {what} needs int64",
+                else f"{name} is {tensor.dtype}, and {what} needs int64{if_wide}",
                 related=[(origin.site if origin else None, f"it is {tensor.dtype} from here")],
                 fixes=[mended],
                 advice=f"{risk} Make it int64 where it is made." if risk else "Cast it with `.long()`.",
+                assuming=trace if if_wide else None,
                 doubt=_REPLACED if index_uses.is_placeholder(trace, tensor)
                 else paths.doubt(trace, op, operand.guard, origin.guard if origin else 0),
             )  # fmt: skip

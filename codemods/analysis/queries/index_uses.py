@@ -63,10 +63,19 @@ def is_refused(op: Op, operand: Operand) -> bool:
         return False  # torch still takes the old order of the two
     if dtypes.is_float(tensor.dtype):
         return "float" not in row.accepts or _are_class_numbers(op, tensor)
-    if tensor.dtype == "int32" and op.name in ("scatter_add", "gather") and (op.name != "gather" or op.graph):
-        wide = tensor.shape and not isinstance(tensor.shape[-1], Symbol) and tensor.shape[-1] >= _WIDE
-        return bool(wide) and any(one.link is Memory.EXPANDED for one in tensor.lineage())
+    if _may_take_fast_path(op, tensor):
+        return is_refused_if_wide(op, tensor) or bool(tensor.shape and tensor.shape[-1] >= _WIDE)
     return tensor.dtype not in row.accepts
+
+
+def _may_take_fast_path(op: Op, index: Tensor) -> bool:
+    adds = op.name == "scatter_add" or (op.name == "gather" and op.graph is True)
+    return adds and index.dtype == "int32" and any(one.link is Memory.EXPANDED for one in index.lineage())
+
+
+def is_refused_if_wide(op: Op, index: Tensor) -> bool:
+    """Its width is that of some features, which is not known but is rarely small."""
+    return _may_take_fast_path(op, index) and (not index.shape or isinstance(index.shape[-1], Symbol))
 
 
 def _are_class_numbers(op: Op, target: Tensor) -> bool:

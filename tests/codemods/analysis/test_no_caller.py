@@ -222,6 +222,15 @@ def test_a_subclass_of_sequential_runs_the_layers_that_it_adds():
     assert train(api.fix(text).text) is not None
 
 
+def test_an_expanded_int32_index_of_unknown_width_is_likely_refused():
+    forward = "y = x.repeat(1, 4)\nat = torch.arange(4).int()[:, None].expand_as(y)\nreturn y.scatter_add(0, at, y)"
+    text = net("pass", forward)
+    with pytest.raises(RuntimeError):
+        train(text)
+    assert loud(text) == [("GM301", "warning")]
+    assert train(api.fix(text).text) is not None
+
+
 def test_a_distribution_that_is_returned_goes_into_a_loss():
     text = net(FC, "scale = self.fc(x).exp()\nscale += 0.1\nreturn torch.distributions.Normal(x, scale)")
     assert loud(text) == [("GM104", "error")]
