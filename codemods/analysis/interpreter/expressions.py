@@ -197,6 +197,12 @@ def test(m: Machine, node: ast.expr) -> Split:
             return _all_of(m, node.values)
         no, yes = _all_of(m, node.values, negate=True)
         return yes, no
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitXor):
+        for known, other in ((node.left, node.right), (node.right, node.left)):
+            switch = evaluate(m, known) if isinstance(known, ast.Name | ast.Constant) else None
+            if isinstance(switch, Const) and isinstance(switch.value, bool):
+                yes, no = test(m, other)
+                return (no, yes) if switch.value else (yes, no)
     start, first_op = m.time, len(m.trace.ops)
     value = _compare(m, node, as_test=True) if isinstance(node, ast.Compare) else evaluate(m, node)
     ops, m.node = m.trace.ops[first_op:], node

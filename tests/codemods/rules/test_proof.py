@@ -208,6 +208,18 @@ CORRECT = {
 
         RESULT = {"w": w}
     """,
+    "a step that runs either before or after, by exclusive or": """
+        def shifted(h, after):
+            if after ^ ON:
+                h += 1
+            return h
+
+        def squashed(h, after):
+            return h.exp() if after ^ ON else h * 2
+
+        shifted(squashed(w * 2, False), True).sum().backward()
+        RESULT = {"grad": w.grad}
+    """,
     "one period divides another": """
         for i in range(int(os.environ.get("GRADMEND_STEPS", 9))):
             if i % 2 == 0:
