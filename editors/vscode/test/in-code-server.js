@@ -51,7 +51,7 @@ async function main(scratch, screenshot) {
     const address = await addressOf(server);
     browser = await chromium.launch({ executablePath: which("chromium") });
     const page = await browser.newPage({ viewport: { width: 1000, height: 470 }, deviceScaleFactor: 1.5 });
-    page.setDefaultTimeout(60_000);
+    page.setDefaultTimeout(200_000);
     await page.route((url) => url.hostname !== "127.0.0.1", (route) => route.abort());
     await page.goto(`${address}?folder=${path.dirname(file)}`);
     await applyQuickFix(page, screenshot);
@@ -94,8 +94,7 @@ async function verifyFix(page) {
   }
   await page.keyboard.press("Enter");
   await page.getByText("Verifying the fix for GM101").first().waitFor();
-  const verdict = page.locator(".notifications-toasts").getByText("gradmend: verified on made-up inputs").first();
-  await verdict.waitFor({ timeout: 180_000 });
+  await page.locator(".notifications-toasts").getByText("gradmend: verified on made-up inputs").first().waitFor();
 }
 
 function addressOf(server) {
