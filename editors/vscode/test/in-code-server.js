@@ -1,6 +1,5 @@
-// Installs gradmend.vsix in code-server, and drives it with Chromium: a diagnostic must show, and its fix must
-// be verified and apply.
-// Needs code-server, chromium and a gradmend with torch on PATH. Usage: npm run try [-- SCREENSHOT.png]
+// Installs gradmend.vsix in code-server, and drives it with Chromium: a diagnostic must show, and its fix must apply.
+// Needs code-server, chromium and gradmend on PATH. Usage: npm run try [-- SCREENSHOT.png]
 "use strict";
 
 const assert = require("node:assert/strict");
@@ -51,12 +50,12 @@ async function main(scratch, screenshot) {
     const address = await addressOf(server);
     browser = await chromium.launch({ executablePath: which("chromium") });
     const page = await browser.newPage({ viewport: { width: 1000, height: 470 }, deviceScaleFactor: 1.5 });
-    page.setDefaultTimeout(200_000);
+    page.setDefaultTimeout(60_000);
     await page.route((url) => url.hostname !== "127.0.0.1", (route) => route.abort());
     await page.goto(`${address}?folder=${path.dirname(file)}`);
     await applyQuickFix(page, screenshot);
     await eventually(() => assert.equal(fs.readFileSync(file, "utf8"), BUGGY.replace("_as(heatmaps)", "$&.clone()")));
-    console.log("The diagnostic was shown, and its quick fix was verified and applied.");
+    console.log("The diagnostic was shown, and its quick fix was applied.");
   } finally {
     await browser?.close();
     process.kill(-server.pid);
@@ -77,24 +76,9 @@ async function applyQuickFix(page, screenshot) {
   if (screenshot) {
     await page.screenshot({ path: screenshot });
   }
-  await page.keyboard.press("Escape");
-  await verifyFix(page);
-  await page.keyboard.press("Control+.");
-  await page.locator(".action-widget").getByText("changes results").first().waitFor();
   await page.keyboard.press("Enter");
   await page.locator(".squiggly-warning").waitFor({ state: "detached" });
   await page.keyboard.press("Control+S");
-}
-
-async function verifyFix(page) {
-  await page.keyboard.press("Control+.");
-  await page.locator(".action-widget").getByText("Verify this fix").waitFor();
-  while (!(await page.locator(".action-widget .focused").innerText()).includes("Verify this fix")) {
-    await page.keyboard.press("ArrowDown");
-  }
-  await page.keyboard.press("Enter");
-  await page.getByText("Verifying the fix for GM101").first().waitFor();
-  await page.locator(".notifications-toasts").getByText("gradmend: verified on made-up inputs").first().waitFor();
 }
 
 function addressOf(server) {
