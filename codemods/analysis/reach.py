@@ -34,12 +34,14 @@ from codemods.syntax.words import (
 
 # How far calls are followed: not at all, one call, throughout the entry's file and one call out of it, or everywhere.
 _NO_CALL, _ONE_CALL, _OWN_FILE, _EVERYWHERE = range(4)
+_NO_BACKWARD = ("torch.autograd.graph.", "torch.autograd.profiler.")  # "autograd" is the word for a backward pass
 _COMPUTES = TENSORS | {CALLS_VALUE, STORES_ITEM, UPDATES}
 _LOCAL = {ARGUMENT, RETURNS, INDEXES, SLICES, SUBSCRIPTS, "Compare", "Div"}  # too common to say anything of a caller
 
 Found = frozenset[Hashable]
 _NOTHING: Found = frozenset()
-_OF_SETTERS: Found = frozenset({SETS_ATTRIBUTE, "register_buffer"})  # they say nothing of the member that is set
+# In a statement that sets a member, these say nothing of that member.
+_OF_SETTERS: Found = frozenset({SETS_ATTRIBUTE, "register_buffer", "requires_grad"})
 _AN_ARGUMENT: Found = frozenset({ARGUMENT})
 
 
@@ -151,6 +153,7 @@ class Reach:
     def _meaning(self, code: Code, meaning: Meaning) -> Found:
         if isinstance(meaning, str):
             names = [*meaning.split("."), *registry.OPERATIONS_RUN.get(meaning, ())]
+            names = names[2:] if meaning.startswith(_NO_BACKWARD) else names
             flows = () if "init" in names else self._sinks.get(names[-1], ())  # as in `torch.relu_(x)`
             return _NOTHING if names[0] == "builtins" else self._wanted.intersection(names).union(flows)
         scope, _, node = meaning

@@ -259,8 +259,17 @@ def parameters_of(m: Machine, instance: Instance) -> list[Tensor]:
     return list(found)
 
 
+def _is_constructing(m: Machine) -> bool:
+    return any(
+        site.frame.scope.name == "__init__" or getattr(site.frame.receiver, "passes_over", None)
+        for site in m.site.stack()
+    )
+
+
 def _listing(m: Machine, instance: Instance, name: str) -> Value:
     named: list[tuple[str | None, Value]]
+    if name != "parameters" and instance.pending is not None and _is_constructing(m):
+        return unknown()  # it is setting first values, for which no waiting part need be made
     if name.endswith("parameters"):
         named = [(None, weight) for weight in parameters_of(m, instance)]
     elif name.endswith("modules"):
