@@ -7,10 +7,11 @@ from dataclasses import replace
 from codemods import faults
 from codemods.analysis.facts import dtypes
 from codemods.analysis.facts.trace import Trace
-from codemods.analysis.queries import index_arithmetic, index_uses, paths
+from codemods.analysis.queries import paths
+from codemods.analysis.queries.indices import index_arithmetic, index_uses
 from codemods.analysis.triggers import CONSTRUCTING, LEAVES, flows, operations, when
 from codemods.findings import Effect, Guess, Severity
-from codemods.repairs import casts
+from codemods.repairs.dtypes import casts
 from codemods.rules.base import Claim, Rule
 from codemods.syntax import tree, words
 

@@ -3,10 +3,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from codemods.analysis.facts.trace import Trace
-from codemods.analysis.queries import index_uses
+from codemods.analysis.queries.indices import index_uses
 from codemods.analysis.triggers import operations, when
 from codemods.findings import Effect, Severity
-from codemods.repairs import casts
+from codemods.repairs.dtypes import casts
 from codemods.repairs.plan import fix
 from codemods.rules.base import Claim, Rule
 from codemods.syntax import tree

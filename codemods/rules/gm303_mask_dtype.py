@@ -7,10 +7,11 @@ from codemods import faults
 from codemods.analysis.facts import dtypes
 from codemods.analysis.facts.trace import Op, Operand, Trace
 from codemods.analysis.facts.values import Const, whole_number
-from codemods.analysis.queries import index_uses, paths
+from codemods.analysis.queries import paths
+from codemods.analysis.queries.indices import index_uses
 from codemods.analysis.triggers import flows, operations, when
 from codemods.findings import Effect, Guess, Severity
-from codemods.repairs import masks
+from codemods.repairs.dtypes import masks
 from codemods.repairs.plan import fix
 from codemods.rewrites import builders
 from codemods.rules.base import Claim, Rule

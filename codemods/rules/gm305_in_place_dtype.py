@@ -8,7 +8,7 @@ from codemods.analysis.queries.result_types import may_widen, refused_dtype
 from codemods.analysis.table.operations import OPERATIONS
 from codemods.analysis.triggers import flows, operations, when
 from codemods.findings import Severity
-from codemods.repairs import result_types
+from codemods.repairs.dtypes import result_types
 from codemods.rules.base import Claim, Rule
 from codemods.syntax import tree, words
 

@@ -8,7 +8,7 @@ from collections import defaultdict
 from codemods.analysis.facts import dtypes
 from codemods.analysis.facts.trace import Op, Trace, Write
 from codemods.analysis.facts.values import NONE, Kind, Tensor, Value, options
-from codemods.analysis.queries import index_uses
+from codemods.analysis.queries.indices import index_uses
 
 
 def _by_node(trace: Trace) -> dict[ast.AST, list[Op]]:

@@ -8,7 +8,8 @@ from codemods.analysis.facts import dtypes
 from codemods.analysis.facts.arguments import Argument
 from codemods.analysis.facts.trace import Trace, Write
 from codemods.analysis.facts.values import Const, Tensor, whole_number
-from codemods.analysis.queries import aliases, index_uses, result_types
+from codemods.analysis.queries import aliases, result_types
+from codemods.analysis.queries.indices import index_uses
 from codemods.findings import Effect, Fix, Guess, Rewrite
 from codemods.repairs import in_place
 from codemods.repairs.plan import fix

@@ -11,7 +11,8 @@ from codemods import faults
 from codemods.analysis.facts import dtypes
 from codemods.analysis.facts.trace import Op, Operand, Trace
 from codemods.analysis.facts.values import Tensor, options
-from codemods.analysis.queries import aliases, index_arithmetic, index_uses, other_uses
+from codemods.analysis.queries import aliases, other_uses
+from codemods.analysis.queries.indices import index_arithmetic, index_uses
 from codemods.findings import Effect, Fix, Guess, Rewrite
 from codemods.repairs.plan import by_method, fix
 from codemods.rewrites import builders

@@ -7,7 +7,8 @@ import ast
 from codemods.analysis.facts import dtypes
 from codemods.analysis.facts.trace import Op, Operand, Trace
 from codemods.analysis.facts.values import whole_number
-from codemods.analysis.queries import aliases, graph, index_uses, other_uses
+from codemods.analysis.queries import aliases, graph, other_uses
+from codemods.analysis.queries.indices import index_uses
 from codemods.findings import Effect, Fix, Guess, Rewrite
 from codemods.repairs.plan import fix
 from codemods.rewrites import builders

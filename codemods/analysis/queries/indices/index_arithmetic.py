@@ -9,7 +9,7 @@ from codemods.analysis.facts.heap import same
 from codemods.analysis.facts.trace import Marker, Op, Operand, Trace
 from codemods.analysis.facts.values import Const, Tensor, Value, options
 from codemods.analysis.queries import aliases, graph
-from codemods.analysis.queries.index_uses import carriers
+from codemods.analysis.queries.indices.index_uses import carriers
 
 NARROW = ("uint8", "int8", "int16", "float16", "bfloat16")  # they count to 32,767 at most
 POSITIONS = ("argmax", "argmin", "argsort", "randperm", "nonzero", "multinomial", "searchsorted", "bucketize")

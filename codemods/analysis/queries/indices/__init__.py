@@ -1,0 +1,1 @@
+"""Where a tensor serves as an index, and how it was computed."""

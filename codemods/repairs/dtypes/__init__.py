@@ -1,0 +1,1 @@
+"""Gives an index, a mask or an in-place result the dtype that it needs."""
