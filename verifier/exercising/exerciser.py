@@ -155,11 +155,11 @@ class Exerciser:
         return Exercised(unit, tuple(sessions), None if has_run else reason)
 
     def _cleared(self, project: Project, driver: Driver) -> UnitSession:
-        """With the inputs that show the fewest faults."""
+        """With the inputs that show the fewest faults, other than those that reading has found."""
         session = self._session(project, driver)
         faults = session.inspect_all(project.version).observations
         faults = tuple(seen for seen in faults if seen.kind not in _NOT_CLEARED)
-        if driver.saved or not faults:
+        if driver.saved or not (faults or any(driver.runs(*place) for place in project.proven)):
             return session
         job = {"task": "clear", "state": driver.found["state"], "ignored": _NOT_CLEARED}
         job["proven"] = sorted(project.proven)

@@ -6,6 +6,8 @@ import subprocess
 import sys
 import venv
 
+from tests.samples import EXPANDED
+
 EXERCISE = ("--exercise", "--python", sys.executable)
 NET = """\
 import torch
@@ -42,6 +44,13 @@ def train(model, loader, optimizer):
 HANGS = (
     "from torch import nn\nimport time\nclass Stuck(nn.Module):\n    def forward(self, x):\n        time.sleep(600)\n"
 )
+
+
+def test_an_input_is_narrowed_until_its_expansion_repeats_something(folder):
+    folder.write({"a.py": EXPANDED.replace("return weights", "return weights * heatmaps")})
+    done = folder.run("fix", *EXERCISE)
+    assert (done.status, "1 fix: 1 verified" in done.err) == (0, True)
+    assert "expand_as(heatmaps).clone()" in folder.read("a.py")
 
 
 def test_check_lists_every_unit(folder):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -54,14 +54,13 @@ class Clearing:
 
     def clear(self, attempt: Attempt) -> tuple[Found, set[str]]:
         """The inputs with the fewest faults, and the kinds of fault that other inputs still might not show."""
-        result, seen = self._run(attempt)
-        unsure = self._unsure
         self._deadline = time.process_time() + CPU_SECONDS
+        attempt, result, seen = self._expanding(attempt)
+        unsure = self._unsure
         while True:
             for other, kinds in self._variants(attempt, seen):
                 tried, left = self._run(other)
-                ran = {(self._trials.project.sites.path_of(name), line) for name, line in tried.lines}
-                raised = {(self._trials.project.sites.path_of(name), line) for name, line in tried.frames}
+                ran, raised = self._places(tried.lines), self._places(tried.frames)
                 gone = {fault for fault in seen - left if fault[0] in kinds and fault[1:] in ran - raised}
                 if gone and left < seen and seen - left <= gone - self._kept and tried.stage is Stage.DONE:
                     attempt, result, seen = other, tried, left
@@ -73,6 +72,23 @@ class Clearing:
         if not self._target.is_module and any(value in (LAYER, OPTIMIZER) for _, value in plans.holes(attempt.plan)):
             unsure |= {"early-step", "stale-forward", "leaf-write", "lost-leaf"}  # who owns what is made up too
         return (attempt, result), unsure
+
+    def _expanding(self, attempt: Attempt) -> tuple[Attempt, Result, set[Fault]]:
+        """Inputs of one shape hide a write to an expansion. Where reading has a fault that they lack, try others."""
+        result, seen = self._run(attempt)
+        unshown = self._places(result.lines).intersection(map(tuple, self._proven)) - {fault[1:] for fault in seen}
+        for plan in itertools.islice(shapes.unit_axes(attempt.plan), MOST_VARIANTS if unshown else 0):
+            if time.process_time() > self._deadline:
+                break
+            tried, shown = self._run(other := attempt._replace(plan=plan))
+            more = shown - seen
+            if more and tried.stage is Stage.DONE and more <= {("expanded-write", *place) for place in unshown}:
+                self._kept |= more
+                return other, tried, shown
+        return attempt, result, seen
+
+    def _places(self, lines: Iterable[tuple[str, int]]) -> set[tuple[str | None, int]]:
+        return {(self._trials.project.sites.path_of(name), line) for name, line in lines}
 
     def _variants(self, attempt: Attempt, seen: set[Fault]) -> Iterator[tuple[Attempt, set[str]]]:
         """Each with the kinds of fault that it can speak for."""

@@ -120,6 +120,13 @@ def same_shapes(plan: Plan) -> Iterator[Plan]:
         yield _changed(plan, everything, lambda array, shape=shape: replace(array, shape=shape))
 
 
+def unit_axes(plan: Plan) -> Iterator[Plan]:
+    """Each with one axis of one input cut to size 1, so that an expansion of it really repeats something."""
+    for path, array in plans.arrays(plan):
+        for axis in (axis for axis in reversed(range(len(array.shape))) if array.shape[axis] > 1):
+            yield plans.put(plan, path, replace(array, shape=(*array.shape[:axis], 1, *array.shape[axis + 1 :])))
+
+
 def other_dtypes(plan: Plan) -> Iterator[Plan]:
     everything = dict(plans.arrays(plan))
     for fill in ("index", "mask", "binary"):
