@@ -1,5 +1,6 @@
-// Installs gradmend.vsix in code-server, and drives it with Chromium: a diagnostic must show, and its fix must apply.
-// Needs code-server, chromium and gradmend on PATH. Usage: npm run try [-- SCREENSHOT.png]
+// Installs gradmend.vsix in code-server, and drives it with Chromium: a diagnostic must show, and its fix must
+// be verified and apply.
+// Needs code-server, chromium and a gradmend with torch on PATH. Usage: npm run try [-- SCREENSHOT.png]
 "use strict";
 
 const assert = require("node:assert/strict");
@@ -55,7 +56,7 @@ async function main(scratch, screenshot) {
     await page.goto(`${address}?folder=${path.dirname(file)}`);
     await applyQuickFix(page, screenshot);
     await eventually(() => assert.equal(fs.readFileSync(file, "utf8"), BUGGY.replace("_as(heatmaps)", "$&.clone()")));
-    console.log("The diagnostic was shown, and its quick fix was applied.");
+    console.log("The diagnostic was shown, and its quick fix was verified and applied.");
   } finally {
     await browser?.close();
     process.kill(-server.pid);
@@ -76,9 +77,25 @@ async function applyQuickFix(page, screenshot) {
   if (screenshot) {
     await page.screenshot({ path: screenshot });
   }
+  await page.keyboard.press("Escape");
+  await verifyFix(page);
+  await page.keyboard.press("Control+.");
+  await page.locator(".action-widget").getByText("changes results").first().waitFor();
   await page.keyboard.press("Enter");
   await page.locator(".squiggly-warning").waitFor({ state: "detached" });
   await page.keyboard.press("Control+S");
+}
+
+async function verifyFix(page) {
+  await page.keyboard.press("Control+.");
+  await page.locator(".action-widget").getByText("Verify this fix").waitFor();
+  while (!(await page.locator(".action-widget .focused").innerText()).includes("Verify this fix")) {
+    await page.keyboard.press("ArrowDown");
+  }
+  await page.keyboard.press("Enter");
+  await page.getByText("Verifying the fix for GM101").first().waitFor();
+  const verdict = page.locator(".notifications-toasts").getByText("gradmend: verified on made-up inputs").first();
+  await verdict.waitFor({ timeout: 180_000 });
 }
 
 function addressOf(server) {
