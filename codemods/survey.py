@@ -156,11 +156,7 @@ def conclude(surveys: Iterable[FileResult], dating: Dating) -> list[Finding]:
             continue
         if claim.since and not dating.predates(claim.key[1].path, claim.since):
             continue
-        if (
-            claim.since
-            and _corrects(claim.finding)
-            and not dating.predates(claim.key[1].path, claim.since, surely=True)
-        ):
+        if claim.since and _needs_sure_date(claim) and not dating.predates(claim.key[1].path, claim.since, surely=True):
             objections[claim.key] = _UNDATED
         if claim.objection is not None:
             objections[claim.key] = claim.objection
@@ -177,8 +173,9 @@ def conclude(surveys: Iterable[FileResult], dating: Dating) -> list[Finding]:
     return sorted(findings.values(), key=lambda finding: (finding.span, finding.code))
 
 
-def _corrects(finding: Finding | None) -> bool:
-    return finding is not None and any(fix.effect is Effect.CORRECTS for fix in finding.fixes)
+def _needs_sure_date(claim: Claim) -> bool:
+    fixes = claim.finding.fixes if claim.finding and all_rules()[claim.key[0]].may_be_meant else ()
+    return any(fix.effect is Effect.CORRECTS for fix in fixes)
 
 
 def _confirmed(read: Finding | None, observed: list[Finding]) -> Finding:

@@ -57,6 +57,7 @@ class Rule:
     after: ClassVar[str] = ""  # what `fix --unsafe-fixes` makes of `before`, which a test checks
     default: ClassVar[bool] = True
     dating: ClassVar[bool] = False  # `check_file` may show a file's age, so it runs whatever is selected
+    may_be_meant: ClassVar[bool] = True  # someone may want what the code has come to mean
     triggers: ClassVar[Triggers] = ()  # what code must hold for `check`, `check_call` or `check_class` to see it
 
     def __init_subclass__(cls) -> None:

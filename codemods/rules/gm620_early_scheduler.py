@@ -22,6 +22,7 @@ class EarlyScheduler(Rule):
     """
 
     summary = "A scheduler is stepped before the optimizer."
+    may_be_meant = False  # torch itself warns of it
     before = """
         scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 30)
         for epoch in range(90):

@@ -174,15 +174,21 @@ class _Builder:
                 # An optimizer ties weights to the objects that it is given, which their first call must know.
                 waits = holder == receiver and len(self._setters(name)) == 1 and not m.iterations
                 if waits and statement is not m.statement and "parameters" not in Words([value]).features:
-                    self.waiting[name] = partial(self._resume, frame, dict(frame.cells), m.guard, statement)
+                    self.waiting[name] = partial(
+                        self._resume, frame, dict(frame.cells), dict(self.instance.cells), m.guard, statement
+                    )
                     return True
         return False
 
-    def _resume(self, frame: Frame, variables: Cells, guard: Guard, statement: ast.stmt) -> None:
-        latest, frame.cells = frame.cells, variables
+    def _resume(self, frame: Frame, variables: Cells, attributes: Cells, guard: Guard, statement: ast.stmt) -> None:
+        """It sees the variables and attributes as they were when it was passed over."""
+        latest, frame.cells, cells = frame.cells, variables, self.instance.cells
         with self._earlier(frame, statement):
+            changed = {name: cells[name] for name, old in attributes.items() if cells.get(name, old) is not old}
+            cells.update((name, attributes[name]) for name in changed)
             self.m.guard = guard
             self.m.run_block([statement])
+            cells.update(changed)
         frame.cells = latest
 
     def _lasts(self, name: str, value: Value) -> bool:

@@ -51,6 +51,23 @@ def test_an_idiom_that_still_ran_in_a_release_does_not_undo_that_release(folder,
     assert ("align_corners=True" in folder.run("fix", "--diff", *options).out) == is_fixed
 
 
+def test_an_old_function_is_enough_to_move_an_early_scheduler(folder):
+    old = "import torch\nclass Sign(torch.autograd.Function):\n    def forward(self, x):\n        return x.sign()\n"
+    loop = """
+def train(model, batches):
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 2)
+    for batch in batches:
+        scheduler.step()
+        optimizer.zero_grad()
+        model(batch).sum().backward()
+        optimizer.step()
+"""
+    folder.write({"README.md": "", "train.py": old + loop})
+    folder.run("fix")
+    assert folder.read("train.py").endswith("optimizer.step()\n        scheduler.step()\n")
+
+
 def test_a_release_must_be_numbers(folder):
     folder.write({"warp.py": WARP})
     done = folder.run("check", "--from-torch", "old")
