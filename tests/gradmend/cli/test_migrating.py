@@ -60,7 +60,7 @@ def train(model, batches):
     for batch in batches:
         scheduler.step()
         optimizer.zero_grad()
-        model(batch).sum().backward()
+        Sign()(model(batch)).sum().backward()
         optimizer.step()
 """
     folder.write({"README.md": "", "train.py": old + loop})
