@@ -6,6 +6,8 @@ It follows names, and not values, so it errs towards too many words.
 from __future__ import annotations
 
 import ast
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from functools import cache, lru_cache, partial
 from itertools import islice
@@ -102,9 +104,11 @@ class Reach:
         found = (self._wanted & words.features).union(*reached.values())
         passed = {word for word in found if type(word) is Flow}
         plain, held, opened = found - passed, set[Flow](), set[Flow]()
+        tried: dict[Flow, set[ast.expr]] = defaultdict(set)
         for sink, operand in words.operands:
             for flow in passed & reached[sink] if sink in reached else self._sinks.get(sink, ()):
-                if flow not in held and not flow.sources.isdisjoint(plain) and self._supplies(code, operand, flow):
+                may_hold = flow not in held and not flow.sources.isdisjoint(plain)
+                if may_hold and self._supplies(code, operand, flow, tried[flow]):
                     held.add(flow)
                 if flow not in opened and is_body and scope.untyped_parameters and _is_argument(scope, operand):
                     opened.add(flow)
@@ -120,8 +124,11 @@ class Reach:
         self._known[code, node] = (plain - _LOCAL).union(opened if is_body else passed, fired)
         return self._known[code, node]
 
-    def _supplies(self, code: Code, operand: ast.expr, flow: Flow) -> bool:
-        """Whether the operand, or anything that the variables in it are computed from, has one of the sources."""
+    def _supplies(self, code: Code, operand: ast.expr, flow: Flow, tried: set[ast.expr]) -> bool:
+        """Whether the operand, or anything that the variables in it are computed from, has one of the sources.
+
+        It passes over the values in `tried`, and adds to them, so that a long chain is followed once.
+        """
         scope, values = code.scope, [] if type(operand) is ast.Constant else [operand]
         for value in values:
             words = Words([value], flow.barriers)
@@ -129,7 +136,9 @@ class Reach:
             if not all(map(flow.sources.isdisjoint, parts)):
                 return True
             names = {chain.partition(".")[0] for chain in words.reads} & scope.bindings.keys()
-            values += {found for name in names for found in _assigned(scope, name, value) if found}.difference(values)
+            more = {found for name in names for found in _assigned(scope, name, value) if found and found not in tried}
+            tried |= more
+            values += more
         return False
 
     def _reached(self, code: Code, words: Words, runs_members: bool) -> dict[str, Found]:
@@ -227,14 +236,28 @@ def _building(method: Scope, setter: ast.stmt) -> list[ast.stmt]:
     return found
 
 
+def _top_statement(scope: Scope, node: ast.AST) -> ast.stmt:
+    body: list[ast.stmt] = getattr(scope.node, "body", [])
+    return body[max(bisect_right(body, tree.start_of(node), key=tree.start_of) - 1, 0)]
+
+
+def _outermost_loop(scope: Scope, node: ast.AST) -> ast.stmt | None:
+    if not (loops := scope.loops):
+        return None
+    first = bisect_left(loops, tree.start_of(_top_statement(scope, node)), key=tree.start_of)
+    last = bisect_right(loops, tree.start_of(node), key=tree.start_of)
+    return next((loop for loop in loops[first:last] if tree.contains(loop, node)), None)
+
+
 def _assigned(scope: Scope, name: str, use: ast.AST) -> Iterator[ast.expr | None]:
     """The values that a variable may have been given when `use` reads it, and None if it may have been given none."""
-    for statement in reversed(scope.bindings.get(name, ())):
+    bindings, loop = scope.bindings.get(name, []), _outermost_loop(scope, use)
+    for at in reversed(range(bisect_right(bindings, tree.end_of(loop or use), key=tree.start_of))):
+        statement = bindings[at]
         value = getattr(statement, "value", None) or getattr(statement, "iter", None)
-        is_earlier = value is not None and tree.end_of(value) <= tree.start_of(use)
-        if value and (is_earlier or any(tree.contains(s, use) and tree.contains(s, value) for s in scope.loops)):
+        if value and (tree.end_of(value) <= tree.start_of(use) or (loop and tree.contains(loop, value))):
             yield value
-            if isinstance(statement, ast.Assign) and statement in getattr(scope.node, "body", ()):
+            if isinstance(statement, ast.Assign) and statement is _top_statement(scope, statement):
                 return
     yield None
 
