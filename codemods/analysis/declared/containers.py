@@ -116,6 +116,7 @@ def _is_lost(modules: Modules, cls: Scope, target: ast.Attribute, names: set[str
         return False
     source, is_used = cls.source, False
     constructor = tree.enclosing_scope(source, target)
+    building = _building(cls)
     for node in ast.walk(source.tree):
         is_local = isinstance(node, ast.Name) and node.id in names and tree.contains(constructor, node)
         if not (is_local or (isinstance(node, ast.Attribute) and node.attr == target.attr)):
@@ -123,7 +124,7 @@ def _is_lost(modules: Modules, cls: Scope, target: ast.Attribute, names: set[str
         is_own = tree.contains(cls.node, node)
         if isinstance(getattr(node, "ctx", None), ast.Store) or (not is_own and _is_of_another_class(cls, node)):
             continue
-        is_declaring = any(tree.contains(method.node, node) for method in _building(cls))
+        is_declaring = any(tree.contains(method.node, node) for method in building)
         if _is_handed_on(cls, node, target, is_declaring=is_declaring):
             return False
         is_used |= is_own and not is_declaring

@@ -138,8 +138,9 @@ def _spells_out_merge(view: Op, permutation: Op) -> bool:
 
 
 def _factors(size: ast.expr) -> int:
-    is_product = isinstance(size, ast.BinOp) and isinstance(size.op, ast.Mult)
-    return _factors(size.left) + _factors(size.right) if isinstance(size, ast.BinOp) and is_product else 1
+    if isinstance(size, ast.BinOp) and isinstance(size.op, ast.Mult):
+        return _factors(size.left) + _factors(size.right)
+    return 1
 
 
 def _least_rank(reordering: Op) -> int | None:
