@@ -30,6 +30,7 @@ class Command:
     variables: Mapping[str, str] = field(default_factory=dict)  # those set before its first word
     files: Mapping[str, bytes] = field(default_factory=dict)  # of its own, which are laid over every version
     steps: int | None = None  # in place of the options'
+    unit_path: str | None = None  # of the file that it exercises
 
     @staticmethod
     def parse(command: str | Sequence[str], *, windows: bool = os.name == "nt") -> Command:

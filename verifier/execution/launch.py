@@ -36,6 +36,7 @@ class Job:
     timeout: float
     mounts: dict[str, Any] | None = None
     lane: int = 0  # jobs in different lanes may run at the same time
+    unit_code: bytes = b""  # of the file that it exercises, which the server parses once for all such jobs
 
 
 class Launcher:
@@ -123,6 +124,7 @@ class _Server:
             "cwd": str(job.cwd),
             "environment": job.environment,
             "mounts": job.mounts,
+            "unit_code": job.unit_code.decode("latin-1"),
             "records": str(job.records),
             "output": str(job.records / "output"),
         }

@@ -206,7 +206,8 @@ class Runner:
         if not stage.mounts:
             environment["GIT_CEILING_DIRECTORIES"] = str(self._folder)  # which may itself lie in a repository
         mounts = stage.mounts and {**stage.mounts, "offline": self._is_offline}
-        return Job(words, cwd, environment, records, self._options.timeout, mounts)
+        code = version.read(command.unit_path) if command.unit_path else None
+        return Job(words, cwd, environment, records, self._options.timeout, mounts, unit_code=code or b"")
 
 
 def _preloads(sources: list[bytes]) -> list[str] | None:

@@ -180,7 +180,8 @@ class Exerciser:
     def _ask(self, project: Project, unit: Unit, job: Mapping[str, Any]) -> Run:
         module, search_path = project.units.import_of(unit.path)
         job = {**job, "name": unit.name, "module": module, "search_path": search_path, "hints": project.hints.of(unit)}
-        run = self._runner.run(command_for(self._python, job, {}, _NO_LIMIT), project.version, {}, {}, Variation())
+        command = command_for(self._python, unit.path, job, {}, _NO_LIMIT)
+        run = self._runner.run(command, project.version, {}, {}, Variation())
         problem = find_problem(run, "the search", self._options)
         if problem and problem.cause is Cause.NO_TORCH:
             raise VerifierError(f"{self._python} has no torch. Name your project's interpreter with --python PATH")

@@ -37,11 +37,14 @@ class Differences:
     functions: tuple[Place, ...] = ()  # the hand-written `backward`s that took part
 
 
-def command_for(python: str, job: Mapping[str, Any], files: Mapping[str, bytes], steps: int | None = None) -> Command:
+def command_for(
+    python: str, path: str, job: Mapping[str, Any], files: Mapping[str, bytes], steps: int | None = None
+) -> Command:
+    """`path` is that of the unit's file."""
     own = {f"{FOLDER}/main.py": _MAIN, f"{FOLDER}/job.json": json.dumps(job).encode()}
     # TorchScript hides its operations from the probe. One thread each, since the units run side by side.
     variables = {"PYTORCH_JIT": "0", "OMP_NUM_THREADS": "1"}
-    return Command(job["name"], (python, f"{FOLDER}/main.py"), variables, {**own, **files}, steps)
+    return Command(job["name"], (python, f"{FOLDER}/main.py"), variables, {**own, **files}, steps, path)
 
 
 class UnitSession(Session):
@@ -60,8 +63,11 @@ class UnitSession(Session):
         self._options, self._runner = options, runner
         job = {"name": driver.unit.name, "module": place[0], "search_path": place[1], "driver": driver.path}
         files = {driver.path: driver.text([])}
-        self._caches = [RunCache(runner, command_for(python, {**job, "task": "run"}, files), lambda _: None)]
-        self._witness = RunCache(runner, command_for(python, {**job, "task": "differences"}, files), lambda _: None)
+
+        def runs(task: str) -> RunCache:
+            return RunCache(runner, command_for(python, driver.unit.path, {**job, "task": task}, files), lambda _: None)
+
+        self._caches, self._witness = [runs("run")], runs("differences")
 
     def verify(
         self, before: Version, after: Version, assume: Sequence[Assumption] = (), *, explore: bool = True

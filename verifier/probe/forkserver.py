@@ -49,6 +49,8 @@ def serve(arguments: list[str]) -> None:
     print("ready", file=replies)
     while line := sys.stdin.readline():
         job = json.loads(line)
+        if job["unit_code"]:
+            _parse_ahead(job["unit_code"].encode("latin-1"))
         child = os.fork()
         if child == 0:
             replies.close()
@@ -60,6 +62,12 @@ def serve(arguments: list[str]) -> None:
             _end_descendants()
         print(status, file=replies)
     os._exit(0)
+
+
+def _parse_ahead(code: bytes) -> None:
+    with contextlib.suppress(Exception):  # the run will meet it again, and report it
+        sys.modules[f"{__package__}.exercise.definitions"].definitions_in(code)
+    gc.freeze()
 
 
 def _take_lane(lanes: list[list[int]]) -> int:

@@ -44,6 +44,7 @@ class Sites:
     def __init__(self, root: str) -> None:
         self._root = root
         self._paths: dict[str, str | None] = {}
+        self._unplaced: set[object] = set()  # the files of torch, of Python and of the probe
         self._places: dict[tuple[int, int], CodePosition] = {}
         self._codes: list[CodeType] = []  # keeps the ids in `_places` from being reused
         self._sites: dict[tuple[tuple[CodePosition, ...], str, CodePosition | None], Site] = {}
@@ -65,16 +66,20 @@ class Sites:
         library = None
         frame: FrameType | None = sys._getframe(1)
         while frame is not None and len(places) < DEEPEST:
-            path = self.path_of(frame.f_code.co_filename)
-            if path is not None:
-                key = (id(frame.f_code), frame.f_lasti)
-                place = self._places.get(key)
-                if place is None:
-                    self._codes.append(frame.f_code)
-                    place = self._places[key] = _place(path, frame.f_code, frame.f_lasti, frame.f_lineno)
-                places.append(place)
-            elif not places and library is None and (path := _library_path(frame.f_code.co_filename)):
-                library = CodePosition(path, frame.f_lineno, None, None, None)
+            # Each read of `f_code` calls the audit hooks, so the many frames of torch are known by their module.
+            if (module := frame.f_globals.get("__file__")) not in self._unplaced:
+                code = frame.f_code
+                if (path := self.path_of(code.co_filename)) is not None:
+                    key = (id(code), frame.f_lasti)
+                    place = self._places.get(key)
+                    if place is None:
+                        self._codes.append(code)
+                        place = self._places[key] = _place(path, code, frame.f_lasti, frame.f_lineno)
+                    places.append(place)
+                elif (path := _library_path(code.co_filename)) is None and module == code.co_filename:
+                    self._unplaced.add(module)
+                elif path and not places and library is None:
+                    library = CodePosition(path, frame.f_lineno, None, None, None)
             frame = frame.f_back
         identity = (tuple(places), operation, library)
         site = self._sites.get(identity)

@@ -12,6 +12,7 @@ MEMORY = 4 * 2**30  # bytes, on top of what torch holds
 _NETWORK = ("socket.connect", "socket.bind", "socket.send", "socket.getaddrinfo", "socket.gethostbyname")
 _PROCESSES = ("subprocess.Popen", "os.system", "os.exec", "os.fork", "os.posix_spawn", "os.spawn", "os.startfile")
 _PROCESSES += ("_winapi.CreateProcess",)  # type: ignore[assignment]
+_FREQUENT = {"object.__getattr__", "builtins.id", "sys._getframe"}  # the probe raises several for each operation
 _BY_TYPE = {int: 4, float: 0.1}
 
 
@@ -25,6 +26,8 @@ def confine() -> None:
 
 
 def _refuse(event: str, _arguments: tuple[Any, ...]) -> None:
+    if event in _FREQUENT:
+        return
     if event.startswith(_NETWORK):
         raise PermissionError("a unit may not use the network")
     if event.startswith(_PROCESSES):

@@ -7,6 +7,7 @@ import ast
 import collections
 import copy
 import functools
+import warnings
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -59,7 +60,7 @@ class Definitions:
         if any(_makes_parser(statement) for statement in values):
             fillers += self._fillers.get("<parser>", ())  # also by way of a group
         if any(_is_empty_container(statement) for statement in values):
-            fillers += [index for filling in self._storing_into(name) for index in self._fillers.get(f"@{filling}", ())]
+            fillers += self._decorated_by_fillers.get(name, ())
         in_main = bool(binders) and self.all[binders[0]].in_main
         fillers = [i for i in fillers if (in_main or not self.all[i].in_main) and (values or self.all[i].is_value)]
         return sorted({*binders, *fillers}) if binders else []
@@ -91,11 +92,16 @@ class Definitions:
             line for node in handled for line in range(node.lineno, (node.body[-1].end_lineno or node.lineno) + 1)
         )
 
-    def _storing_into(self, name: str) -> Iterator[str]:
-        """The functions that put something into this container, as a registry's decorator does."""
+    @functools.cached_property
+    def _decorated_by_fillers(self) -> dict[str, list[int]]:
+        """By container: the definitions whose decorator puts something into it, as a registry's does."""
+        found: dict[str, list[int]] = collections.defaultdict(list)
         for function in (entry.statement for entry in self.all if isinstance(entry.statement, FUNCTIONS)):
-            if any(name in _filled(node) for node in ast.walk(function) if isinstance(node, (ast.Assign, ast.Expr))):
-                yield function.name
+            decorated = self._fillers.get(f"@{function.name}", [])
+            stores = (node for node in ast.walk(function) if isinstance(node, (ast.Assign, ast.Expr)))
+            for name in {name for node in stores for name in _filled(node)} if decorated else ():
+                found[name] += decorated
+        return found
 
     def _flatten(
         self, body: list[ast.stmt], tests: tuple[tuple[ast.expr, bool], ...], in_main: bool
@@ -120,6 +126,14 @@ class Definitions:
                     yield Definition(statement, tests, in_main)
             elif _is_definition(statement):
                 yield Definition(_pruned(statement), tests, in_main)
+
+
+@functools.lru_cache(maxsize=4)
+def definitions_in(code: bytes) -> Definitions:
+    """The fork server asks for those of a unit's file too, so that each of its many runs need not parse it."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return Definitions(ast.parse(code))
 
 
 def names_read_at_once(node: ast.AST) -> Iterator[str]:

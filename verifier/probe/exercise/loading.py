@@ -13,7 +13,6 @@ import importlib.util
 import os
 import re
 import sys
-import warnings
 from collections.abc import Iterator, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
@@ -21,7 +20,7 @@ from typing import Any
 
 from ..cells import python_text
 from ..sites import Sites
-from .definitions import Definitions, names_read_at_once
+from .definitions import Definitions, definitions_in, names_read_at_once
 from .stand_ins import StandIn
 
 _UNSET = object()
@@ -76,10 +75,12 @@ class _Loader(SourceFileLoader):
         return _Module(spec.name)
 
     def exec_module(self, module: ModuleType) -> None:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            tree = ast.parse(python_text(self.path, self.get_data(self.path)), self.path)
-        contents = Contents(self._project, module, self.path, Definitions(tree))
+        try:
+            definitions = definitions_in(python_text(self.path, self.get_data(self.path)))
+        except SyntaxError as error:
+            error.filename = self.path
+            raise
+        contents = Contents(self._project, module, self.path, definitions)
         self._project.modules[self.path] = vars(module)["__builtins__"] = contents
         for index in contents.definitions.search_path_changes():
             contents.run(index)

@@ -22,6 +22,7 @@ from ..observe.private import internals
 from ..observe.tensors import tensors_in
 from ..reference.run import Reference
 from . import plans, stand_ins, template
+from .draws import drawing_fewer
 from .loading import Project
 from .plans import CALL, GLOBALS, Path, Plan
 from .targets import Target
@@ -142,7 +143,8 @@ class Trials:
         if is_fresh or attempt.style.own_steps or (source, attempt.is_lenient) != self._built[0]:
             self._built, self._weights = (None, set(), set()), 0
             self.namespace["WEIGHTS"].clear()
-            self.unit = self._define(source)()
+            with drawing_fewer():
+                self.unit = self._define(source)()
             weights = self._parameters()
             with modes.unobserved():
                 result.is_uninitialised = not attempt.style.initialises and any(w.isnan().any() for w in weights)
@@ -226,7 +228,11 @@ class Trials:
                 lines.add((frame.f_code.co_filename, frame.f_lineno))
             return step
 
-        sys.settrace(lambda frame, *_: step if frame.f_code.co_filename in modules else None)
+        def enter(frame: FrameType, _event: str, _argument: Any) -> Any:
+            is_ours = frame.f_globals.get("__file__") in modules and frame.f_code.co_filename in modules
+            return step if is_ours else None  # the first test spares most calls the audit hooks that `f_code` runs
+
+        sys.settrace(enter)
         try:
             yield
         finally:
