@@ -25,6 +25,7 @@ class SavedWrite(Rule):
     a copy of its own to save, and the write still reaches everything that it reached.
     `unsqueeze_`, `transpose_` and the like count as writes, though they change no element.
     It is a warning where the graph is only likely, as that of a module's input is.
+    It is a hint where the target comes from an optional object that a `forward` is given, as a decoder's cache is.
     cuDNN saves the output of every recurrent layer, where the CPU's kernels mostly do not. A write to one is a warning
     in a program that uses CUDA, and otherwise a hint.
 
@@ -98,16 +99,19 @@ def _condition(write: Write, entry: saved_tensors.Spoiled) -> str:
 
 
 def _doubt(trace: Trace, write: Write, found: list[saved_tensors.Spoiled]) -> paths.Doubt | None:
+    if found[0].backward.assumed and (cache := likely.cache_of(trace, write.target)):
+        return paths.Doubt(f"if it is trained with `{cache}` given")
     doubts, needs = [], list[int]()
     for entry in found[:8]:
         route = paths.needed_for(entry.backward, entry.op, write.guard, graph.perhaps_recorded)
         saved = entry.saved.operand.guard if entry.saved.operand else 0
-        renewed = paths.recomputed_unseen(trace, entry.op, entry.backward)
-        doubts.append(renewed or paths.doubt(trace, write.op, entry.op, entry.backward, route, saved))
+        unsure = paths.recomputed_unseen(trace, entry.op, entry.backward)
+        unsure = unsure or paths.ends_loop_early(trace, entry.op, write.op)
+        doubts.append(unsure or paths.doubt(trace, write.op, entry.op, entry.backward, route, saved))
         needed = route | saved | entry.op.guard
         opposites = (one for one in needs if (needed ^ one).bit_count() == 2 and not possible(needed | one))
         either = (paths.doubt(trace, write.op, entry.backward, needed & one) for one in opposites)
-        if doubts[-1] is None or (not renewed and None in either):
+        if doubts[-1] is None or (not unsure and None in either):
             return None  # it is saved for sure, or in both arms of a test
         needs.append(needed)
     return doubts[0]

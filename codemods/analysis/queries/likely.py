@@ -6,11 +6,14 @@ result of calling an unknown object, which is what a model is. A graph passes th
 
 from __future__ import annotations
 
+import ast
+
 from codemods.analysis.facts import dtypes
 from codemods.analysis.facts.program import Instance, Use
 from codemods.analysis.facts.trace import Backward, Marker, Op, Operand, Trace, Write
-from codemods.analysis.facts.values import Kind, Tensor
+from codemods.analysis.facts.values import Kind, Tensor, whole_number
 from codemods.analysis.queries import graph
+from codemods.syntax.scopes import defaults_of
 
 _CASTS = ("long", "int", "bool", "byte", "numpy")  # of data, and not of what a layer gave
 
@@ -32,12 +35,52 @@ def is_trained(trace: Trace) -> bool:
 
 
 def is_only_evaluated(trace: Trace) -> bool:
-    """Whether no caller has gradients on, or it applies an autograd function that exists only to be exported."""
+    """Whether no caller has gradients on, it picks among finished results, or it is made to be exported."""
     applied = (op.custom.scope.bindings for op in trace.named("apply") if op.custom)
     if any("symbolic" in methods and "backward" not in methods for methods in applied):
         return True
     callers = None if trace.entry is None or graph.records_gradients(trace) else trace.entry.callers
-    return callers is not None and callers.uses == {Use.WITHOUT_GRADIENTS}
+    if callers is None:
+        return False
+    return callers.uses == {Use.WITHOUT_GRADIENTS} or (_picks_greedily(trace) and Use.IN_TRAINING not in callers.uses)
+
+
+def _picks_greedily(trace: Trace) -> bool:
+    """As the suppression of boxes does: by torchvision, or in a loop that takes them in the order of their scores."""
+    orders = (op.result for op in trace.named("argsort") if op.result is not None)
+    return bool(trace.named("nms")) or any(user.name == "iterate" for order in orders for user in order.users)
+
+
+def cache_of(trace: Trace, tensor: Tensor) -> str | None:
+    """The optional argument of a `forward`, if that is an object from which the tensor was taken or copied.
+
+    A caller passes such an object to carry state from one step of decoding to the next.
+    """
+    if trace.entry is None or not is_forward(trace):
+        return None
+    defaults = defaults_of(trace.entry.node)
+    optional = {
+        value: name
+        for name, value in (trace.entry.assumed or {}).items()
+        if isinstance(default := defaults.get(name), ast.Constant) and default.value is None
+    }
+    part, is_member = tensor.owner, False
+    while part not in optional:
+        made = part.origin
+        if made is not None and made.operands and (made.name == "clone" or _calls_method(made)):
+            part, is_member = made.operands[0].tensor.owner, is_member or made.name != "clone"
+        elif part.holder is not None:
+            is_member |= any(isinstance(key, str) and one is part for key, one in part.holder.members.items())
+            part = part.holder
+        else:
+            return None
+    return optional[part] if is_member and not part.is_tensor else None
+
+
+def _calls_method(op: Op) -> bool:
+    """Whether it calls an unknown method, whose receiver is then its first operand."""
+    is_method = isinstance(getattr(op.site.node, "func", None), ast.Attribute)
+    return op.name == "call" and is_method and op.operands[0].expression is None
 
 
 def trains(trace: Trace) -> bool:
@@ -86,7 +129,15 @@ def _is_data(tensor: Tensor) -> bool:
         used_as = {operand.parameter for operand in op.operands if operand.tensor.owner is tensor}
         if used_as & {op.traits.index, op.traits.mask, "target"} or op.name in _CASTS:
             return True
-    return False
+    return _is_compared_with_id(tensor)
+
+
+def _is_compared_with_id(tensor: Tensor) -> bool:
+    """Activations are seldom equal to anything but 0 and 1, where labels and tokens have ids such as -100."""
+    copies = [op.result for op in tensor.users if op.name == "clone" and op.result is not None]
+    tests = (op for one in (tensor, *copies) for op in one.users if op.name in ("eq", "ne"))
+    others = [op.arguments["other"].value for op in tests if "other" in op.arguments]
+    return any(whole_number(other) not in (None, 0, 1) for other in others)
 
 
 def _with_graphs(trace: Trace) -> set[Op | Tensor]:

@@ -206,6 +206,23 @@ def recomputed_unseen(trace: Trace, old: Op, backward: Backward) -> Doubt | None
     return None
 
 
+def ends_loop_early(trace: Trace, op: Op, later: Event) -> Doubt | None:
+    """A loop's last sampled pass stands for its last. A test such as `i < n - 1` is likely there to set that apart."""
+    around = {loop for loop, _ in later.iterations}
+    ended = [
+        loop for loop, at in op.iterations if loop not in around and loop.sampled and at == len(loop.beginnings) - 1
+    ]
+    for outcome in outcomes_in(trace, op.guard) if ended else ():
+        bit = outcome.guard.bit_length() - 1
+        match trace.conditions[bit // 2 - 1].question:
+            case ("eq", Counter(), (_, 0)):
+                pass  # it sets the first pass apart
+            case ("lt" | "gt" | "eq" as relation, Counter(), _) if (relation == "lt") == (bit % 2 == 0):
+                if any(tree.contains(loop.site.statement, outcome.site.node) for loop in ended):
+                    return Doubt("if the loop's last pass takes this branch", (outcome.site,))
+    return None
+
+
 def _may_conflict(one: Outcome, other: Outcome) -> bool:
     related, differ = bool(one.subjects & other.subjects), one.switched_on != other.switched_on
     if one.site.node is other.site.node and one.guard.bit_length() % 2 == other.guard.bit_length() % 2:
