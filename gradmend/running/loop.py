@@ -15,6 +15,7 @@ from gradmend.running.claims import touches
 from gradmend.running.trials import Trials
 from gradmend.running.workspace import Workspace
 from verifier import Assumption, Cause, ChangedLines, Ending, Inspection, Lines, Report, Session, Verdict, Version
+from verifier.exercising.exerciser import Exerciser
 
 NO_RUN = "no run got as far as a gradient"
 NOT_RUN = "its lines never ran"
@@ -56,6 +57,9 @@ class Drivers(Protocol):
     @property
     def sessions(self) -> Sequence[Session]: ...
 
+    @property
+    def exerciser(self) -> Exerciser: ...
+
     def reports(self, before: Version, after: Version, assume: Sequence[Assumption]) -> list[Report]: ...
 
     def judge(self, accepted: Accepted, reports: Sequence[Report], before: Version, after: Version) -> Judged: ...
@@ -79,6 +83,8 @@ def fix_and_verify(
     preserve = all(engine.settings.for_file(path).preserve_results for path in engine.paths)
     driven = drivers.sessions if drivers else ()
     trials = Trials([*usable.values(), *driven], original, preserve) if usable or driven else None
+    if trials and drivers and not usable:  # a command has the machine to itself
+        trials = replace(trials, each=drivers.exerciser.each)
     verdicts = Verdicts()
     while True:  # each turn refuses at least one more fix
         attempt = Attempt(engine, workspace, trials, verdicts, approve)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from verifier import Assumption, Cause, Ending, Observation, Report, Session, Verdict, Version
 
@@ -15,19 +16,20 @@ class Trials:
     sessions: Sequence[Session]  # one for each command
     original: Version
     preserve_results: bool
+    each: Callable[[Callable[[Session], Any], Sequence[Session]], Iterable[Any]] = map  # may ask several at a time
 
     def observations(self, version: Version) -> list[Observation]:
         found: list[Observation] = []
-        for session in self.sessions:
-            found += [seen for seen in session.inspect(version).observations if seen not in found]
+        for inspection in self.each(lambda session: session.inspect(version), self.sessions):
+            found += [seen for seen in inspection.observations if seen not in found]
         # That one command never gave this call a graph says nothing about another.
         cutting = {seen.place for seen in found if seen.kind == "variable-cut"}
         return [seen for seen in found if seen.kind != "variable-no-graph" or seen.place not in cutting]
 
     def against_keeping(self, current: Version, candidate: Version) -> str | None:
         """Fixes that claim to keep the numbers must match the version before them, as far as that runs."""
-        for session in self.sessions:
-            report = session.verify(current, candidate, explore=False)
+        reports: Iterable[Report] = self.each(lambda one: one.verify(current, candidate, explore=False), self.sessions)
+        for report in reports:
             if report.agreement in (Verdict.CORRECTED, Verdict.MISMATCH) and report.before and report.before.passes:
                 return "it should have kept the program's numbers, and changed them"
             ran_before = report.before is not None and report.before.ran
@@ -37,7 +39,8 @@ class Trials:
 
     def against(self, current: Version, candidate: Version, assume: Sequence[Assumption]) -> str | None:
         """None if the candidate verifies, or if nothing shows it to be worse than the version before it."""
-        return next(filter(None, (self._against(s, current, candidate, assume) for s in self.sessions)), None)
+        objections = self.each(lambda session: self._against(session, current, candidate, assume), self.sessions)
+        return next(filter(None, objections), None)
 
     def _against(
         self, session: Session, current: Version, candidate: Version, assume: Sequence[Assumption]

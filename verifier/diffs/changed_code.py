@@ -6,8 +6,9 @@ import ast
 import difflib
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from verifier.diffs.async_keyword import respell
 from verifier.probe.cells import python_text
@@ -40,7 +41,8 @@ def code_of(version: Version, path: str) -> bytes:
     return python_text(path, version.read(path) or b"")
 
 
-def changed_pieces(old: bytes, new: bytes) -> list[Piece]:
+@lru_cache(maxsize=16)  # each unit that a file has is asked about the same change
+def changed_pieces(old: bytes, new: bytes) -> Sequence[Piece]:
     """Comments and layout do not count. Where statements were removed, their neighbour stands for them."""
     try:
         before, after = _statements(old), _statements(new)
@@ -170,10 +172,15 @@ def _changed_lines(old: bytes, new: bytes) -> list[Piece]:
     return pieces
 
 
+@lru_cache(maxsize=16)
+def _hunks(old: tuple[bytes, ...], new: tuple[bytes, ...]) -> Sequence[tuple[str, int, int, int, int]]:
+    return difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
+
+
 def matching_blocks(old: bytes, new: bytes) -> Iterator[tuple[range, range, bool]]:
     """The lines of the two texts that stand for each other: one for one where they are equal, else hunk for hunk."""
-    before, after = ([line.strip() for line in text.splitlines()] for text in (old, new))
-    for tag, start, end, new_start, new_end in difflib.SequenceMatcher(None, before, after, False).get_opcodes():
+    before, after = (tuple(line.strip() for line in text.splitlines()) for text in (old, new))
+    for tag, start, end, new_start, new_end in _hunks(before, after):
         lines, new_lines = range(start + 1, end + 1), range(new_start + 1, new_end + 1)
         if tag == "equal":
             yield from ((range(a, a + 1), range(b, b + 1), True) for a, b in zip(lines, new_lines, strict=True))
@@ -183,9 +190,8 @@ def matching_blocks(old: bytes, new: bytes) -> Iterator[tuple[range, range, bool
 
 def corresponding_lines(old: bytes, new: bytes, first: int, last: int) -> list[tuple[int, int]]:
     """The ranges of lines in the new text that stand for these lines of the old one."""
-    matcher = difflib.SequenceMatcher(None, old.splitlines(), new.splitlines(), autojunk=False)
     ranges = []
-    for tag, start, end, new_start, new_end in matcher.get_opcodes():
+    for tag, start, end, new_start, new_end in _hunks(tuple(old.splitlines()), tuple(new.splitlines())):
         low, high, shift = max(first, start + 1), min(last, end), new_start - start
         if low <= high and new_start < new_end:
             ranges.append((low + shift, high + shift) if tag == "equal" else (new_start + 1, new_end))

@@ -34,7 +34,7 @@ def _repeating(fill: Any) -> Any:
         with unobserved():
             is_large = type(tensor) in (Tensor, nn.Parameter) and tensor.numel() > 2 * MOST_DRAWN
             is_plain = is_large and tensor.is_contiguous() and not (tensor.requires_grad and torch.is_grad_enabled())
-            parts = tensor.detach().view(-1).split(MOST_DRAWN) if is_plain else ()
+            parts = torch.split(tensor.detach().view(-1), MOST_DRAWN) if is_plain else ()
         if not parts:
             return fill(tensor, *args, **kwargs)
         fill(parts[0], *args, **kwargs)
