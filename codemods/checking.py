@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 
+from codemods.analysis.locality import LocalEdit, local_edit
 from codemods.analysis.queries.age import Dating
 from codemods.findings import Finding, Related, Severity, Span
 from codemods.observations import Observation
 from codemods.project import MOST_IMPORTERS, Project
+from codemods.runs import Kept, Respelling
 from codemods.source.limits import TOO_DEEP, is_too_deep
 from codemods.source.suppression import Suppressions
 from codemods.source.text import Source
@@ -80,30 +83,42 @@ class Checker:
         self._options = Options(frozenset().union(*selected.values()))
         self._observations: tuple[Observation, ...] = ()
         self._results: dict[str, Result] = {}
+        self._kept: dict[str, Kept] = {}  # of the files that are to be surveyed again
 
-    def overlay(self, source: Source) -> None:
+    def overlay(self, source: Source, respelling: Respelling | None = None) -> None:
         """Checks `source` in place of its file from now on."""
+        old = self.project.source(source.path)
         self.project.overlay(source)
-        self.forget(source.path)
+        self.forget(source.path, respelling or edit_between(old, source))
 
-    def forget(self, changed: str) -> None:
-        self._results = {
-            path: result
-            for path, result in self._results.items()
-            if path != changed and not (isinstance(result, FileResult) and changed in result.files)
-        }
+    def forget(self, changed: str, edit: LocalEdit | Respelling | None = None) -> None:
+        """With an `edit`, the runs that outlast it are kept."""
+        for path, result in list(self._results.items()):
+            if path == changed or (isinstance(result, FileResult) and changed in result.files):
+                self._drop(path)
+        for path, kept in list(self._kept.items()):
+            if changed in kept.files and edit:
+                self._kept[path] = kept.after(edit)
+            elif changed in kept.files:
+                del self._kept[path]
+
+    def _drop(self, path: str) -> None:
+        if isinstance(result := self._results.pop(path, None), FileResult):
+            self._kept[path] = Kept(result.runs, result.files)
 
     def findings(self, observations: Iterable[Observation] = ()) -> list[Finding]:
         """The findings in the present texts. `observations` must come from a run of those same texts."""
         if (observations := tuple(observations)) != self._observations:
             # Only the file that an observation points at is told of it.
             for seen in (*observations, *self._observations):
-                self._results.pop(next((stack[0].path for stack in seen.places.values() if stack), ""), None)
+                self._drop(next((stack[0].path for stack in seen.places.values() if stack), ""))
             self._observations = observations
         paths = [*self.selected, *self._importers()]
         stale = [path for path in paths if path not in self._results]
-        self._results.update(self._surveyor(self.project, stale, self._options, observations))
-        concluded = self._confirmed(paths)
+        options = replace(self._options, kept=self._kept)
+        self._results.update(self._surveyor(self.project, stale, options, observations))
+        concluded = self._confirmed(paths, replace(options, in_full=True))
+        self._kept = {}
         results = {path: self._results[path] for path in paths}
         refused = {path: result.reason for path, result in results.items() if isinstance(result, Refusal)}
         self.failures.update({path: result for path, result in results.items() if isinstance(result, Failure)})
@@ -122,8 +137,7 @@ class Checker:
         found += [unreadable(path, why) for path, why in refused.items() if UNREADABLE in self.selected.get(path, ())]
         return sorted(found, key=lambda finding: (finding.span.path, finding.span.start, finding.code))
 
-    def _confirmed(self, paths: Sequence[str]) -> list[Finding]:
-        in_full = replace(self._options, in_full=True)
+    def _confirmed(self, paths: Sequence[str], in_full: Options) -> list[Finding]:
         while True:
             surveys = [result for path in paths if isinstance(result := self._results[path], FileResult)]
             findings = conclude(surveys, self.dating)
@@ -138,6 +152,12 @@ class Checker:
         ranks = zip_longest(*map(self.project.importers, self.selected))
         others = dict.fromkeys(path for rank in ranks for path in rank if path and path not in self.selected)
         return list(others)[: self._most_importers]
+
+
+def edit_between(old: Source | None, new: Source) -> LocalEdit | None:
+    with suppress(Exception):  # the survey will meet it again, and report it
+        return local_edit(old, new) if old else None
+    return None
 
 
 def _shown_in(checked: Container[str], finding: Finding) -> Finding:

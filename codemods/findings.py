@@ -64,6 +64,7 @@ class Fix:
     guess: Guess | None = None
     reading: str | None = None  # which meaning of an ambiguous fault this fix takes
     structural: bool = False  # it moves or removes statements
+    respells: bool = False  # the analysis reads the new code just as it read the old
 
     @property
     def safe(self) -> bool:

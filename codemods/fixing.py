@@ -13,6 +13,7 @@ from functools import cached_property, lru_cache
 from codemods.checking import Checker, Failure
 from codemods.findings import Edit, Finding, Fix, Span
 from codemods.observations import Observation
+from codemods.runs import Respelling
 from codemods.source.edits import EditError, Shifts, inverse, overlap
 from codemods.source.limits import TOO_DEEP, is_too_deep
 from codemods.source.recovery.masking import PARSE_ERRORS
@@ -221,12 +222,15 @@ class Fixer:
     def run(self, observations: Iterable[Observation] = ()) -> Outcome:
         """Fixes to a fixed point. `observations` serve the first round only, as edits move their positions."""
         findings = self._checker.findings(observations)
-        while self.apply(findings):
+        while self.apply(findings, is_all=True):
             findings = self._checker.findings()
         return self.finish(findings)
 
-    def apply(self, findings: Iterable[Finding]) -> bool:
-        """One round over findings of the present texts; a fix that overlaps another waits. True if any changed."""
+    def apply(self, findings: Iterable[Finding], *, is_all: bool = False) -> bool:
+        """One round over findings of the present texts; a fix that overlaps another waits. True if any changed.
+
+        If `is_all` says that no other fix is to be made, a file that is only respelt need not be interpreted again.
+        """
         if self._restore_failed():
             return True
         by_path: dict[str, list[tuple[Finding, Fix]]] = {}
@@ -241,7 +245,7 @@ class Fixer:
             for proposal in proposals
         ]
         for edited, proposals in batches:
-            self._advance(edited, proposals)
+            self._advance(edited, proposals, is_all and all(fix.respells for _, fix in by_path[edited.path]))
         return self._restore_failed() or bool(batches)
 
     def finish(self, findings: Iterable[Finding]) -> Outcome:
@@ -298,11 +302,11 @@ class Fixer:
                 self._refusals[self._key(proposal.finding)] = str(error)
         return (edited, kept) if kept else None
 
-    def _advance(self, edited: Source, proposals: list[Proposal]) -> None:
-        source = proposals[0].source
+    def _advance(self, edited: Source, proposals: list[Proposal], is_respelt: bool) -> None:
+        source, edits = proposals[0].source, merged_edits(proposals)
         history = self.outcome.histories.setdefault(edited.path, History(source, source))
-        history.advance(edited, merged_edits(proposals))
-        self._checker.overlay(edited)
+        history.advance(edited, edits)
+        self._checker.overlay(edited, Respelling(source, edited, edits) if is_respelt else None)
         if len(history.steps) > MAX_PASSES:
             codes = ", ".join(sorted({proposal.finding.code for proposal in proposals}))
             self._checker.failures[edited.path] = Failure(f"the fixes of {codes} did not settle in {MAX_PASSES} passes")
@@ -320,8 +324,7 @@ class Fixer:
 
 
 def _moved(span: Span, shifts: Shifts) -> Span:
-    start = shifts.of(span.start)
-    return Span(span.path, start, max(start, shifts.of(span.end - 1) + 1) if span.end > span.start else start)
+    return Span(span.path, *shifts.of_range(span.start, span.end))
 
 
 @lru_cache(maxsize=1)  # a file's fixes are made one after another

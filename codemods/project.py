@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import ast
 import os.path
 import re
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import PurePath
 from typing import Any
+from weakref import WeakSet
 
 from codemods.source.cache import SourceCache
 from codemods.source.encoding import UnreadableError
@@ -40,6 +42,8 @@ class Project:
         self.root = root
         self.cache = SourceCache()
         self.explored: dict[tuple[str, int], Any] = {}  # by function: what the scripts so far have called it with
+        # Those that spend their whole budget and give back what they were given, as one that writes a docstring does.
+        self.idle_decorators: WeakSet[ast.AST] = WeakSet()
         self._read = read
         self._list_folder = list_folder
         self._list_files = list_files

@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 from codemods import faults
-from codemods.analysis.facts.trace import Trace
 from codemods.analysis.modules import STUBS, Modules
-from codemods.analysis.queries import likely
 from codemods.analysis.queries.age import Age, Dating
 from codemods.analysis.resolution import calls_and_classes
-from codemods.analysis.run import traces_of, traces_of_callers
 from codemods.analysis.triggers import fire
 from codemods.findings import Effect, Finding, Fix, Severity, Span
 from codemods.observations import Observation
-from codemods.project import MOST_IMPORTERS, Project
+from codemods.project import Project
 from codemods.rules import all_rules
-from codemods.rules.base import Claim, FunctionKey, Rule, overruled
+from codemods.rules.base import Claim, Rule, overruled
+from codemods.runs import Kept, Run
 from codemods.syntax.scopes import Scope
+from codemods.tracing import runs_of
 
 _UNDATED = "Its old idioms still ran in that release. If it was written for an earlier one, pass `--from-torch`."
 
@@ -28,6 +27,7 @@ _UNDATED = "Its old idioms still ran in that release. If it was written for an e
 class Options:
     select: frozenset[str]
     in_full: bool = False  # see `Modules`
+    kept: Mapping[str, Kept] = field(default_factory=dict)  # by path, from before an edit
 
 
 @dataclass(frozen=True)
@@ -35,11 +35,14 @@ class FileResult:
     path: str
     files: frozenset[str]  # all that it read
     claims: tuple[Claim, ...] = ()
-    run_by_program: frozenset[FunctionKey] = frozenset()
-    run_by_function: frozenset[FunctionKey] = frozenset()
+    runs: tuple[Run, ...] = ()
     age: Age = Age()  # noqa: RUF009  (it is a tuple)
-    unconfirmed: frozenset[tuple[str, Span]] = frozenset()  # the claims that a survey in full should decide
-    run_in_training: frozenset[FunctionKey] = frozenset()  # by a `forward`, or by a function that backpropagates
+
+    @property
+    def unconfirmed(self) -> set[tuple[str, Span]]:
+        """The claims that a survey in full should decide."""
+        claims = (claim for run in self.runs if run.has_shortcuts for claim in run.claims)
+        return {claim.key for claim in claims if _needs_whole_graph(claim.finding)}
 
 
 def survey(project: Project, path: str, options: Options, observations: Iterable[Observation] = ()) -> FileResult:
@@ -50,24 +53,8 @@ def survey(project: Project, path: str, options: Options, observations: Iterable
     rules = [rule() for code, rule in all_rules().items() if code in options.select or rule.dating]
     claims = [claim for rule in rules for claim in rule.check_file(modules, scope)]
     claims += _check_tree(modules, scope, rules)
-    # The default rules always share the same traces, and any other gets its own: no selection changes a finding.
-    tracing = [rule for rule in all_rules().values() if rule.overrides("check")]
-    usual = [rule for rule in tracing if rule.default]
-    by_program: set[FunctionKey] = set()
-    by_function: set[FunctionKey] = set()
-    in_training: set[FunctionKey] = set()
-    unconfirmed, shortcuts = set[tuple[str, Span]](), 0
-    for group in (usual, *([rule] for rule in tracing if not rule.default)):
-        for trace, found in (
-            _check_traces(modules, scope, group) if any(r.code in options.select for r in group) else ()
-        ):
-            claims += found
-            if modules.shortcuts > shortcuts:
-                unconfirmed.update(claim.key for claim in found if _needs_whole_graph(claim.finding))
-                shortcuts = modules.shortcuts
-            if group is usual:
-                (by_function if trace.entry or trace.speculative else by_program).update(trace.called - {trace.key})
-                in_training.update(trace.called - {trace.key} if likely.trains(trace) else ())
+    runs = runs_of(modules, scope, options.select, options.kept.get(path))
+    claims += (claim for run in runs for claim in run.claims)
     if not any(_blames(claim.finding, path) for claim in claims):  # or else another script may have the same fault
         for function, explored in modules.explored.items():
             project.explored.setdefault(function, explored).add(explored)
@@ -78,10 +65,7 @@ def survey(project: Project, path: str, options: Options, observations: Iterable
     age = Age.of(scope.words, (claim.dates for claim in claims if claim.dates))
     selected = (claim for claim in dict.fromkeys(claims) if claim.key[0] in options.select)
     unique = tuple(claim for claim in selected if not claim.key[1].path.startswith(str(STUBS)))
-    callers = frozenset(by_program), frozenset(by_function)
-    return FileResult(
-        path, frozenset(modules.files_read), unique, *callers, age, frozenset(unconfirmed), frozenset(in_training)
-    )
+    return FileResult(path, frozenset(modules.files_read), unique, runs, age)
 
 
 def _blames(finding: Finding | None, path: str) -> bool:
@@ -103,29 +87,10 @@ def to_confirm(surveys: Iterable[FileResult], findings: Iterable[Finding]) -> li
     pending, paths = {(finding.code, finding.span): finding.message for finding in findings}, []
     for found in surveys:
         given = {c.key for c in found.claims if c.finding and pending.get(c.key) == c.finding.message}
-        paths += [found.path] if given & found.unconfirmed else []
+        paths += [found.path] if given and given & found.unconfirmed else []
         for key in given:
             del pending[key]
     return paths
-
-
-def _check_traces(modules: Modules, scope: Scope, group: list[type[Rule]]) -> Iterator[tuple[Trace, list[Claim]]]:
-    """A caller can prove or withdraw what was found in a function on its own, so such a function's callers run too."""
-
-    def checked(traces: Iterable[Trace]) -> Iterator[tuple[Trace, list[Claim]]]:
-        return ((t, [claim for rule in group if t.ops or t.backwards for claim in rule().check(t)]) for t in traces)
-
-    triggers = tuple(alternative for rule in group for alternative in rule.triggers)
-    suspects, assumed = set[FunctionKey](), set[FunctionKey]()
-    for trace, claims in checked(traces_of(modules, scope, triggers)):
-        suspects.update([trace.key] if trace.key and any(claim.finding for claim in claims) else [])
-        assumed.update(claim.assumes for claim in claims if claim.assumes and not claim.public)
-        yield trace, claims
-    if suspects:
-        yield from checked(traces_of_callers(modules, scope, suspects, triggers))
-    for importer in modules.project.importers(scope.source.path)[:MOST_IMPORTERS] if assumed else ():
-        if other := modules.scope(importer):
-            yield from checked(traces_of_callers(modules, other, assumed, triggers))
 
 
 def _check_tree(modules: Modules, scope: Scope, rules: list[Rule]) -> Iterator[Claim]:
@@ -144,9 +109,10 @@ def conclude(surveys: Iterable[FileResult], dating: Dating) -> list[Finding]:
     """One finding a place and rule. What a caller shows replaces what was assumed of a function on its own."""
     surveys = list(surveys)
     dating.learn({found.path: found.age for found in surveys})
-    by_program = set().union(*(found.run_by_program for found in surveys))
-    by_function = set().union(*(found.run_by_function for found in surveys))
-    in_training = set().union(*(found.run_in_training for found in surveys))
+    runs = [run for found in surveys for run in found.runs]
+    by_program = set().union(*(run.called for run in runs if run.is_program))
+    by_function = set().union(*(run.called for run in runs if not run.is_program))
+    in_training = set().union(*(run.called for run in runs if run.trains))
     best: dict[tuple[str, Span], Claim] = {}
     observed: dict[tuple[str, Span], list[Finding]] = {}
     objections: dict[tuple[str, Span], str] = {}

@@ -73,7 +73,7 @@ class NamedCallers:
 
     def _around(self, path: str, owner: Class | None) -> Iterator[Scope]:
         """The scopes of the file, of its class's bases, and of the files that import it, also through a package."""
-        project = self._modules.project
+        project, self._modules.has_searched = self._modules.project, True
         importers = project.importers(path)[:MOST_IMPORTERS]
         further = [one for init in importers if init.endswith("__init__.py") for one in project.importers(init)]
         bases = [one.frame.source.path for one in (owner and owner.ancestry) or () if isinstance(one, Class)]

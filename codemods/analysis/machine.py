@@ -16,7 +16,19 @@ from codemods.analysis.facts.guards import ALWAYS, Guard, implies, opposite, out
 from codemods.analysis.facts.heap import Changes, Heap, join
 from codemods.analysis.facts.program import Class, Frame, Function, Instance, Method, Site
 from codemods.analysis.facts.trace import Condition, Event, Iterations, Mention, Moment, Trace
-from codemods.analysis.facts.values import NONE, Cells, Symbol, Tensor, Union, Value, options, tensors_in, unknown
+from codemods.analysis.facts.values import (
+    NONE,
+    PLAIN,
+    Cells,
+    Symbol,
+    Tensor,
+    Union,
+    Value,
+    make,
+    options,
+    tensors_in,
+    unknown,
+)
 from codemods.analysis.modules import Modules
 
 # Primes, so that the product of two stand-ins is no third one.
@@ -47,7 +59,6 @@ class Repeats:
     calls: dict[Hashable, Any] = field(default_factory=dict)
     settled_loops: set[Hashable] = field(default_factory=set)
     updates: dict[Hashable, int] = field(default_factory=dict)  # full runs of each loop over gradients or weights
-    carried_names: dict[ast.AST, frozenset[str]] = field(default_factory=dict)
 
 
 @dataclass(eq=False)
@@ -142,6 +153,7 @@ class Machine(ABC):
         self.sampling = 0  # how many sampled loops are running
         self.unsure_weights = False  # parameters made now may be frozen by code that is not read
         self.lazily = False  # constructors are not run, and attributes are worked out on first use
+        self.has_sparse = False  # some operation has made a sparse tensor
         self.differentiating = 0  # how many of MindSpore's gradient transforms are running
         self.statement: ast.stmt = ast.Pass(lineno=1, col_offset=0, end_lineno=1, end_col_offset=0)
         self.node: ast.AST = self.statement
@@ -157,7 +169,7 @@ class Machine(ABC):
 
     @property
     def site(self) -> Site:
-        return Site(self.frame, self.node, self.statement)
+        return make(Site, (self.frame, self.node, self.statement))
 
     def context(self) -> tuple[ast.AST, ...]:
         """The node that is running, and the calls that led to it."""
@@ -169,15 +181,21 @@ class Machine(ABC):
 
     def now(self) -> Moment:
         self.time += 1
-        return Moment(self.time, Site(self.frame, self.node, self.statement), self.guard, self.iterations)
+        site = make(Site, (self.frame, self.node, self.statement))
+        return make(Moment, (self.time, site, self.guard, self.iterations))
 
     def effect(self) -> None:
         self.trace.effects.append(Event(self.now()))
 
     def mention(self, value: Value, node: ast.AST, stored: bool = False, container: Value | None = None) -> None:
         self.time += 1
-        if held := tensors_in(value, depth=2):
-            entry = Mention(self.time, Site(self.frame, node, self.statement), self.guard, stored, value, container)
+        if isinstance(value, Tensor):
+            held = [] if value.kind is PLAIN else [(ALWAYS, value)]
+        else:
+            held = tensors_in(value, ALWAYS, 2)
+        if held:
+            site = make(Site, (self.frame, node, self.statement))
+            entry = make(Mention, (self.time, site, self.guard, stored, value, container))
             for _, tensor in held:
                 tensor.mentions.append(entry)
 
@@ -208,9 +226,10 @@ class Machine(ABC):
 
     def narrow(self, value: Value) -> Value:
         """Drops the alternatives that the branches taken so far rule out."""
-        if not isinstance(value, Union):
+        if type(value) is not Union:
             return value
-        left = tuple(option for option in value.options if possible(option[0] | self.guard))
+        guard = self.guard
+        left = tuple([option for option in value.options if possible(option[0] | guard)])
         if len(left) == 1 and (len(value.options) > 1 or implies(self.guard, left[0][0])):
             return left[0][1]
         return Union(left) if left else unknown()
@@ -238,7 +257,9 @@ class Machine(ABC):
 
     def each(self, value: Value, action: Callable[[Value], Value | None]) -> Value:
         """Applies an action to every alternative of a value."""
-        found = options(value)
+        if type(value) is not Union:
+            return action(value) or NONE
+        found = value.options
         if len(found) == 1:
             return action(found[0][1]) or NONE
 

@@ -35,6 +35,8 @@ class Modules:
         self.shortcuts = 0  # how many were not
         self.explored: dict[tuple[str, int], Any] = {}  # what this file adds to `Project.explored`
         self.files_read: set[str] = set()
+        self.functions_read: set[tuple[str, int]] = set()  # by file and line
+        self.has_searched = False  # the bodies of other functions were read too
 
     def scope(self, path: str) -> Scope | None:
         source = self.project.source(path)

@@ -99,7 +99,7 @@ class Reach:
             return self._known[code, node]
         self._known[code, node] = _NOTHING  # also ends a cycle
         scope, is_body = code.scope, node is code.scope.node
-        words = scope.own_words if is_body else Words([node])
+        words = scope.own_words if is_body else scope.asked(_words_of, node)
         reached = self._reached(code, words, is_body)
         found = (self._wanted & words.features).union(*reached.values())
         passed = {word for word in found if type(word) is Flow}
@@ -131,7 +131,7 @@ class Reach:
         """
         scope, values = code.scope, [] if type(operand) is ast.Constant else [operand]
         for value in values:
-            words = Words([value], flow.barriers)
+            words = scope.asked(_words_within, (value, flow.barriers))
             parts = (words.features, *self._reached(code, words, False).values())
             if not all(map(flow.sources.isdisjoint, parts)):
                 return True
@@ -150,7 +150,7 @@ class Reach:
     def _chain(self, code: Code, chain: str) -> Found:
         """Of what a name, with its attributes, stands for."""
         scope, (name, _, rest) = code.scope, chain.partition(".")
-        if code.owner and name not in scope.untyped_parameters and name in ("super", *scope.parameters[:1]):
+        if code.owner and name not in scope.untyped_parameters and (name == "super" or name in scope.parameters[:1]):
             return self._member(code, code.owner, scope.name if name == "super" else rest.partition(".")[0])
         if name in scope.variables and scope.parent:
             return _AN_ARGUMENT if name in scope.untyped_parameters else _NOTHING
@@ -194,7 +194,7 @@ class Reach:
                 for method, setter in holder.attribute_bindings.get(name, ()):
                     inside = Code(holder.child(method), cls, code.depth, code.runs_objects)
                     is_built = method.name == "__init__" or isinstance(getattr(setter, "value", None), ast.Call)
-                    parts += [self._words(inside, one) for one in _building(inside.scope, setter)] if is_built else []
+                    parts += [self._words(inside, one) for one in inside.scope.asked(_building, setter) if is_built]
             self._known[key] = _NOTHING.union(*parts)
         return self._known[key]
 
@@ -216,6 +216,14 @@ def _vocabulary(triggers: Triggers) -> tuple[Found, dict[str, list[Flow]]]:
     flows = [word for word in wanted if isinstance(word, Flow)]
     sinks = {sink: [flow for flow in flows if sink in flow.sinks] for flow in flows for sink in flow.sinks}
     return wanted.union(*(flow.sources for flow in flows)), sinks
+
+
+def _words_of(_: Scope, node: ast.AST) -> Words:
+    return Words([node])
+
+
+def _words_within(_: Scope, part: tuple[ast.expr, frozenset[str]]) -> Words:
+    return Words(part[:1], part[1])
 
 
 def _building(method: Scope, setter: ast.stmt) -> list[ast.stmt]:

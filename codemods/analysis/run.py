@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
+from functools import partial
+from typing import NamedTuple
 
 from codemods.analysis import libraries, steps
 from codemods.analysis.callers import NamedCallers
@@ -22,7 +24,7 @@ from codemods.analysis.queries import graph
 from codemods.analysis.reach import Reach
 from codemods.analysis.resolution import calls_and_classes
 from codemods.analysis.table.autograd import GRADIENT_MODES
-from codemods.analysis.tensors import apply
+from codemods.analysis.tensors import recorder
 from codemods.analysis.triggers import BACKWARD, Triggers, fire, when
 from codemods.syntax import tree
 from codemods.syntax.scopes import DEFINITIONS, Scope, parameters_of
@@ -35,28 +37,57 @@ _TRAINING_BUDGET = 4_000
 _STEP_BUDGET = 6_000
 
 
-def traces_of(modules: Modules, module: Scope, triggers: Triggers) -> Iterator[Trace]:
-    """One for each entry point that the triggers fire on."""
-    reach, visited = Reach(modules, module.source, triggers), set[ast.AST]()
-    program: Trace | None = None
-    for scope in module.descendants():
-        if scope.name in training.STEPS and fire(triggers, BACKWARD):
-            yield from _run_by_library(modules, scope)
-        if isinstance(scope.node, ast.ClassDef) or _is_covered(scope, program) or not reach.fires(scope):
-            continue
-        if scope is module:
-            trace = program = _run_program(modules, scope, _without_idle_definitions(reach, scope))
-        else:
-            trace = _run_function(modules, scope, more=_TRAINING_BUDGET * _trains_through_helper(reach, scope))
-        yield from (trace, *(_repeated_custom_backwards(modules, trace) if scope is module else ()))
-        visited |= trace.visited
-    if "Variable" in module.words:
-        yield from _stray_calls(modules, module, visited)
+class Entry(NamedTuple):
+    key: tuple[str, int]  # of its scope
+    kind: str
+    traces: Callable[[], Iterable[Trace]]
 
 
-def _is_covered(function: Scope, program: Trace | None) -> bool:
+class Entries:
+    """The entry points of one file that the triggers fire on."""
+
+    def __init__(self, modules: Modules, module: Scope, triggers: Triggers) -> None:
+        self._modules, self._module, self._triggers = modules, module, triggers
+        self._reach = Reach(modules, module.source, triggers)
+
+    def regular(self, covered: Container[tuple[str, int]] = ()) -> Iterator[Entry]:
+        """The top level comes first. The functions that it has `covered`, once it has run, are passed over."""
+        modules, reach = self._modules, self._reach
+        for scope in self._module.descendants():
+            if scope.name in training.STEPS and fire(self._triggers, BACKWARD):
+                yield Entry(scope.key, "step", partial(_run_by_library, modules, scope))
+            if isinstance(scope.node, ast.ClassDef) or scope.key in covered or not reach.fires(scope):
+                continue
+            if scope is self._module:
+                yield Entry(scope.key, "program", self._program)
+            elif _trains_through_helper(reach, scope):
+                yield Entry(scope.key, "trainer", partial(self._function, scope, _TRAINING_BUDGET))
+            else:
+                yield Entry(scope.key, "function", partial(self._function, scope))
+
+    def callers(self, called: set[tuple[str, int]]) -> Iterator[Entry]:
+        """The functions that may call one of these, and that are no regular entry points."""
+        calling = Reach(self._modules, self._module.source, when(called))
+        for scope in self._module.descendants():
+            if isinstance(scope.node, tree.FUNCTIONS) and calling.fires(scope) and not self._reach.fires(scope):
+                yield Entry(scope.key, "function", partial(self._function, scope))
+
+    def strays(self, visited: set[ast.AST]) -> Entry:
+        return Entry(self._module.key, "strays", partial(_stray_calls, self._modules, self._module, visited))
+
+    def _program(self) -> Iterator[Trace]:
+        module = self._module
+        program = _run_program(self._modules, module, _without_idle_definitions(self._reach, module))
+        program.covered = [scope.key for scope in module.descendants() if _is_covered(scope, program)]
+        yield from (program, *_repeated_custom_backwards(self._modules, program))
+
+    def _function(self, scope: Scope, more: int = 0) -> list[Trace]:
+        return [_run_function(self._modules, scope, more=more)]
+
+
+def _is_covered(function: Scope, program: Trace) -> bool:
     """Whether the file's own training program has run all of it. What a run on its own assumed would be dropped."""
-    if program is None or not program.backwards or program.is_exhausted or function.key not in program.called:
+    if not program.backwards or program.is_exhausted or function.key not in program.called:
         return False
     values = (getattr(statement, "value", None) for statement in function.statements)
     return all(value in program.visited for value in values if isinstance(value, ast.Call))
@@ -86,13 +117,6 @@ def _trains_through_helper(reach: Reach, method: Scope) -> bool:
     """Whether it is a method that is one step of training, and leaves the backward pass to another."""
     is_step = method.parent is not None and isinstance(method.parent.node, ast.ClassDef) and not method.loops
     return is_step and "backward" not in method.words and "backward" in reach.words(method)
-
-
-def traces_of_callers(modules: Modules, module: Scope, called: set[tuple[str, int]], done: Triggers) -> Iterator[Trace]:
-    """Of the file's functions that may call one of these, and that `traces_of` passes over for the triggers `done`."""
-    calling, regular = Reach(modules, module.source, when(called)), Reach(modules, module.source, done)
-    functions = (scope for scope in module.descendants() if isinstance(scope.node, tree.FUNCTIONS))
-    return (_run_function(modules, scope) for scope in functions if calling.fires(scope) and not regular.fires(scope))
 
 
 def _repeated_custom_backwards(modules: Modules, program: Trace) -> Iterator[Trace]:
@@ -196,7 +220,7 @@ def _assume_backward(m: Machine) -> None:
     """Whoever calls the function may backpropagate through what it returns."""
     for guard, value in m.trace.returned:
         m.guard = guard
-        roots = apply.operands_of(m, "root", Argument(_unwrapped(value)))
+        roots = recorder.operands_of(m, "root", Argument(_unwrapped(value)))
         for root in roots:
             root.tensor.owner.returned = True
         m.guard = guard | TRAINING

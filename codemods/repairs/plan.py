@@ -20,13 +20,14 @@ def fix(
     guess: Guess | None = None,
     reading: str | None = None,
     structural: bool = False,
+    respells: bool = False,
 ) -> Fix | None:
     """A fix, unless one of its rewrites could not be planned, or it would edit a stub."""
     planned = tuple(rewrite for rewrite in rewrites if rewrite is not None)
     if not planned or len(planned) < len(rewrites) or source.is_stub:
         return None
     structural |= any(isinstance(rewrite, Move | Remove | SwapHeaders) for rewrite in planned)
-    return Fix(title, effect, source.path, planned, guess, reading, structural)
+    return Fix(title, effect, source.path, planned, guess, reading, structural, respells)
 
 
 def unproven(planned: Fix | None) -> Fix | None:

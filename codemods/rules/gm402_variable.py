@@ -54,7 +54,7 @@ class Variable(Rule):
                 Severity.HINT,
                 source.span_of(alias),
                 message,
-                fixes=[fix("remove the import", Effect.KEEPS, source, rewrite)],
+                fixes=[fix("remove the import", Effect.KEEPS, source, rewrite, respells=True)],
             )
 
     def check(self, trace: Trace) -> Iterator[Claim]:

@@ -47,7 +47,7 @@ class ReductionFlags(Rule):
                     Severity.HINT,
                     at.span,
                     f"`{next(iter(flags), 'elementwise_mean')}` is deprecated",
-                    fixes=[fix("use `reduction`", Effect.KEEPS, at.source, *rewrites)],
+                    fixes=[fix("use `reduction`", Effect.KEEPS, at.source, *rewrites, respells=True)],
                     advice='Pass `reduction` as "mean", "sum" or "none".',
                 )
 

@@ -45,6 +45,10 @@ class Shifts:
         passed = bisect_right(self._edits, offset, key=lambda edit: edit.end)
         return self._growth[passed] + (min(offset, self._edits[passed].start) if passed < len(self._edits) else offset)
 
+    def of_range(self, start: int, end: int) -> tuple[int, int]:
+        first = self.of(start)
+        return first, max(first, self.of(end - 1) + 1) if end > start else first
+
 
 def inverse(text: str, edits: Iterable[Edit]) -> list[Edit]:
     """The edits that take the sorted `edits` of `text` back."""

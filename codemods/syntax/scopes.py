@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
+from typing import Any, TypeVar
 
 from codemods.source.blocks import blocks_of
 from codemods.source.recovery.opaque import OpaqueStatement
 from codemods.source.text import Source
 from codemods.syntax.words import Words
 
+N = TypeVar("N")
+T = TypeVar("T")
 Definition = ast.FunctionDef | ast.AsyncFunctionDef
 ScopeNode = ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
@@ -37,7 +40,7 @@ def targets_of(statement: ast.stmt) -> Iterator[ast.expr]:
     pending: list[ast.expr]
     if isinstance(statement, ast.Assign):
         pending = list(statement.targets)
-    elif isinstance(statement, ast.AugAssign | ast.For | ast.AsyncFor) or (
+    elif isinstance(statement, (ast.AugAssign, ast.For, ast.AsyncFor)) or (
         isinstance(statement, ast.AnnAssign) and statement.value is not None
     ):
         pending = [statement.target]
@@ -64,7 +67,10 @@ def names_bound_by(statement: ast.stmt) -> list[str]:
 
 
 def alias_for(statement: ast.Import | ast.ImportFrom, name: str) -> ast.alias:
-    return next(alias for alias in statement.names if (alias.asname or alias.name.partition(".")[0]) in (name, "*"))
+    for alias in statement.names:
+        if (bound := alias.asname or alias.name) == name or bound == "*" or bound.startswith(f"{name}."):
+            return alias
+    raise LookupError(name)
 
 
 def parameters_of(node: Definition | ast.Lambda) -> list[ast.arg]:
@@ -87,6 +93,7 @@ class Scope:
 
     def __init__(self, source: Source, node: ScopeNode) -> None:
         self.source, self.node = source, node
+        self._answers: dict[object, Any] = {}
 
     @staticmethod
     def of(source: Source, node: ScopeNode) -> Scope:
@@ -97,6 +104,13 @@ class Scope:
         scope = Scope.of(self.source, node)
         scope.parent = self
         return scope
+
+    def asked(self, question: Callable[[Scope, N], T], node: N) -> T:
+        """The answer to a question about one of its nodes, which the tree alone decides."""
+        if (key := (question, node)) not in self._answers:
+            self._answers[key] = question(self, node)
+        answer: T = self._answers[key]
+        return answer
 
     @property
     def name(self) -> str:
@@ -109,7 +123,11 @@ class Scope:
 
     @property  # kept, it would make a cycle with `parent`
     def children(self) -> list[Scope]:
-        return [self.child(statement) for statement in self.statements if isinstance(statement, DEFINITIONS)]
+        return [self.child(statement) for statement in self._definitions]
+
+    @cached_property
+    def _definitions(self) -> list[Definition | ast.ClassDef]:
+        return [statement for statement in self.statements if isinstance(statement, DEFINITIONS)]
 
     def descendants(self) -> list[Scope]:
         """Itself, then the scopes inside it, in source order."""
@@ -119,8 +137,7 @@ class Scope:
     def own_words(self) -> Words:
         """Of its own code and the types of its parameters, without the functions and classes that it defines."""
         words = Words([self.node.body] if isinstance(self.node, ast.Lambda) else self.node.body)
-        declared = [] if isinstance(self.node, ast.Module | ast.ClassDef) else parameters_of(self.node)
-        types = (last_name(self.source, parameter.annotation) for parameter in declared)
+        types = (last_name(self.source, parameter.annotation) for parameter in self.declared)
         words.features.update(name for name in types if name not in PLAIN_TYPES)
         return words
 
@@ -134,9 +151,10 @@ class Scope:
     @cached_property
     def packages(self) -> frozenset[str]:
         """The top-level packages that it imports, or uses by name as pasted code does."""
-        imports = [s for scope in self.descendants() for s in scope.statements if isinstance(s, IMPORTS)]
+        scopes = self.descendants()
+        imports = [s for scope in scopes for s in scope.statements if isinstance(s, IMPORTS)]
         names = [getattr(statement, "module", None) or alias.name for statement in imports for alias in statement.names]
-        names += [name for scope in self.descendants() for name in scope.own_words.calls if "." in name]
+        names += [name for name in set().union(*(scope.own_words.calls for scope in scopes)) if "." in name]
         return frozenset(name.partition(".")[0] for name in names)
 
     @cached_property
@@ -158,20 +176,25 @@ class Scope:
         return found
 
     @cached_property
+    def declared(self) -> list[ast.arg]:
+        return [] if isinstance(self.node, ast.Module | ast.ClassDef) else parameters_of(self.node)
+
+    @cached_property
+    def defaults(self) -> dict[str, ast.expr]:
+        return {} if isinstance(self.node, ast.Module | ast.ClassDef) else defaults_of(self.node)
+
+    @cached_property
     def parameters(self) -> list[str]:
-        if isinstance(self.node, ast.Module | ast.ClassDef):
-            return []
-        return [parameter.arg for parameter in parameters_of(self.node)]
+        return [parameter.arg for parameter in self.declared]
 
     @cached_property
     def untyped_parameters(self) -> set[str]:
         """Those, other than a method's `self`, that no annotation makes a number or a string."""
-        declared = [] if isinstance(self.node, ast.Module | ast.ClassDef) else parameters_of(self.node)
         is_method = self.parent is not None and isinstance(self.parent.node, ast.ClassDef)
         is_method &= "staticmethod" not in (
             getattr(node, "id", "") for node in getattr(self.node, "decorator_list", ())
         )
-        return {p.arg for p in declared[is_method:] if getattr(p.annotation, "id", "") not in PLAIN_TYPES}
+        return {p.arg for p in self.declared[is_method:] if getattr(p.annotation, "id", "") not in PLAIN_TYPES}
 
     @cached_property
     def variables(self) -> set[str]:
@@ -223,12 +246,12 @@ class Scope:
                 continue
             receiver = method.args.args[0].arg
             for statement in statements_in(method.body):
-                for name in _attributes_set(statement, receiver):
+                for name in attributes_set(statement, receiver):
                     found.setdefault(name, []).append((method, statement))
         return found
 
 
-def _attributes_set(statement: ast.stmt, receiver: str) -> Iterator[str]:
+def attributes_set(statement: ast.stmt, receiver: str) -> Iterator[str]:
     if isinstance(statement, ast.Expr):
         match statement.value:
             case ast.Call(

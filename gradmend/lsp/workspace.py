@@ -6,7 +6,8 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from codemods.checking import Checker, Failure, unreadable
+from codemods.analysis.locality import LocalEdit
+from codemods.checking import Checker, Failure, edit_between, unreadable
 from codemods.findings import Finding
 from codemods.project import Project
 from codemods.source.limits import MAX_CODE_BYTES
@@ -87,20 +88,20 @@ class _Root:
         if list(_changed(self._folders)):
             self._project.forget_layout()
             self._checkers.clear()
-        stale = list(_changed(self._files))
+        stale: dict[str, LocalEdit | None] = dict.fromkeys(_changed(self._files))
         for path in stale:
             self._project.forget(path)
         for path in set(self._project.overlays) - set(buffers):
             self._project.drop_overlay(path)
             self._checkers.pop(path, None)
-            stale.append(path)
+            stale[path] = None
         for path, source in buffers.items():
-            if self._project.overlays.get(path) is not source:
+            if (old := self._project.overlays.get(path)) is not source:
                 self._project.overlay(source)
-                stale.append(path)
+                stale[path] = edit_between(old, source)
         for checker in self._checkers.values():
-            for path in stale:
-                checker.forget(path)
+            for path, edit in stale.items():
+                checker.forget(path, edit)
 
     def _read(self, path: str) -> Source:
         self._files.setdefault(path, _state(path))

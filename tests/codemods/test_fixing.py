@@ -20,7 +20,7 @@ class Replacing:
         self.project = Project.of_texts({PATH: text})
         self.selected = {PATH: frozenset()}
         self.failures = {}
-        self.overlay = self.project.overlay
+        self.overlay = lambda source, _=None: self.project.overlay(source)
         self.rules = rules
 
     def findings(self, observations=()):

@@ -58,7 +58,7 @@ CALLS = [
 
 def read(text):
     modules = Modules(Project.of_texts({"/main.py": text}))
-    trace = next(run.traces_of(modules, modules.scope("/main.py"), when({"rand"})))
+    trace = next(next(run.Entries(modules, modules.scope("/main.py"), when({"rand"})).regular()).traces())
     return trace.top.cells["x"], trace.top.cells["y"]
 
 

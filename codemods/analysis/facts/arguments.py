@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from codemods.analysis.facts.values import NONE, Const, Sequence, Symbol, Value
@@ -14,11 +13,15 @@ class Argument(NamedTuple):
     expression: ast.expr | None = None
 
 
-@dataclass
 class Arguments:
-    positional: list[Argument] = field(default_factory=list)
-    keywords: dict[str, Argument] = field(default_factory=dict)
-    open: bool = False  # `*args` or `**kwargs` of unknown contents were passed
+    __slots__ = ("keywords", "open", "positional")
+
+    def __init__(
+        self, positional: list[Argument] | None = None, keywords: dict[str, Argument] | None = None, open: bool = False
+    ) -> None:
+        self.positional = [] if positional is None else positional
+        self.keywords = {} if keywords is None else keywords
+        self.open = open  # `*args` or `**kwargs` of unknown contents were passed
 
     @classmethod
     def of(cls, *values: Value) -> Arguments:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from codemods.analysis.facts.arguments import Argument
-from codemods.analysis.facts.values import Const, External, Kind, Sequence, Tensor, Value, options
+from codemods.analysis.facts.values import PLAIN, Const, External, Sequence, Tensor, Union, Value, options
 from codemods.analysis.table.schema import Operation
 
 _INTEGERS = ("bool", "uint8", "int8", "int16", "int32", "int64")
@@ -60,6 +60,8 @@ def named_by(value: Value) -> str | None:
 
 def of(value: Value) -> str | None:
     """The dtype that a value has, or that `torch.tensor` would give it."""
+    if isinstance(value, Tensor):
+        return value.dtype
     found: list[str | None] = []
     for _, option in options(value):
         if isinstance(option, Tensor):
@@ -75,10 +77,9 @@ def of(value: Value) -> str | None:
 
 
 def is_number(value: Value) -> bool:
-    return all(
-        isinstance(option, Const) or (isinstance(option, Tensor) and option.kind is Kind.PLAIN)
-        for _, option in options(value)
-    )
+    if type(value) is Union:
+        return all(type(option) is not Union and is_number(option) for _, option in value.options)
+    return value.kind is PLAIN if isinstance(value, Tensor) else isinstance(value, Const)
 
 
 def _widest(dtypes: list[str | None]) -> str | None:

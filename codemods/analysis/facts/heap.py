@@ -82,7 +82,10 @@ def same(first: Value, second: Value) -> bool:
 
 def join(alternatives: list[tuple[Guard, Value]]) -> Value:
     first = alternatives[0][1]
-    if all(value is first for _, value in alternatives):
+    for _, value in alternatives:
+        if value is not first:
+            break
+    else:
         return first
     if isinstance(first, Items):
         return _join_items([(guard, value) for guard, value in alternatives if isinstance(value, Items)])
@@ -92,8 +95,9 @@ def join(alternatives: list[tuple[Guard, Value]]) -> Value:
             guard = outer | inner
             if not possible(guard):
                 continue
+            is_tensor = type(option) is Tensor  # most are, and no two of those are the same
             for position, (known_guard, known) in enumerate(distinct):
-                if same(known, option):
+                if known is option or (not is_tensor and same(known, option)):
                     distinct[position] = (known_guard & guard, known)
                     break
             else:

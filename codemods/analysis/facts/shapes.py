@@ -8,14 +8,14 @@ from math import prod
 from codemods.analysis.facts.arguments import Argument, flag
 from codemods.analysis.facts.values import (
     NONE,
+    PLAIN,
     Const,
-    Kind,
     Sequence,
     Shape,
     Symbol,
     Tensor,
+    Union,
     Value,
-    options,
     whole_number,
 )
 from codemods.analysis.table.schema import Operation
@@ -24,9 +24,9 @@ NewSymbol = Callable[[], Symbol]
 
 
 def of(value: Value | None) -> Shape | None:
-    if value is None:
-        return None
-    shapes = {_of_one(option) for _, option in options(value)}
+    if type(value) is not Union:
+        return None if value is None else _of_one(value)
+    shapes = {_of_one(option) for _, option in value.options}
     return shapes.pop() if len(shapes) == 1 else None
 
 
@@ -34,7 +34,7 @@ def _of_one(value: Value) -> Shape | None:
     if isinstance(value, Const):
         return ()
     if isinstance(value, Tensor):
-        return () if value.kind is Kind.PLAIN and value.dtype else value.shape
+        return () if value.kind is PLAIN and value.dtype else value.shape
     return None
 
 

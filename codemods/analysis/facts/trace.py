@@ -123,7 +123,7 @@ class Op(Event):
     previous: Op | None = None  # of a write that may not happen: what the tensor held before
 
     def __init__(self, moment: Moment, name: str, operands: list[Operand], arguments: dict[str, Argument]) -> None:
-        super().__init__(moment)
+        self.time, self.site, self.guard, self.iterations = moment
         self.name, self.operands, self.arguments = name, operands, arguments
         self.consumers: list[Op] = []
 
@@ -255,6 +255,7 @@ class Trace:
         self.module_flags: list[ModuleFlag] = []
         self.effects: list[Event] = []  # output, and changes to objects
         self.called: set[tuple[str, int]] = set()  # the functions entered from a call, by file and line
+        self.covered: list[tuple[str, int]] = []  # the functions of its own file that a training program ran whole
         self.visited: set[ast.AST] = set()  # the calls that were evaluated
         self.returned: list[tuple[Guard, Value]] = []  # by the entry
         self.handed_over: list[Handover] = []

@@ -14,6 +14,8 @@ if TYPE_CHECKING:  # a tensor knows its operation, and an operation its tensors
 
 V = TypeVar("V", bound="Value")
 
+make = tuple.__new__  # builds a named tuple from all its fields, in half the time that its class takes
+
 
 class Value:
     pass
@@ -57,6 +59,10 @@ class Kind(Enum):
     UNKNOWN = auto()
 
 
+# For the busiest code: before Python 3.12, to read a member from its enum takes ten times as long.
+TENSOR, PLAIN, UNKNOWN = Kind.TENSOR, Kind.PLAIN, Kind.UNKNOWN
+
+
 class Tensor(Value):
     """A tensor, or any value that the analysis cannot see into. The class attributes are the unknown defaults."""
 
@@ -91,6 +97,7 @@ class Tensor(Value):
     holder: Tensor | None = None  # the unknown object that it is an attribute of
     weights: Tensor | None = None  # for an unknown module: one stand-in for all its parameters
     dtype_tested = False
+    writes: tuple[Write, ...] = ()
     computed_from: tuple[Value, ...] = ()  # of a number or a truth value
     exports: tuple[Op, ...] = ()  # of a number or an array: the calls that took its values out of tensors
 
@@ -101,14 +108,13 @@ class Tensor(Value):
         self.owner = self  # the tensor that allocated the memory
         self.mentions: list[Mention] = []
         self.users: list[Op] = []
-        self.writes: list[Write] = []
         self.members: dict[Hashable, Value] = {}  # so that asking twice gives the same unknown
         self.aliases: list[Tensor] = []  # on `owner`: all that share, or may share, its memory
 
     @property
     def is_tensor(self) -> bool:
         """Whether it is known to be one."""
-        return self.kind is Kind.TENSOR or self.owner.kind is Kind.TENSOR
+        return self.kind is TENSOR or self.owner.kind is TENSOR
 
     @property
     def graph(self) -> bool | None:
@@ -157,13 +163,13 @@ class Phase(Tensor):
 
 
 def unknown() -> Tensor:
-    value = Tensor(Kind.UNKNOWN)
+    value = Tensor(UNKNOWN)
     value.outside = True
     return value
 
 
 def plain(dtype: str | None = None) -> Tensor:
-    value = Tensor(Kind.PLAIN, False)
+    value = Tensor(PLAIN, False)
     value.dtype = dtype
     return value
 
@@ -185,7 +191,7 @@ class Union(Value):
 
 
 def options(value: Value) -> tuple[tuple[Guard, Value], ...]:
-    return value.options if isinstance(value, Union) else ((ALWAYS, value),)
+    return value.options if type(value) is Union else ((ALWAYS, value),)
 
 
 class Items(Value):
@@ -227,6 +233,9 @@ class Slice(Value):
         return self.lower is NONE and self.upper is NONE and self.step is NONE
 
 
+_CONTAINERS = (Sequence, Mapping)
+
+
 def whole_number(value: Value | None) -> int | None:
     """The value as a known int."""
     return value.value if isinstance(value, Const) and type(value.value) is int else None
@@ -234,11 +243,20 @@ def whole_number(value: Value | None) -> int | None:
 
 def tensors_in(value: Value, guard: Guard = ALWAYS, depth: int = 4) -> list[tuple[Guard, Tensor]]:
     """Every possible tensor in a value, looking into alternatives, sequences and dicts."""
+    found: list[tuple[Guard, Tensor]] = []
+    _gather(value, guard, depth, found)
+    return found
+
+
+def _gather(value: Value, guard: Guard, depth: int, found: list[tuple[Guard, Tensor]]) -> None:
     if isinstance(value, Tensor):
-        return [] if value.kind is Kind.PLAIN else [(guard, value)]
-    if isinstance(value, Union):
-        return [found for more, option in value.options for found in tensors_in(option, guard | more, depth)]
-    if not depth or not isinstance(value, (Sequence, Mapping)):
-        return []
-    items = value.items.values if isinstance(value, Sequence) else value.cells.values()
-    return [found for item in items if type(item) is not Const for found in tensors_in(item, guard, depth - 1)]
+        if value.kind is not PLAIN:
+            found.append((guard, value))
+    elif type(value) is Union:
+        for more, option in value.options:
+            if type(option) is not Const:
+                _gather(option, guard | more, depth, found)
+    elif depth and isinstance(value, _CONTAINERS):
+        for item in value.items.values if isinstance(value, Sequence) else value.cells.values():
+            if type(item) is not Const:
+                _gather(item, guard, depth - 1, found)

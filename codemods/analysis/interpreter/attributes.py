@@ -20,7 +20,7 @@ from codemods.analysis.facts.values import (
 )
 from codemods.analysis.interpreter import choices, names, objects
 from codemods.analysis.machine import Machine, Model
-from codemods.analysis.tensors import apply
+from codemods.analysis.tensors import recorder
 
 
 class Super(Value):
@@ -104,7 +104,7 @@ def store(m: Machine, holder: Value, name: str, value: Value) -> None:
         elif isinstance(option, Tensor):
             m.libraries.set_tensor_attribute(m, option, name, value)
         else:
-            apply.opaque(m, [Argument(value)])
+            recorder.opaque(m, [Argument(value)])
             if isinstance(option, Class):
                 option.members[name] = unknown()
             elif isinstance(option, Module) and (frame := names.module_frame(m, option.path)):

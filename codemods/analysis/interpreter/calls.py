@@ -17,7 +17,7 @@ from codemods.analysis.facts.values import (
     Tensor,
     Union,
     Value,
-    options,
+    make,
     plain,
     tensors_in,
     unknown,
@@ -27,7 +27,7 @@ from codemods.analysis.interpreter.repeats import calls as repeated
 from codemods.analysis.interpreter.repeats import scripts
 from codemods.analysis.machine import Exits, Machine, Model, Native
 from codemods.analysis.tensors import unknown_calls
-from codemods.syntax.scopes import Scope, parameters_of
+from codemods.syntax.scopes import Scope
 
 _LEAST_SHARE = 120  # expressions, for each call that an entry makes itself
 
@@ -35,7 +35,7 @@ _LEAST_SHARE = 120  # expressions, for each call that an entry makes itself
 def evaluate_call(m: Machine, node: ast.Call) -> Value:
     if isinstance(node.func, ast.Attribute):
         receiver = m.evaluate(node.func.value)
-        if all(isinstance(option, Tensor) or option is NONE for _, option in options(receiver)):
+        if _is_tensor_or_none(receiver):
             callee: Value = Method(receiver, node.func.attr, node.func.value)
         else:
             m.node = node.func
@@ -50,11 +50,17 @@ def evaluate_call(m: Machine, node: ast.Call) -> Value:
     return listed or call(m, callee, arguments)
 
 
+def _is_tensor_or_none(value: Value) -> bool:
+    if type(value) is Union:
+        return all(isinstance(option, Tensor) or option is NONE for _, option in value.options)
+    return isinstance(value, Tensor) or value is NONE
+
+
 def _arguments(m: Machine, node: ast.Call) -> Arguments:
     arguments = Arguments()
     for expression in node.args:
         if not isinstance(expression, ast.Starred):
-            arguments.positional.append(Argument(m.evaluate(expression), expression))
+            arguments.positional.append(make(Argument, (m.evaluate(expression), expression)))
             continue
         items = containers.contents(m, m.evaluate(expression.value))
         arguments.positional += map(Argument, items.values)
@@ -62,7 +68,7 @@ def _arguments(m: Machine, node: ast.Call) -> Arguments:
     for keyword in node.keywords:
         value = m.evaluate(keyword.value)
         if keyword.arg is not None:
-            arguments.keywords[keyword.arg] = Argument(value, keyword.value)
+            arguments.keywords[keyword.arg] = make(Argument, (value, keyword.value))
         elif isinstance(value, Mapping) and not value.open:
             arguments.keywords.update({str(name): Argument(item) for name, item in value.cells.items()})
         else:
@@ -114,19 +120,18 @@ def _call_instance(m: Machine, instance: Instance, arguments: Arguments) -> Valu
 
 
 def _follow(m: Machine, function: Function, arguments: Arguments) -> Value:
+    place = function.frame.source.path, function.node.lineno
+    m.modules.functions_read.add(place)
     if function.assumed is not None:
         return enter(m, function, function.assumed, None)
     if _is_left_to_subclasses(function, arguments.value(0)):
         return unknown_calls.unfollowed(m, arguments)
     if m.trace.entry is not None and m.frame is m.trace.top:  # one costly call must not hide those after it
         m.budget = max(m.budget, _LEAST_SHARE)
-    repeats = sum(
-        site.frame.scope.node is function.node and site.frame.parent is function.frame for site in m.site.stack()
-    )
-    if m.frame.depth >= m.deepest_call or m.budget <= 0 or repeats >= 2 or function.replaced:
+    if m.frame.depth >= m.deepest_call or m.budget <= 0 or function.replaced or _activations(m, function) >= 2:
         m.trace.complete = False
         return unknown_calls.unfollowed(m, arguments)
-    m.trace.called.add((function.frame.source.path, function.node.lineno))
+    m.trace.called.add(place)
     values = parameters.match_parameters(m, function, arguments)
     if function.frame.source.is_stub:
         return _attributed_to_call(m, enter(m, function, values, m.site), function, arguments)
@@ -139,6 +144,15 @@ def _follow(m: Machine, function: Function, arguments: Arguments) -> Value:
     if key not in m.memoised or any("cache_clear" in Scope.of(source, source.tree).words for source in sources):
         m.heap.store(m.memoised, key, enter(m, function, values, m.site))
     return m.memoised[key]
+
+
+def _activations(m: Machine, function: Function) -> int:
+    count, frame = 0, m.frame
+    while True:
+        count += frame.scope.node is function.node and frame.parent is function.frame
+        if frame.caller is None:
+            return count
+        frame = frame.caller.frame
 
 
 def _is_left_to_subclasses(function: Function, receiver: Value) -> bool:
@@ -182,7 +196,7 @@ def enter(m: Machine, function: Function, values: dict[str, Value], caller: Site
     m.trace.top = m.trace.top if caller else frame
     if not isinstance(node, ast.Lambda):
         m.statement = node
-    for parameter in parameters_of(node):
+    for parameter in frame.scope.declared:
         m.mention(values[parameter.arg], parameter, stored=True)
     if isinstance(node, ast.Lambda):
         m.statement = ast.copy_location(ast.Return(node.body), node)

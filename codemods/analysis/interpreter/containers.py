@@ -27,7 +27,7 @@ from codemods.analysis.facts.values import (
 )
 from codemods.analysis.interpreter import attributes, choices, loops
 from codemods.analysis.machine import Machine, Model
-from codemods.analysis.tensors import apply, subscripts, unknown_calls
+from codemods.analysis.tensors import recorder, subscripts, unknown_calls
 
 
 def contents(m: Machine, value: Value, expression: ast.expr | None = None) -> Items:
@@ -61,7 +61,7 @@ def any_of(m: Machine, values: tuple[Value, ...]) -> Value:
         return plain()
     if values and all(_is_twin(value, values[0]) for value in values):
         return values[0]
-    result = apply.opaque(m, map(Argument, values), pure=all(isinstance(value, Tensor) for value in values))
+    result = recorder.opaque(m, map(Argument, values), pure=all(isinstance(value, Tensor) for value in values))
     if not values:
         result.has_graph = None
     elif all(isinstance(value, Tensor) and value.is_tensor for value in values):
@@ -109,7 +109,7 @@ def _like(m: Machine, samples: tuple[Value, ...], position: int) -> Value:
         return any_of(m, samples)
     if sample.parent is None and sample.origin.name != "grad":
         return any_of(m, samples)
-    result = apply.result_of(sample.origin, sample.kind)
+    result = recorder.result_of(sample.origin, sample.kind)
     result.dtype, result.shape = sample.dtype, sample.shape
     return result if sample.parent is None else memory.alias(result, sample.parent, sample.link)
 
@@ -186,7 +186,7 @@ def store_item(m: Machine, holder: Value, expression: ast.expr | None, index: Ar
     elif isinstance(holder, Sequence):
         _store_in_sequence(m, holder, index.value, source)
     elif holder is not NONE:
-        apply.opaque(m, [source])
+        recorder.opaque(m, [source])
 
 
 def _store_in_sequence(m: Machine, sequence: Sequence, index: Value, source: Argument) -> None:

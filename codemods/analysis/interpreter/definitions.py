@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 from dataclasses import replace
-from weakref import WeakSet
 
 from codemods.analysis.facts.arguments import Arguments
 from codemods.analysis.facts.program import Bound, Class, Function, Instance, Method
@@ -15,8 +14,6 @@ from codemods.syntax import tree
 from codemods.syntax.scopes import Definition, Scope
 
 _DECORATOR_LIMITS = 400, 3  # a decorator is followed even where the caller's budget or depth is spent
-# Those that spent all of that and gave back what they were given, as one that writes a docstring does.
-_IDLE: WeakSet[ast.AST] = WeakSet()
 
 
 def define(m: Machine, node: Definition | ast.ClassDef, owner: Class | None = None) -> Value:
@@ -43,7 +40,8 @@ def decorate(m: Machine, defined: Function | Class) -> Value:
 
 def _run(m: Machine, decorator: ast.expr, callee: Value, value: Value) -> Value:
     """Calls a decorator. If its result is not known, the definition is taken to behave as it is written."""
-    if isinstance(callee, Function) and callee.node in _IDLE:
+    idle = m.modules.project.idle_decorators
+    if isinstance(callee, Function) and callee.node in idle:
         return value
     state = m.budget, m.deepest_call, m.trace.complete
     m.budget, m.deepest_call = _DECORATOR_LIMITS[0], m.frame.depth + _DECORATOR_LIMITS[1]
@@ -51,7 +49,7 @@ def _run(m: Machine, decorator: ast.expr, callee: Value, value: Value) -> Value:
     m.node = decorator
     result = m.call(made, Arguments.of(value))
     if m.budget <= 0 and result is value and isinstance(callee, Function) and not _may_switch(callee):
-        _IDLE.add(callee.node)
+        idle.add(callee.node)
     m.budget, m.deepest_call, m.trace.complete = state
     if isinstance(value, Class) or result is value:
         return result if isinstance(result, Class) else value

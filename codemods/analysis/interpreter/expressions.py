@@ -23,13 +23,14 @@ from codemods.analysis.facts.values import (
     Value,
     computed_from,
     constant,
+    make,
     options,
     plain,
     unknown,
 )
 from codemods.analysis.interpreter import attributes, calls, containers, loops, names, operators
 from codemods.analysis.machine import Machine, Split
-from codemods.analysis.tensors import apply
+from codemods.analysis.tensors import apply, recorder
 from codemods.syntax import tree
 
 _HOLDS_TENSORS = (Tensor, Union, Sequence, Mapping)
@@ -42,13 +43,14 @@ def evaluate(m: Machine, node: ast.expr) -> Value:
 
 
 def argument(m: Machine, node: ast.expr) -> Argument:
-    return Argument(evaluate(m, node), node)
+    return make(Argument, (evaluate(m, node), node))
 
 
 def _name(m: Machine, node: ast.Name) -> Value:
     value = m.frame.cells.get(node.id) or names.look_up(m, node.id, m.frame)
     if isinstance(value, _HOLDS_TENSORS):
-        value = m.narrow(value)
+        if type(value) is Union:
+            value = m.narrow(value)
         m.mention(value, node)
     return value
 
@@ -66,7 +68,7 @@ def _subscript(m: Machine, node: ast.Subscript) -> Value:
     holder, index = evaluate(m, node.value), argument(m, node.slice)
     m.node = node
     if isinstance(node.value, ast.Attribute) and node.value.attr == "data":
-        apply.record(m, Marker.DATA_ITEM, apply.operands_of(m, "input", Argument(holder)), {"index": index})
+        recorder.record(m, Marker.DATA_ITEM, recorder.operands_of(m, "input", Argument(holder)), {"index": index})
     return containers.read_item(m, holder, node.value, index)
 
 
@@ -265,7 +267,7 @@ def _yield(m: Machine, node: ast.Yield | ast.YieldFrom | ast.Await) -> Value:
         m.frame.yielded.append(value)
     elif isinstance(node, ast.YieldFrom):
         m.frame.yielded += containers.contents(m, value).values
-    return apply.opaque(m, [Argument(value)])
+    return recorder.opaque(m, [Argument(value)])
 
 
 def _text(m: Machine, node: ast.JoinedStr) -> Value:

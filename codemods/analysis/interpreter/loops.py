@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -26,7 +27,8 @@ from codemods.analysis.facts.values import (
 )
 from codemods.analysis.interpreter.repeats.loops import Initialising, Sampling, updating
 from codemods.analysis.machine import Exits, Machine, Model
-from codemods.analysis.tensors import apply, subscripts
+from codemods.analysis.tensors import recorder, subscripts
+from codemods.syntax.scopes import Scope
 from codemods.syntax.words import Words
 
 MOST_UNROLLED = 6
@@ -89,7 +91,7 @@ def elements(m: Machine, given: Argument) -> Elements:
         case Union() if all(isinstance(members_of(one), Sequence) for _, one in value.options):
             return _one_of([(guard, elements(m, Argument(one))) for guard, one in value.options])
         case Union() if len({id(option) for _, option in options(value)}) > 1:
-            return Elements(lambda _: apply.opaque(m, [given]))
+            return Elements(lambda _: recorder.opaque(m, [given]))
     return Elements(lambda _: unknown())
 
 
@@ -107,8 +109,12 @@ def _one_of(parts: list[tuple[Guard, Elements]]) -> Elements:
 
 def _most_counted(m: Machine) -> int:
     """The longest `range` that is unrolled. A training loop is sampled whatever its length."""
-    trains = not m.trace.entry and not Words([m.statement]).features.isdisjoint({"backward", "step"})
+    trains = not m.trace.entry and m.frame.scope.asked(_trains, m.statement)
     return 2 if trains or sum(not loop.sampled for loop, _ in m.iterations) > 1 or m.trace.entry else 4
+
+
+def _trains(_: Scope, loop: ast.stmt) -> bool:
+    return not Words([loop]).features.isdisjoint({"backward", "step"})
 
 
 def _zipped(parts: list[Elements]) -> Elements:

@@ -95,16 +95,12 @@ class _Builder:
 
     def _declared(self, name: str) -> Value | None:
         """An attribute that the class only annotates, as it does a buffer that a helper registers."""
-        for scope in self.classes:
-            for statement in scope.statements if name not in scope.bindings else ():
-                is_it = isinstance(statement, ast.AnnAssign) and tree.dotted(statement.target) == name
-                if is_it and last_name(scope.source, getattr(statement, "annotation", None)) == "Tensor":
-                    return self.instance.cells.setdefault(name, _any_tensor())
-        return None
+        is_declared = any(scope.asked(_declares_tensor, name) for scope in self.classes)
+        return self.instance.cells.setdefault(name, _any_tensor()) if is_declared else None
 
     def construct(self) -> None:
         m, self.constructed = self.m, True
-        self.unsure |= any(_may_freeze(method) for scope in self.classes for method in scope.children)
+        self.unsure |= any(scope.asked(_may_freeze, scope.node) for scope in self.classes)
         with self._earlier(self.site.frame, self.site.statement):
             m.node, arguments = self.site.node, self.arguments
             if arguments is None and isinstance(constructor := objects.class_member(m, self.cls, "__init__"), Function):
@@ -168,12 +164,12 @@ class _Builder:
         self.ran.add(frame.scope.node)
         receiver = frame.scope.parameters[0]
         if isinstance(statement, ast.Expr | ast.Assert | ast.For):
-            return not _may_build(frame.scope, statement, receiver)
+            return not frame.scope.asked(_may_build, statement)
         match statement:
             case ast.Assign([ast.Attribute(ast.Name(holder), name)], ast.Call() | ast.IfExp() as value):
                 # An optimizer ties weights to the objects that it is given, which their first call must know.
                 waits = holder == receiver and len(self._setters(name)) == 1 and not m.iterations
-                if waits and statement is not m.statement and "parameters" not in Words([value]).features:
+                if waits and statement is not m.statement and not frame.scope.asked(_lists_parameters, value):
                     self.waiting[name] = partial(
                         self._resume, frame, dict(frame.cells), dict(self.instance.cells), m.guard, statement
                     )
@@ -209,14 +205,23 @@ def _keeps_lists(classes: list[Scope]) -> bool:
     return any("append" in method.own_words.features for scope in classes for method in scope.children)
 
 
+def _lists_parameters(_: Scope, value: ast.expr) -> bool:
+    return "parameters" in Words([value]).features
+
+
+def _declares_tensor(cls: Scope, name: str) -> bool:
+    declared = (one for one in cls.statements if isinstance(one, ast.AnnAssign) and tree.dotted(one.target) == name)
+    return name not in cls.bindings and any(last_name(cls.source, one.annotation) == "Tensor" for one in declared)
+
+
 def _any_tensor() -> Tensor:
     tensor = unknown()
     tensor.kind = Kind.TENSOR
     return tensor
 
 
-def _may_freeze(method: Scope) -> bool:
-    for node in ast.walk(method.node) if method.words & _FREEZING else ():
+def _may_freeze(cls: Scope, _: ast.AST) -> bool:
+    for node in (node for method in cls.children if method.words & _FREEZING for node in ast.walk(method.node)):
         match node:
             case ast.Assign(_, ast.Constant(True)) | ast.Call(_, [ast.Constant(True)]) | ast.Call(_, [], []):
                 pass
@@ -246,9 +251,9 @@ def _is_made(value: Value) -> bool:
     return made is not None and made.name == "call" and not made.calls_object
 
 
-def _may_build(scope: Scope, whole: ast.stmt, receiver: str) -> bool:
+def _may_build(scope: Scope, whole: ast.stmt) -> bool:
     """Whether it sets an attribute or a variable of the method, or fills a container. Initialising weights does not."""
-    inside = list(statements_in([whole]))
+    inside, receiver = list(statements_in([whole])), scope.parameters[0]
     for statement in inside:
         done = statement.value if isinstance(statement, ast.Expr) else None
         match done.elts[0] if isinstance(done, ast.Tuple) and done.elts else done:  # a stray comma makes a tuple

@@ -67,12 +67,15 @@ _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
     "floor_divide": operator.floordiv,
     "remainder": operator.mod,
 }
+_MAY_BE_TENSORS = (Kind.TENSOR, Kind.UNKNOWN)
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _OPPOSITES = {"ne": "eq", "ge": "lt", "le": "gt"}
 
 
 def _may_be_tensor(value: Value) -> bool:
-    return any(isinstance(one, Tensor) and one.kind in (Kind.TENSOR, Kind.UNKNOWN) for _, one in options(value))
+    if type(value) is Union:
+        return any(isinstance(one, Tensor) and one.kind in _MAY_BE_TENSORS for _, one in value.options)
+    return isinstance(value, Tensor) and value.kind in _MAY_BE_TENSORS
 
 
 def _identity(value: Value) -> object:

@@ -9,17 +9,16 @@ from codemods.analysis.facts.program import Function
 from codemods.analysis.facts.values import Mapping, Sequence, Value, constant, unknown
 from codemods.analysis.interpreter import names
 from codemods.analysis.machine import Machine
-from codemods.syntax.scopes import defaults_of
+from codemods.syntax.scopes import Scope
 
 
 def match_parameters(m: Machine, function: Function, arguments: Arguments) -> dict[str, Value]:
-    declared = function.node.args
+    declared, scope = function.node.args, Scope.of(function.frame.source, function.node)
     ordered = [parameter.arg for parameter in (*declared.posonlyargs, *declared.args)]
     known = {*ordered, *(parameter.arg for parameter in declared.kwonlyargs)}
     values = {name: value for name, (value, _) in arguments.bind(tuple(ordered)).items() if name in known}
-    defaults = defaults_of(function.node)
     for name in known - values.keys():
-        default = defaults.get(name)
+        default = scope.defaults.get(name)
         if default is None or arguments.open:
             values[name] = unknown()
         elif isinstance(default, ast.Constant):

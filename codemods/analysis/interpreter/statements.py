@@ -36,10 +36,10 @@ from codemods.analysis.interpreter import (
     operators,
 )
 from codemods.analysis.machine import Machine, Model
-from codemods.analysis.tensors import apply
+from codemods.analysis.tensors import apply, recorder
 from codemods.source.recovery.opaque import OpaqueStatement
 from codemods.syntax import tree
-from codemods.syntax.scopes import Definition, names_bound_by
+from codemods.syntax.scopes import Definition, Scope, names_bound_by
 
 _LEAVING = (ast.Raise, ast.Break, ast.Continue)
 
@@ -175,12 +175,12 @@ def _if(m: Machine, node: ast.If) -> None:
         m.trace.exits |= _new_in(known, yes | no)
     m.frame.skipped += node.body if yes is None else node.orelse if no is None else []
     lazily = m.lazily
-    m.lazily |= None not in (yes, no) and _choices_in(node) > MOST_OPTIONS
+    m.lazily |= None not in (yes, no) and m.frame.scope.asked(_choices_in, node) > MOST_OPTIONS
     m.fork([(yes, lambda: run_block(m, node.body)), (no, lambda: run_block(m, node.orelse))])
     m.statement, m.lazily = node, lazily
 
 
-def _choices_in(chain: ast.If) -> int:
+def _choices_in(_: Scope, chain: ast.If) -> int:
     """How many of its arms make a value for one variable. Of too many none is kept, so they need not be built."""
     made: list[str | None] = []
     arms: list[ast.stmt] = [chain]
@@ -281,7 +281,7 @@ def _one_of(m: Machine, actions: list[Callable[[], None]]) -> None:
 
 
 def _match(m: Machine, node: ast.Match) -> None:
-    apply.opaque(m, [expressions.argument(m, node.subject)])
+    recorder.opaque(m, [expressions.argument(m, node.subject)])
 
     def case(arm: ast.match_case) -> Callable[[], None]:
         def run() -> None:

@@ -13,6 +13,7 @@ from codemods.analysis.libraries import registry
 from codemods.analysis.libraries.registry import CALLED_METHODS as CALLED_METHODS
 from codemods.analysis.libraries.torch import methods, unknown_modules
 from codemods.analysis.machine import Machine, Model
+from codemods.analysis.table.spellings import RENAMED
 from codemods.analysis.tensors import unknown_calls
 
 for _module in pkgutil.walk_packages(__path__, f"{__name__}."):  # `stubs` is no package, and so is left out
@@ -30,6 +31,8 @@ def knows(dotted: str) -> bool:
 
 
 def member(dotted: str) -> Value:
+    """An old name is read as the one that it has today."""
+    dotted = RENAMED.get(dotted, dotted)
     found = registry.matching(registry.MEMBERS, dotted)
     return found[0](dotted) if found else External(dotted)
 

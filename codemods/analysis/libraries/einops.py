@@ -14,7 +14,7 @@ from codemods.analysis.libraries.registry import FUNCTIONS, models, register
 from codemods.analysis.libraries.torch.nn import TorchModule
 from codemods.analysis.machine import Machine
 from codemods.analysis.table.schema import Memory
-from codemods.analysis.tensors import apply
+from codemods.analysis.tensors import apply, recorder
 
 _REDUCTIONS = {"sum": "sum", "mean": "mean", "max": "amax", "min": "amin", "prod": "prod"}
 _AXIS = r"\w+|\.\.\."
@@ -87,7 +87,7 @@ def _each(m: Machine, arguments: Arguments, run: Callable[[Argument, Tensor, Pat
 
 
 def _view_or_copy(m: Machine, given: Argument, source: Tensor) -> Tensor:
-    result = apply.derive(m, "rearrange", [given], frees_buffers=False)
+    result = recorder.derive(m, "rearrange", [given], frees_buffers=False)
     result.kind, result.dtype = source.kind, source.dtype
     memory.may_alias(result, source)
     return result

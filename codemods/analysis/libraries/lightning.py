@@ -26,7 +26,7 @@ from codemods.analysis.libraries.registry import CLASSES, models, register
 from codemods.analysis.libraries.torch.nn import TorchModule
 from codemods.analysis.libraries.torch.optim import TorchOptimizer
 from codemods.analysis.machine import Machine, Model, Native
-from codemods.analysis.tensors import apply
+from codemods.analysis.tensors import recorder
 
 _PACKAGES = ("lightning", "pytorch_lightning")
 # The hooks of the stub's loop, and the methods that keep no graph of what they are given.
@@ -64,7 +64,7 @@ class LightningModule(TorchModule, training.Trainable):
                 self._toggle(m, arguments.value(0, "optimizer"))
             case "untoggle_optimizer":
                 while self._paused:
-                    apply.make_leaf(m, self._paused.pop(), True)
+                    recorder.make_leaf(m, self._paused.pop(), True)
             case "freeze" | "unfreeze":
                 wanted = Arguments.of(TRUE if method.name == "unfreeze" else FALSE)
                 super().call_method(m, Method(self, "requires_grad_"), wanted)
@@ -92,7 +92,7 @@ class LightningModule(TorchModule, training.Trainable):
         own = owned.get(active) if isinstance(active, TorchOptimizer) else None
         for leaf in {leaf: None for leaves in owned.values() for leaf in leaves} if len(self.optimizers(m)) > 1 else ():
             if leaf.graph and leaf not in (own or ()):
-                self._paused.append(apply.make_leaf(m, leaf, None if own is None else False))
+                self._paused.append(recorder.make_leaf(m, leaf, None if own is None else False))
 
     def train(self, m: Machine, batches: Value = NONE) -> None:
         optimizers = Sequence("list", self.optimizers(m) or (unknown(),))

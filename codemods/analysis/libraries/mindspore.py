@@ -6,7 +6,7 @@ from codemods.analysis.facts.arguments import Argument, Arguments
 from codemods.analysis.facts.values import External, Value, plain, tensors_in, unknown
 from codemods.analysis.libraries.registry import CALLED_METHODS, FUNCTIONS, models, register
 from codemods.analysis.machine import Machine, Native
-from codemods.analysis.tensors import apply
+from codemods.analysis.tensors import recorder
 
 CALLED_METHODS.append("construct")
 
@@ -37,5 +37,5 @@ def _run(m: Machine, name: str, arguments: Arguments, settings: dict[str, Argume
     if m.differentiating >= 2:
         given = {f"#{position}": argument for position, argument in enumerate(arguments.positional)}
         given |= arguments.keywords | {f"module {key}": argument for key, argument in settings.items()}
-        apply.record(m, f"mindspore.{name}", [], given)
+        recorder.record(m, f"mindspore.{name}", [], given)
     return plain()

@@ -30,7 +30,7 @@ from codemods.analysis.interpreter import attributes, containers, loops, objects
 from codemods.analysis.libraries.registry import DECORATORS, FUNCTIONS, MEMBERS, Handler, models, register
 from codemods.analysis.machine import Machine, Model, Native
 from codemods.analysis.table.schema import Memory
-from codemods.analysis.tensors import apply, subscripts, unknown_calls
+from codemods.analysis.tensors import apply, recorder, subscripts, unknown_calls
 
 _PLAIN_PACKAGES = "math random time json argparse os sys re datetime glob statistics pathlib logging".split()
 
@@ -40,7 +40,7 @@ register(MEMBERS, "math.pi", "math.e", "math.inf")(lambda _: plain("float32"))
 @register(FUNCTIONS, *(f"{package}.**" for package in _PLAIN_PACKAGES))
 def _gives_plain_data(m: Machine, dotted: str, arguments: Arguments) -> Value:
     package, name = dotted.partition(".")[0], dotted.rpartition(".")[2]
-    op = apply.note(m, "item", *arguments.all())
+    op = recorder.note(m, "item", *arguments.all())
     op.random = "random" in dotted or package == "time"
     if package != "math" or name in ("floor", "ceil", "prod", "gcd"):
         return plain()
@@ -62,7 +62,7 @@ def _replace(m: Machine, name: str, function: Function, decorator: ast.expr) -> 
 
 def _reads(dtype: str | None) -> Handler:
     def read(m: Machine, arguments: Arguments) -> Value:
-        op = apply.note(m, "item", *arguments.all())
+        op = recorder.note(m, "item", *arguments.all())
         return computed_from(plain(dtype), arguments.value(0), by=op) if dtype == "float32" else plain(dtype)
 
     return read
@@ -173,7 +173,7 @@ def _next(m: Machine, arguments: Arguments) -> Value:
     value = arguments.value(0)
     if isinstance(value, Model) and (get := value.elements(m)):
         return get(1)
-    result = apply.opaque(m, arguments.all(), pure=isinstance(value, Sequence) and bool(value.items.values))
+    result = recorder.opaque(m, arguments.all(), pure=isinstance(value, Sequence) and bool(value.items.values))
     assert result.origin is not None
     result.origin.stateful = True
     return result
@@ -214,7 +214,7 @@ def _extreme(m: Machine, arguments: Arguments) -> Value:
     given = [value for value, _ in arguments.positional]
     if all(map(dtypes.is_number, given)):
         return plain(dtypes.agreed([dtypes.of(value) for value in given]))
-    return apply.opaque(m, arguments.all(), pure=True)
+    return recorder.opaque(m, arguments.all(), pure=True)
 
 
 @models("isinstance")

@@ -14,7 +14,7 @@ from codemods.analysis.libraries.registry import FUNCTIONS, models, register
 from codemods.analysis.libraries.torch import weights
 from codemods.analysis.libraries.torch.nn import TorchModule
 from codemods.analysis.machine import Machine, Model, Native
-from codemods.analysis.tensors import apply
+from codemods.analysis.tensors import apply, recorder
 
 _RESNET = re.compile(r"(wide_)?res(net|next)\d+(_\w+)?")
 _VGG = re.compile(r"vgg(11|13|16|19)(_bn)?")
@@ -100,7 +100,7 @@ def _model(m: Machine, dotted: str, arguments: Arguments) -> Value | None:
 
 def _picture(m: Machine, given: Value) -> Value:
     """Pictures of 8 bits become float32, and others keep their dtype."""
-    image = apply.result_of(apply.note(m, "image"))
+    image = recorder.result_of(recorder.note(m, "image"))
     image.dtype = "float32" if isinstance(given, Tensor) and given.dtype == "uint8" else None
     image.shape = (m.symbol(), m.symbol(), m.symbol())
     return image
@@ -127,13 +127,13 @@ class Transform(TorchModule):
         if self.library_class == "ToTensor":
             return _picture(m, image.value)
         if self.library_class == "Normalize":
-            return _normalize(m, self.given.after(image)) or apply.opaque(m, [image])
+            return _normalize(m, self.given.after(image)) or recorder.opaque(m, [image])
         if self.library_class == "Compose" or not isinstance(image.value, Tensor):
-            return apply.opaque(m, [image])
+            return recorder.opaque(m, [image])
         if image.value.kind is Kind.PLAIN:
             return image.value
         # A crop is a view, and a resize or a flip may have nothing to do.
-        result = apply.derive(m, "transform", [image], frees_buffers=False)
+        result = recorder.derive(m, "transform", [image], frees_buffers=False)
         result.kind, result.dtype = image.value.kind, image.value.dtype
         memory.may_alias(result, image.value)
         return result
@@ -167,14 +167,14 @@ def _dataset(m: Machine, arguments: Arguments) -> Value | None:
 
 @models("torchvision.utils.save_image")
 def _save_image(m: Machine, arguments: Arguments) -> Value:
-    apply.note(m, "numpy", *arguments.all()[:1])
+    recorder.note(m, "numpy", *arguments.all()[:1])
     m.effect()
     return NONE
 
 
 @models("torchvision.ops.nms", "torchvision.ops.batched_nms")
 def _suppress(m: Machine, arguments: Arguments) -> Value:
-    kept = apply.result_of(apply.note(m, "nms", *arguments.all()))
+    kept = recorder.result_of(recorder.note(m, "nms", *arguments.all()))
     kept.dtype, kept.shape = "int64", (m.symbol(),)
     return kept
 
@@ -182,10 +182,10 @@ def _suppress(m: Machine, arguments: Arguments) -> Value:
 @models("torchvision.ops.roi_align", "torchvision.ops.roi_pool")
 def _pool_regions(m: Machine, arguments: Arguments) -> Value | None:
     """No gradient goes to the boxes."""
-    return apply.derive(m, "roi", arguments.positional[:1], frees_buffers=True) if arguments.positional else None
+    return recorder.derive(m, "roi", arguments.positional[:1], frees_buffers=True) if arguments.positional else None
 
 
 @models(*(f"torchvision.ops.{name}" for name in ("deform_conv2d", "sigmoid_focal_loss")))
 @models(*(f"torchvision.ops.{name}" for name in ("box_iou", "generalized_box_iou", "generalized_box_iou_loss")))
 def _differentiable(m: Machine, arguments: Arguments) -> Value:
-    return apply.derive(m, "torchvision", arguments.all(), frees_buffers=True)
+    return recorder.derive(m, "torchvision", arguments.all(), frees_buffers=True)

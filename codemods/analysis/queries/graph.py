@@ -61,7 +61,7 @@ def walk(
     pending: list[tuple[Op, Guard]] = []
 
     def take(op: Op | None, operand: Operand, route: Guard, first: bool) -> None:
-        if not possible(route | operand.guard):
+        if operand.guard and not possible(route | operand.guard):
             return
         if not follows(op, operand):
             found.meets_unknown |= perhaps_recorded(op, operand)
@@ -73,7 +73,7 @@ def walk(
         else:
             pending.append((operand.node, route | operand.guard))
 
-    for root in roots:
+    for root in roots if possible(guard) else ():
         take(None, root, guard, True)
     while pending:
         op, route = pending.pop()
@@ -83,7 +83,7 @@ def walk(
         if not possible(route):
             continue
         routes = found.reached.setdefault(op, [])
-        if len(routes) == _MOST_ROUTES or any(implies(route, known) for known in routes):
+        if routes and (len(routes) == _MOST_ROUTES or any(route & known == known for known in routes)):
             continue
         routes.append(route)
         found.meets_unknown |= not op.is_modelled and op.graph is not False

@@ -14,9 +14,15 @@ SPELLINGS = {
     "keepdims": "keepdim",
     "targets": "target",
     "split_sizes": "split_size",
-    **dict.fromkeys("self x A mean logits log_probs y a abs real input1 anchor LU elements".split(), "input"),
+    **dict.fromkeys("self x A mean means logits log_probs y a abs real input1 anchor LU elements".split(), "input"),
     **dict.fromkeys("std B b angle imag input2 positive test_elements".split(), "other"),
     **dict.fromkeys(("parameters", "sequences"), "tensors"),
+}
+# The order that a call with so many positional arguments had before torch 1.5, which still runs.
+OLD_ORDERS = {
+    **dict.fromkeys((("add", 3), ("sub", 3)), ("input", "alpha", "other")),
+    **dict.fromkeys((("addcmul", 4), ("addcdiv", 4)), ("input", "value", "tensor1", "tensor2")),
+    ("addmm", 5): ("input", "beta", "alpha", "mat1", "mat2"),
 }
 # Those that mean something else for one operation.
 OWN_SPELLINGS = {

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cached_property
 
 
 class Memory(Enum):
@@ -66,7 +67,7 @@ class Operation:
     def saves_a_result(self) -> bool:
         return self.cudnn_saves_result or not dict(self.saves).keys().isdisjoint(["result", *dict(self.results)])
 
-    @property
+    @cached_property
     def spelling(self) -> str:
         """What a program calls it. "pad.edge" is the row that `pad` runs under some option."""
         return self.name if self.name.startswith("nn.") else self.name.partition(".")[0]

@@ -264,3 +264,5 @@ PACKAGES = {
     "torch.nn._functions": ("1.4", "Call `torch.nn.functional` in its place."),
 }
 # fmt: on
+
+RENAMED = {row.old: row.new for row in SPELLINGS if isinstance(row, Name) and row.new and row.old[0] != "."}

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable
+from functools import cache
 
 from codemods.analysis.facts import arrays, dtypes, memory, shapes
 from codemods.analysis.facts.arguments import Argument, Arguments, flag
-from codemods.analysis.facts.guards import ALWAYS, Guard, implies, possible
+from codemods.analysis.facts.guards import Guard, possible
 from codemods.analysis.facts.heap import join
 from codemods.analysis.facts.trace import Marker, Op, Operand, Write
 from codemods.analysis.facts.values import (
@@ -28,127 +28,27 @@ from codemods.analysis.table import kernels, parameters
 from codemods.analysis.table.operations import OPERATIONS
 from codemods.analysis.table.schema import Memory, Operation
 from codemods.analysis.tensors import proofs, saves, variants
+from codemods.analysis.tensors.recorder import (
+    any_graph,
+    derive,
+    make_leaf,
+    note,
+    opaque,
+    operands_of,
+    record,
+    recorded_graph,
+    result_of,
+)
 
 _DROPOUTS = ("dropout", "alpha_dropout", "feature_alpha_dropout")
 _KEEPS_LAYOUT = frozenset({"same", "broadcast"})
 
 
-def any_graph(graphs: Iterable[bool | None]) -> bool | None:
-    found = set(graphs)
-    return True if True in found else None if None in found else False
-
-
-def operands_of(m: Machine, parameter: str, argument: Argument) -> list[Operand]:
-    value, expression = argument
-    if isinstance(value, Sequence):
-        items = value.items.values
-        written = expression.elts if isinstance(expression, ast.List | ast.Tuple) else []
-        parts = written if len(written) == len(items) and ast.Starred not in map(type, written) else None
-        return [
-            operand
-            for position, item in enumerate(items)
-            if item is not value
-            for operand in _operands(m, parameter, item, parts[position] if parts else None)
-        ]
-    return _operands(m, parameter, value, expression)
-
-
-def _operands(m: Machine, parameter: str, value: Value, expression: ast.expr | None) -> list[Operand]:
-    if type(value) is Const:
-        return []
-    direct = [option for _, option in options(value)]
-    return [
-        Operand(t, parameter, expression if t in direct else None, guard, t.current_node() or _joined(m, t), t.graph)
-        for guard, t in tensors_in(value)
-        if guard == ALWAYS or possible(guard | m.guard)
-    ]
-
-
-def _joined(m: Machine, tensor: Tensor) -> Op | None:
-    """A node for a value that stands for many alternatives, so that what came before them stays in the graph."""
-    alternatives = tensor.stands_for
-    # After a backward pass they may include an earlier step's value, which a store by position has really replaced.
-    if alternatives is None or tensor.graph is False or m.trace.backwards:
-        return None
-    guard, m.guard, tensor.stands_for = m.guard, ALWAYS, None
-    op = tensor.node = note(m, "call", Argument(alternatives))
-    op.is_modelled, op.graph, op.recording, m.guard = False, None, True, guard
-    return op
-
-
-def record(m: Machine, name: str, operands: list[Operand], arguments: dict[str, Argument] | None = None) -> Op:
-    op = Op(m.now(), name, operands, arguments or {})
-    op.recording = m.recording is not False
-    for operand in operands:
-        operand.tensor.users.append(op)
-        if operand.node is not None:
-            operand.node.consumers.append(op)
-    m.trace.ops.append(op)
-    m.trace.by_name[name].append(op)
-    return op
-
-
-def note(m: Machine, name: str, *inputs: Argument) -> Op:
-    """Records an operation that has no row."""
-    return record(m, name, [operand for given in inputs for operand in operands_of(m, "input", given)])
-
-
-def result_of(op: Op, kind: Kind = Kind.TENSOR) -> Tensor:
-    result = Tensor(kind, op.graph)
-    result.origin = result.node = op
-    op.result = op.result or result
-    return result
-
-
-def recorded_graph(m: Machine, operands: Iterable[Operand]) -> bool | None:
-    graph = False if m.recording is False else any_graph(operand.graph for operand in operands)
-    return None if graph and m.recording is None else graph
-
-
-def derive(m: Machine, name: str, arguments: Iterable[Argument], *, frees_buffers: bool) -> Tensor:
-    """The result of a differentiable operation that has no row."""
-    op = note(m, name, *arguments)
-    op.graph = recorded_graph(m, op.operands)
-    op.frees_buffers = frees_buffers and op.graph is True
-    return result_of(op)
-
-
-def opaque(m: Machine, arguments: Iterable[Argument], *, pure: bool = False) -> Tensor:
-    """The result of code that is not followed. `pure` code keeps no argument and holds no parameter."""
-    op = note(m, "call", *arguments)
-    op.is_modelled = False
-    op.graph = False if pure and recorded_graph(m, op.operands) is False else None
-    op.stateful = not pure
-    result = result_of(op, Kind.UNKNOWN)
-    result.outside = True
-    for operand in op.operands:
-        operand.tensor.owner.aliases.append(result)
-        operand.tensor.owner.escaped |= not pure
-    return result
-
-
-def make_leaf(m: Machine, tensor: Tensor, wanted: bool | None) -> Tensor:
-    """Sets `requires_grad`. Under a condition that may not hold, the flag becomes unknown."""
-    m.repeats.flagged.append(tensor)
-    born = tensor.origin.guard if tensor.origin else ALWAYS
-    if wanted != tensor.graph and not implies(born, m.guard) and tensor.origin is not None:
-        wanted = None
-    if tensor.root is not tensor and tensor.graph is not False:
-        return tensor
-    if wanted is False or tensor.leaf or tensor.graph is False or tensor.origin is None:
-        tensor.root = tensor
-        if not tensor.leaf and wanted is not False:
-            tensor.node = record(m, Marker.LEAF, _operands(m, "input", tensor, None))
-            tensor.node.result = tensor
-            tensor.leaf = tensor.origin is not None or tensor.graph is False
-        tensor.has_graph = wanted
-    elif tensor.graph is None:
-        tensor.has_graph = wanted
-    return tensor
-
-
 def bind(row: Operation, arguments: Arguments) -> dict[str, Argument]:
-    names, given = row.parameters, arguments.positional
+    given = arguments.positional
+    names = parameters.OLD_ORDERS.get((row.name, len(given)), row.parameters)
+    if names[1:2] == ("beta",) and dtypes.is_number(given[0].value):  # the function took that factor first
+        given = [given[1], given[0], *given[2:]]
     if row.name == "randint" and len(given) == 3 - ("size" in arguments.keywords) - 1:
         names = names[1:]
     last = len(names) - 1
@@ -187,7 +87,8 @@ def apply(m: Machine, row: Operation, bound: dict[str, Argument], *, in_place: b
         training = flag(bound.get("training"), "alpha" not in row.name)
         if False in (training, flag(bound.get("p"), True)):
             return first.value
-    if first is not None and not in_place and row.memory is not Memory.CONVERTED and _takes_sparse(row, bound):
+    may_be_sparse = m.has_sparse and first is not None and not in_place
+    if may_be_sparse and row.memory is not Memory.CONVERTED and _takes_sparse(row, bound):
         return _of_sparse(m, row, bound)
     if proves:
         proofs.of_arguments(row, bound)
@@ -231,19 +132,28 @@ def _of_sparse(m: Machine, row: Operation, bound: dict[str, Argument]) -> Value:
     return derive(m, "mixed" if dense else "sparse", bound.values(), frees_buffers=False)
 
 
+@cache
+def _data_among(operation: str, *given: str) -> tuple[str, ...]:
+    """The parameters that carry values, in the row's order."""
+    row = OPERATIONS[operation]
+    names = [name for name in given if name in parameters.DATA or (name[0] == "#" and row.name == "einsum")]
+    names.sort(key=lambda name: row.parameters.index(name) if name in row.parameters else len(row.parameters))
+    return tuple(name for name in names if name == "input" or not row.template)
+
+
 def _start(m: Machine, row: Operation, bound: dict[str, Argument]) -> tuple[Op, list[Value]]:
     """Records the operation, and gives the arguments that carry values."""
-    names = [name for name in bound if name in parameters.DATA or (name[0] == "#" and row.name == "einsum")]
-    names.sort(key=lambda name: row.parameters.index(name) if name in row.parameters else len(row.parameters))
-    if row.template:
-        names = [name for name in names if name == "input"]
-    lends_only = row.template and row.memory is Memory.FRESH
-    operands = [] if lends_only else [operand for name in names for operand in operands_of(m, name, bound[name])]
+    names = _data_among(row.name, *bound)
+    operands: list[Operand] = []
+    for name in () if row.template and row.memory is Memory.FRESH else names:  # those only lend a shape
+        operands += operands_of(m, name, bound[name])
     op = record(m, row.name, operands, bound)
     op.row, op.random = row, row.random
+    m.has_sparse |= row.sparse
     op.autocast = bool(m.trace.autocast) and saves.is_under_autocast(m.trace, op.site)
     if row.differentiable:
-        op.graph = recorded_graph(m, (o for o in operands if o.parameter not in _without_gradient(row, o)))
+        flat = row.mask or row.index
+        op.graph = recorded_graph(m, [o for o in operands if not flat or o.parameter not in _without_gradient(row, o)])
     data: list[Value] = []
     for name in names:
         value = bound[name].value
@@ -308,11 +218,11 @@ def _named_results(m: Machine, op: Op, row: Operation, first: Tensor) -> Sequenc
 
 def _counts(row: Operation, bound: dict[str, Argument]) -> bool:
     """Whether the result is meant to hold numbers above 1. A mask times 255 is an image, and is not."""
-    limit = whole_number(bound["high"].value) if "high" in bound else None
-    factors = [whole_number(value) or 0 for value, _ in bound.values()] if row.name == "mul" else []
-    return (
-        (limit or 0) > 2 or any(2 < factor < 255 for factor in factors) or row.name in ("arange", "randperm", "argsort")
-    )
+    if "high" in bound and (whole_number(bound["high"].value) or 0) > 2:
+        return True
+    if row.name == "mul":
+        return any(2 < (whole_number(value) or 0) < 255 for value, _ in bound.values())
+    return row.name in ("arange", "randperm", "argsort")
 
 
 def write(m: Machine, row: Operation, bound: dict[str, Argument], target: Tensor) -> Tensor:
@@ -325,7 +235,7 @@ def write(m: Machine, row: Operation, bound: dict[str, Argument], target: Tensor
     saves.note(op, row, {"result": target})
     m.time += 1
     is_leaf = root.leaf and graph_before is True
-    target.writes.append(Write(op, target, bound["input"].expression, m.guard, m.time, graph_before, is_leaf))
+    target.writes += (Write(op, target, bound["input"].expression, m.guard, m.time, graph_before, is_leaf),)
     m.trace.writes.append(target.writes[-1])
     if op.recording and not root.leaf:
         op.previous, root.node = root.node, op

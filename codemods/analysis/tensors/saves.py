@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ast
+
 from codemods.analysis.facts import memory
 from codemods.analysis.facts.arguments import flag
 from codemods.analysis.facts.program import Site
@@ -10,6 +12,7 @@ from codemods.analysis.facts.values import Tensor
 from codemods.analysis.table import kernels
 from codemods.analysis.table.schema import Memory, Operation, parse_saves
 from codemods.syntax import tree
+from codemods.syntax.scopes import Scope
 
 _KEEP = ("relu", "gelu", "silu", "tanh", "sigmoid", "dropout")  # their result has the precision of their input
 
@@ -39,11 +42,15 @@ def note(op: Op, row: Operation, results: dict[str, Tensor]) -> None:
 
 def is_under_autocast(trace: Trace, site: Site) -> bool:
     for at in site.stack():
-        scope = at.frame.scope
-        blocks = (node for node in (scope.node, *scope.with_blocks) if node in trace.autocast)
-        if around := [node for node in blocks if tree.contains(node, at.statement)]:
-            return trace.autocast[max(around, key=tree.start_of)]
+        for node in at.frame.scope.asked(_blocks_around, at.statement):
+            if node in trace.autocast:
+                return trace.autocast[node]
     return False
+
+
+def _blocks_around(scope: Scope, statement: ast.stmt) -> list[ast.AST]:
+    """The `with` blocks and the function, innermost first."""
+    return [node for node in reversed([scope.node, *scope.with_blocks]) if tree.contains(node, statement)]
 
 
 def _may_cast(op: Op, operand: Operand) -> bool:

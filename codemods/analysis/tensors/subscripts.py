@@ -25,7 +25,7 @@ from codemods.analysis.facts.values import (
 from codemods.analysis.machine import Machine
 from codemods.analysis.table.operations import OPERATIONS
 from codemods.analysis.table.schema import Memory
-from codemods.analysis.tensors import apply, proofs
+from codemods.analysis.tensors import apply, proofs, recorder
 
 
 def _parts(index: Value) -> tuple[Value, ...]:
@@ -96,7 +96,7 @@ def read(m: Machine, target: Tensor, expression: ast.expr | None, index: Argumen
         return _view(m, target, expression, parts)
     bound = {"input": Argument(target, expression), "index": index}
     if False not in answers:  # the index may be a number, for which nothing is saved
-        result = apply.derive(m, "getitem", [bound["input"]], frees_buffers=False)
+        result = recorder.derive(m, "getitem", [bound["input"]], frees_buffers=False)
         result.kind, result.dtype = target.kind, target.dtype
         memory.may_alias(result, target)
         return result
@@ -122,11 +122,11 @@ def store(m: Machine, target: Tensor, expression: ast.expr | None, index: Argume
         by_name or all(isinstance(one, Instance | Mapping) for _, one in options(source.value))
     ):
         target.members[key_of(parts[0])] = unknown()
-        apply.opaque(m, [source])
+        recorder.opaque(m, [source])
         return
     if not target.is_tensor:
         target.members.pop(key_of(index.value), None)
-        for operand in apply.operands_of(m, "src", source):
+        for operand in recorder.operands_of(m, "src", source):
             operand.tensor.owner.escaped = True
     bound = {"input": Argument(target, expression), "src": source}
     if all(map(_gives_view, parts)):
@@ -147,10 +147,10 @@ def piece(m: Machine, target: Tensor, expression: ast.expr | None) -> Tensor:
 def _view(
     m: Machine, target: Tensor, expression: ast.expr | None, parts: tuple[Value, ...], name: str = "slice"
 ) -> Tensor:
-    op = apply.record(m, name, apply.operands_of(m, "input", Argument(target, expression)))
+    op = recorder.record(m, name, recorder.operands_of(m, "input", Argument(target, expression)))
     op.row = OPERATIONS["slice"]
-    op.graph = apply.recorded_graph(m, op.operands)
-    result = memory.alias(apply.result_of(op, target.kind), target, Memory.VIEW)
+    op.graph = recorder.recorded_graph(m, op.operands)
+    result = memory.alias(recorder.result_of(op, target.kind), target, Memory.VIEW)
     result.dtype, result.region, result.has_values_above_one = target.dtype, parts, target.has_values_above_one
     _measure(m, result, target, parts)
     return result

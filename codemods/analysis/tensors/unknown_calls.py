@@ -7,7 +7,7 @@ from codemods.analysis.facts.program import Bound, Function, Instance
 from codemods.analysis.facts.trace import Handover
 from codemods.analysis.facts.values import Items, Mapping, Sequence, Tensor, Value
 from codemods.analysis.machine import Machine
-from codemods.analysis.tensors import apply
+from codemods.analysis.tensors import recorder
 
 
 def unfollowed(m: Machine, arguments: Arguments, receiver: Value | None = None) -> Tensor:
@@ -20,4 +20,4 @@ def unfollowed(m: Machine, arguments: Arguments, receiver: Value | None = None) 
             value.open = True
         elif isinstance(value, Instance | Function | Bound):
             m.trace.handed_over.append(Handover(m.now(), value))
-    return apply.opaque(m, given)
+    return recorder.opaque(m, given)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from codemods.analysis.modules import Modules
 from codemods.analysis.resolution import Resolved
-from codemods.analysis.table.spellings import PACKAGES, SPELLINGS, Call, Default, Fate, Keyword, Name, Row
+from codemods.analysis.table.spellings import LINALG, PACKAGES, SPELLINGS, Call, Default, Fate, Keyword, Name, Row
 from codemods.findings import Effect, Fix, Guess, Rewrite, Span
 from codemods.repairs.migration import guards, imports, uses
 from codemods.repairs.plan import fix
@@ -70,7 +70,15 @@ def _may_occur(row: Row, module: Scope) -> bool:
 def _fix(at: Resolved, row: Row, title: str, *rewrites: Rewrite | None) -> Fix | None:
     reading = OLD_MEANING if row.fate is Fate.DIFFERS else None
     guess = Guess.FACT if row.unsure else None
-    return fix(title, _EFFECTS.get(row.fate, Effect.KEEPS), at.source, *rewrites, guess=guess, reading=reading)
+    effect = _EFFECTS.get(row.fate, Effect.KEEPS)
+    return fix(title, effect, at.source, *rewrites, guess=guess, reading=reading, respells=_is_read_alike(row))
+
+
+def _is_read_alike(row: Row) -> bool:
+    """Whether the interpreter makes the same of both spellings. It knows no call that is gone, and no old solver."""
+    if isinstance(row, Call):
+        return row.fate is not Fate.RAISES and not row.unsure and not any(LINALG in form for form in row.new)
+    return row.fate is not Fate.DIFFERS
 
 
 def _imports(modules: Modules, module: Scope, rows: dict[str, list[Row]]) -> Iterator[Found]:
@@ -105,7 +113,7 @@ def _packages(modules: Modules, module: Scope) -> Iterator[Found]:
 
 def _looked_up(modules: Modules, module: Scope, rows: dict[str, list[Row]]) -> Iterator[Found]:
     """`getattr(transforms, name)`, in a file that spells a removed name of that module as a string."""
-    for at, call in uses.calls(modules, module, {"getattr"}) if "torchvision" in module.packages else ():
+    for at, call in uses.calls(modules, module, {"getattr"}) if _may_look_up(module) else ():
         holders = uses.names(at, call.args[0]) if len(call.args) == 2 else []
         if not any(holder.startswith("torchvision.") for holder in holders) or guards.allows_for_releases(at):
             continue
@@ -121,6 +129,10 @@ def _looked_up(modules: Modules, module: Scope, rows: dict[str, list[Row]]) -> I
             mend = fix("use today's names", Effect.REPAIRS, at.source, *rewrites, guess=Guess.FACT)
             advice = f"Use `{row.new}`, wherever this file has the name as a string."
             yield Found(replace(row, advice=advice), at.span, f"looking up `{row.old}`", mend)
+
+
+def _may_look_up(module: Scope) -> bool:
+    return "getattr" in module.words and "torchvision" in module.packages
 
 
 def _requoted(at: Resolved, text: ast.Constant, new: str) -> Respell:

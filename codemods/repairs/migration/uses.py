@@ -12,6 +12,8 @@ from codemods.analysis.resolution import Defined, Resolved, resolve
 from codemods.syntax import tree
 from codemods.syntax.scopes import DEFINITIONS, IMPORTS, Scope, defaults_of, last_name
 
+_NAMED = (ast.Name, ast.Attribute)
+
 
 def scopes_with(scope: Scope, words: Collection[str]) -> Iterator[Scope]:
     if not scope.words.isdisjoint(words):
@@ -27,8 +29,12 @@ def own_nodes(scope: Scope) -> Iterator[ast.AST]:
     while pending:
         found = pending.pop()
         yield found
-        children = ast.iter_child_nodes(found)
-        pending += [c for c in children if not isinstance(c, ast.stmt)] if isinstance(found, DEFINITIONS) else children
+        if type(found) is ast.Attribute:  # most nodes are these three, which need no search for their children
+            pending.append(found.value)
+        elif isinstance(found, DEFINITIONS):
+            pending += [child for child in ast.iter_child_nodes(found) if not isinstance(child, ast.stmt)]
+        elif type(found) is not ast.Name and type(found) is not ast.Constant:
+            pending += ast.iter_child_nodes(found)
 
 
 def nodes(modules: Modules, module: Scope, words: Collection[str]) -> Iterator[Resolved]:
@@ -38,9 +44,13 @@ def nodes(modules: Modules, module: Scope, words: Collection[str]) -> Iterator[R
         names = (module.renamed_imports.get(name, name) for name in own.reads)
         if own.features.isdisjoint(words) and not any(name in words for name in names):
             continue
-        for node in own_nodes(scope):
-            if isinstance(node, ast.Name | ast.Attribute) and last_name(module.source, node) in words:
+        for name, node in scope.asked(_named_nodes, scope.node):
+            if name in words:
                 yield Resolved(module.source, node, modules=modules, around=scope)
+
+
+def _named_nodes(scope: Scope, _: ast.AST) -> list[tuple[str, ast.AST]]:
+    return [(last_name(scope.source, node), node) for node in own_nodes(scope) if type(node) in _NAMED]
 
 
 def calls(modules: Modules, module: Scope, words: Collection[str]) -> Iterator[tuple[Resolved, ast.Call]]:

@@ -219,7 +219,7 @@ def spellings(row):
 
             def method(m, given, spelled=spelled):
                 receiver, *rest = given.positional
-                return methods.call(m, Method(receiver.value, spelled), replace(given, positional=rest))
+                return methods.call(m, Method(receiver.value, spelled), Arguments(rest, given.keywords))
 
             yield f"Tensor.{spelled}", getattr(torch.Tensor, spelled), method
 

@@ -7,7 +7,7 @@ import torch
 
 from codemods import api
 from codemods.analysis.modules import Modules
-from codemods.analysis.run import traces_of
+from codemods.analysis.run import Entries
 from codemods.analysis.triggers import when
 from codemods.project import Project
 
@@ -64,7 +64,7 @@ def test_facts_agree_with_torch(program):
     real = {}
     exec(text, real)
     modules = Modules(Project.of_texts({"/p/main.py": text}))
-    known = next(traces_of(modules, modules.scope("/p/main.py"), when())).top.cells["x"]
+    known = next(next(Entries(modules, modules.scope("/p/main.py"), when()).regular()).traces()).top.cells["x"]
     assert known.graph == real["x"].requires_grad
     assert known.shape == tuple(real["x"].shape)
     assert real["x"].is_floating_point() if known.dtype == "float" else getattr(torch, known.dtype) == real["x"].dtype

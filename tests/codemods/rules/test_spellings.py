@@ -11,9 +11,14 @@ import torch
 
 from codemods import api
 from codemods.analysis.modules import Modules
+from codemods.analysis.run import Entries
 from codemods.analysis.table.spellings import PACKAGES, SPELLINGS, Fate, Name
+from codemods.analysis.triggers import when
+from codemods.checking import Checker
+from codemods.fixing import Fixer
 from codemods.project import Project
 from codemods.repairs.migration import spellings
+from codemods.rules import all_rules
 from fixtures.spellings import samples
 from fixtures.spellings.samples import DOCUMENTED, SAMPLES, VISION, is_close, program, result_of
 
@@ -50,6 +55,20 @@ def test_the_new_spelling_gives_the_old_result(sample):
         assert isinstance(today, Exception)
     elif not (torch.__version__ >= "2.14" and any(row.fate is Fate.GOING for row in rows_in(sample))):
         assert is_close(today, expected) == (effects == {"keeps"})
+
+
+def operations_in(text):
+    modules = Modules(Project.of_texts({"/main.py": text}))
+    trace = next(next(Entries(modules, modules.scope("/main.py"), when()).regular()).traces())
+    results = [op.result and (op.result.dtype, op.result.rank) for op in trace.ops]
+    return [(op.traits.shape, op.graph, op.in_place, len(op.operands), len(op.saved)) for op in trace.ops], results
+
+
+@pytest.mark.parametrize("sample", [*SAMPLES, *DOCUMENTED, *VISION], ids=lambda sample: sample[:40])
+def test_a_respelling_leaves_the_trace_as_it_was(sample):
+    checker = Checker(Project.of_texts({"/main.py": program(sample)}), {"/main.py": frozenset(all_rules())})
+    Fixer(checker, lambda finding: next((fix for fix in finding.fixes if fix.respells), None)).run()
+    assert operations_in(checker.project.source("/main.py").text) == operations_in(program(sample))
 
 
 def test_every_row_has_a_sample():

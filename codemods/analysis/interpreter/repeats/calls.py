@@ -19,7 +19,7 @@ from codemods.analysis.interpreter.repeats.inputs import Inputs
 from codemods.analysis.interpreter.repeats.outputs import Outputs, Recipe, Replay, UnrepeatableError
 from codemods.analysis.machine import Machine, Read
 from codemods.analysis.queries import graph
-from codemods.analysis.tensors import apply
+from codemods.analysis.tensors import recorder
 
 LEAST_COST = 30  # expressions; a cheaper call is quicker to run than to take down
 RUNS_IN_FULL = 2  # after which a call is repeated even where it was not made before
@@ -67,7 +67,11 @@ def once(m: Machine, function: Function, values: dict[str, Value], run: Callable
 
 
 def event_counts(trace: Trace) -> list[int]:
-    return [len(events) for name, events in vars(trace).items() if type(events) is list and name not in _OWN_EVENTS]
+    return [len(events) for events in trace.derived(_other_events)]
+
+
+def _other_events(trace: Trace) -> list[list[object]]:
+    return [events for name, events in vars(trace).items() if type(events) is list and name not in _OWN_EVENTS]
 
 
 def _state(tensor: Tensor) -> tuple[object, ...]:
@@ -222,7 +226,7 @@ class _Summary:
                 now.dtype_tested |= then.dtype_tested
                 now.owner.escaped |= then.owner.escaped
                 operands.append(Operand(now, "input", None, ALWAYS, now.current_node(), now.graph))
-        op = apply.record(m, "call", operands)
+        op = recorder.record(m, "call", operands)
         op.is_modelled = False
         op.random, op.stateful, called = self._traits
         op.calls_object, op.arguments = called is not None, called.arguments if called else {}

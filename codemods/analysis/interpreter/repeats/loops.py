@@ -13,7 +13,7 @@ from codemods.analysis.facts.values import NONE, Const, Items, Kind, Sequence, T
 from codemods.analysis.interpreter.repeats.calls import event_counts
 from codemods.analysis.machine import Machine
 from codemods.source.blocks import blocks_of
-from codemods.syntax.scopes import names_bound_by
+from codemods.syntax.scopes import Scope, names_bound_by
 
 MOST_PASSES = 4
 _UPDATES_IN_FULL = 2
@@ -60,7 +60,7 @@ class Sampling:
         cells = self._m.frame.cells
         held = (
             (name, tensors_in(cells[name], depth=0))
-            for name in (cells if self._m.modules.in_full else self._carried_names())
+            for name in (cells if self._m.modules.in_full else self._m.frame.scope.asked(_carried_names, self._node))
             if name in cells
         )
         now: dict[Hashable, frozenset[Hashable]] = {
@@ -76,13 +76,6 @@ class Sampling:
             if first and (place in self._first or place[1] != "items") and first != _facts(cells.get(place[1])):
                 return
         self._m.repeats.settled_loops.add(self._key)
-
-    def _carried_names(self) -> frozenset[str]:
-        known = self._m.repeats.carried_names
-        if self._node not in known:
-            loop = self._node if isinstance(self._node, ast.For | ast.AsyncFor | ast.While) else None
-            known[self._node] = frozenset(_read_first([loop], set()) if loop else ())
-        return known[self._node]
 
 
 class Initialising:
@@ -157,6 +150,10 @@ def _fact(value: Value) -> Hashable:
     if isinstance(value, Sequence):
         return frozenset(tensor.graph for _, tensor in tensors_in(value, depth=1))
     return type(value).__name__
+
+
+def _carried_names(_: Scope, loop: ast.AST) -> frozenset[str]:
+    return frozenset(_read_first([loop], set()) if isinstance(loop, ast.For | ast.AsyncFor | ast.While) else ())
 
 
 def _read_first(block: Iterable[ast.stmt], bound: set[str]) -> set[str]:

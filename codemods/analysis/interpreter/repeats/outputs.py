@@ -16,7 +16,7 @@ from codemods.analysis.facts.values import Const, External, Items, Mapping, Sequ
 from codemods.analysis.interpreter.repeats.inputs import Inputs
 from codemods.analysis.machine import Machine
 from codemods.analysis.queries import graph
-from codemods.analysis.tensors import apply
+from codemods.analysis.tensors import recorder
 
 _MOST_TENSORS = 256
 _LINKS = frozenset(
@@ -144,7 +144,7 @@ def _view(m: Machine, first: Op, made: Tensor, base: Tensor) -> Op:
 
 
 def _without_graph(replay: Replay) -> Op:
-    op = apply.record(replay.m, "call", replay.call.operands)
+    op = recorder.record(replay.m, "call", replay.call.operands)
     op.is_modelled = False
     return op
 
@@ -191,12 +191,12 @@ class Graph:
             if edge.is_saved:
                 saved.append(Saved(operands[True][-1].tensor, operands[True][-1], True))
         if self.root.graph is None or operands[False] or self._certain.meets_unknown:
-            op = apply.record(m, "call", operands[False], replay.call.arguments)
+            op = recorder.record(m, "call", operands[False], replay.call.arguments)
             op.graph, op.is_modelled, op.calls_object = None, False, replay.call.calls_object
             if self.root.graph is None:
                 return op
-            operands[True].append(_operand(apply.result_of(op)))
-        op = apply.record(m, "module", operands[True])
+            operands[True].append(_operand(recorder.result_of(op)))
+        op = recorder.record(m, "module", operands[True])
         op.graph, op.frees_buffers = True, self._frees_buffers
         op.saved = (*saved, *([Saved(made, None, True)] if self.root.tensor in self._saved else ()))
         return op

@@ -11,17 +11,17 @@ from codemods.analysis.libraries.torch import weights
 from codemods.analysis.machine import Machine
 from codemods.analysis.table.autograd import BACKWARD_FUNCTION, BACKWARD_METHOD, CONSTRUCTORS, GRAD_FUNCTION
 from codemods.analysis.table.schema import Memory
-from codemods.analysis.tensors import apply
+from codemods.analysis.tensors import recorder
 
 
 def _backward(m: Machine, roots: Argument | None, bound: dict[str, Argument], is_open: bool) -> Backward:
     event = Backward(m.now())
-    event.roots = apply.operands_of(m, "root", roots) if roots else []
+    event.roots = recorder.operands_of(m, "root", roots) if roots else []
     event.arguments = bound
     event.creates_graph = None if is_open else flag(bound.get("create_graph"))
     event.retains = flag(bound.get("retain_graph") or bound.get("retain_variables"), event.creates_graph)
     if "inputs" in bound and bound["inputs"].value is not NONE:
-        event.inputs = apply.operands_of(m, "inputs", bound["inputs"])
+        event.inputs = recorder.operands_of(m, "inputs", bound["inputs"])
     m.trace.backwards.append(event)
     return event
 
@@ -48,15 +48,15 @@ def _grad_function(m: Machine, arguments: Arguments) -> Value:
     bound = arguments.bind(GRAD_FUNCTION)
     event = _backward(m, bound.get("outputs"), bound, arguments.open)
     event.returns_gradients = True
-    weights = apply.operands_of(m, "grad_outputs", bound["grad_outputs"]) if "grad_outputs" in bound else []
-    op = apply.record(m, "grad", [*event.roots, *weights], bound)
+    weights = recorder.operands_of(m, "grad_outputs", bound["grad_outputs"]) if "grad_outputs" in bound else []
+    op = recorder.record(m, "grad", [*event.roots, *weights], bound)
     op.detaches = event.creates_graph is False
-    op.graph = event.creates_graph and apply.any_graph(root.graph for root in event.roots)
+    op.graph = event.creates_graph and recorder.any_graph([root.graph for root in event.roots])
     op.frees_buffers = op.graph is True
     event.op = op
 
     def gradient(of: Value) -> Tensor:
-        result = apply.result_of(op)
+        result = recorder.result_of(op)
         result.dtype, result.shape = "float", shapes.of(of)
         return result
 
@@ -69,29 +69,29 @@ def _grad_function(m: Machine, arguments: Arguments) -> Value:
 
 
 def read_gradient(m: Machine, tensor: Tensor) -> Value:
-    op = apply.note(m, Marker.READ_GRAD, Argument(tensor))
+    op = recorder.note(m, Marker.READ_GRAD, Argument(tensor))
     op.graph = None if any(event.creates_graph is not False for event in m.trace.backwards[-8:]) else False
     op.is_modelled = False
-    result = apply.result_of(op, tensor.kind)
+    result = recorder.result_of(op, tensor.kind)
     result.dtype, result.shape, result.outside = tensor.dtype, tensor.shape, True
     return result
 
 
 def set_flag(m: Machine, tensor: Tensor, wanted: bool | None) -> Value:
-    apply.note(m, "requires_grad", Argument(tensor)).arguments = {"wanted": Argument(constant(wanted))}
+    recorder.note(m, "requires_grad", Argument(tensor)).arguments = {"wanted": Argument(constant(wanted))}
     if not tensor.is_tensor or tensor.origin is None:
         weights.doubt_weights(m, tensor, wanted)
         if tensor.weights is not None:
             return tensor
-    return apply.make_leaf(m, tensor, wanted)
+    return recorder.make_leaf(m, tensor, wanted)
 
 
 def _rewrap(m: Machine, name: str, bound: dict[str, Argument]) -> Tensor:
     """A new tensor on the same memory, without the old graph."""
     given = bound.get("data")
-    op = apply.record(m, name, apply.operands_of(m, "input", given) if given else [], bound)
+    op = recorder.record(m, name, recorder.operands_of(m, "input", given) if given else [], bound)
     op.detaches = name == "Variable"
-    result = apply.result_of(op)
+    result = recorder.result_of(op)
     if given is not None:
         result.dtype, result.shape = dtypes.of(given.value), shapes.of(given.value)
         if isinstance(given.value, Tensor):
@@ -108,7 +108,7 @@ def _variable(m: Machine, arguments: Arguments) -> Value:
     bound = arguments.bind(("data", "requires_grad", "volatile"))
     result = _rewrap(m, "Variable", bound)
     wanted = None if arguments.open else flag(bound.get("requires_grad"))
-    return result if wanted is False else apply.make_leaf(m, result, wanted)
+    return result if wanted is False else recorder.make_leaf(m, result, wanted)
 
 
 @models("torch.nn.Parameter")
@@ -119,7 +119,7 @@ def _parameter(m: Machine, arguments: Arguments) -> Value:
     result.parent, result.link, result.owner = None, Memory.FRESH, result
     result.parameter = True
     wanted = flag(bound.get("requires_grad"), True)
-    return apply.make_leaf(m, result, None if wanted and m.unsure_weights else wanted)
+    return recorder.make_leaf(m, result, None if wanted and m.unsure_weights else wanted)
 
 
 @register(FUNCTIONS, *(f"torch.{name}" for name in CONSTRUCTORS), "torch.*", "torch.cuda.*")
@@ -134,12 +134,12 @@ def _construct(m: Machine, dotted: str, arguments: Arguments) -> Value | None:
     sources = [option for _, option in options(given.value)]
     from_tensor = any(isinstance(one, Tensor) and one.kind in (Kind.TENSOR, Kind.UNKNOWN) for one in sources)
     sized = typed and (len(arguments.positional) != 1 or dtypes.is_number(given.value))
-    op = apply.record(m, "tensor", [] if sized else apply.operands_of(m, "input", given), bound)
+    op = recorder.record(m, "tensor", [] if sized else recorder.operands_of(m, "input", given), bound)
     if from_tensor and not sized and (typed or name.endswith(("as_tensor", "asarray"))):
-        op.graph = apply.recorded_graph(m, op.operands)
+        op.graph = recorder.recorded_graph(m, op.operands)
     else:
         op.detaches = bool(op.operands) and not name.endswith("from_numpy")
-    result = apply.result_of(op)
+    result = recorder.result_of(op)
     if typed or "dtype" in bound:
         result.dtype = dtypes.of_type_name(name) if typed else dtypes.named_by(bound["dtype"].value)
     else:
@@ -157,5 +157,5 @@ def _construct(m: Machine, dotted: str, arguments: Arguments) -> Value | None:
             if isinstance(source, Tensor) and source.kind is not Kind.PLAIN:
                 memory.may_alias(result, source)
     if "requires_grad" in bound:
-        apply.make_leaf(m, result, flag(bound["requires_grad"]))
+        recorder.make_leaf(m, result, flag(bound["requires_grad"]))
     return result

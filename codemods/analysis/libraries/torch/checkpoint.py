@@ -7,7 +7,7 @@ from codemods.analysis.facts.trace import Marker
 from codemods.analysis.facts.values import NONE, Sequence, Tensor, Value, options
 from codemods.analysis.libraries.registry import models
 from codemods.analysis.machine import Machine
-from codemods.analysis.tensors import apply
+from codemods.analysis.tensors import recorder
 
 
 @models("torch.utils.checkpoint.checkpoint")
@@ -33,5 +33,6 @@ def _starved(m: Machine, arguments: Arguments, function: Value, inputs: list[Arg
     result = m.call(function, Arguments(inputs))
     m.node = node
     weights = [o for op in m.trace.ops[first:] if op.graph for o in op.operands if o.graph and o.tensor.parameter]
-    apply.record(m, Marker.CHECKPOINT, [], {"weights": Argument(Sequence("tuple", tuple(o.tensor for o in weights)))})
+    inside = Sequence("tuple", tuple(operand.tensor for operand in weights))
+    recorder.record(m, Marker.CHECKPOINT, [], {"weights": Argument(inside)})
     return result

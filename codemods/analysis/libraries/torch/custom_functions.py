@@ -12,7 +12,7 @@ from codemods.analysis.facts.values import NONE, Kind, Sequence, Tensor, Value, 
 from codemods.analysis.interpreter import objects
 from codemods.analysis.libraries.registry import CLASSES, register
 from codemods.analysis.machine import Machine, Model, Native
-from codemods.analysis.tensors import apply, unknown_calls
+from codemods.analysis.tensors import recorder, unknown_calls
 from codemods.syntax.scopes import Scope
 
 
@@ -49,15 +49,15 @@ def _run_forward(m: Machine, cls: Class, context: Instance, arguments: Arguments
 def _apply(m: Machine, cls: Class, arguments: Arguments) -> Value:
     context = FunctionContext(None, m.site)
     outputs = _run_forward(m, cls, context, arguments)
-    op = apply.note(m, "apply", *arguments.all())
-    op.graph = apply.recorded_graph(m, op.operands)
+    op = recorder.note(m, "apply", *arguments.all())
+    op.graph = recorder.recorded_graph(m, op.operands)
     kept = [tensor for _, tensor in tensors_in(context.cells.get("saved_tensors", NONE))]
     op.frees_buffers, op.custom = bool(kept) and op.graph is True, cls
     by_tensor: dict[Tensor, Operand] = {operand.tensor: operand for operand in op.operands}
     saved = [Saved(tensor, by_tensor[tensor], op.frees_buffers) for tensor in kept if tensor in by_tensor]
 
     def output(value: Value) -> Value:
-        result = apply.result_of(op, Kind.TENSOR if isinstance(value, Tensor) else Kind.UNKNOWN)
+        result = recorder.result_of(op, Kind.TENSOR if isinstance(value, Tensor) else Kind.UNKNOWN)
         result.dtype, result.shape = dtypes.of(value), shapes.of(value)
         if value in kept:
             saved.append(Saved(result, None, op.frees_buffers))

@@ -11,7 +11,7 @@ from codemods.analysis.facts.values import NONE, Kind, Mapping, Sequence, Tensor
 from codemods.analysis.interpreter import attributes
 from codemods.analysis.libraries.registry import models
 from codemods.analysis.machine import Machine, Model
-from codemods.analysis.tensors import apply
+from codemods.analysis.tensors import recorder
 
 
 class TensorDataset(Model):
@@ -60,7 +60,7 @@ def _collate(m: Machine, sample: Value, *, whole: bool) -> Value:
         return Mapping({key: _collate(m, item, whole=whole) for key, item in sample.cells.items()})
     if not isinstance(sample, Tensor) or not (whole or sample.is_tensor or sample.dtype):
         return _loaded()
-    result = apply.derive(m, "batch", [Argument(sample)], frees_buffers=False)
+    result = recorder.derive(m, "batch", [Argument(sample)], frees_buffers=False)
     result.role, result.contiguous, result.has_values_above_one = "loaded", True, sample.has_values_above_one
     result.dtype = "float" if sample.kind is Kind.PLAIN and dtypes.is_float(sample.dtype) else sample.dtype
     if result.graph is None and not whole:

@@ -7,7 +7,7 @@ from codemods.analysis.facts.program import Instance, Method
 from codemods.analysis.facts.values import Value
 from codemods.analysis.libraries.registry import FUNCTIONS, register
 from codemods.analysis.machine import Machine, Model
-from codemods.analysis.tensors import apply
+from codemods.analysis.tensors import recorder
 
 _NORMALISING = ("Categorical", "OneHotCategorical", "Multinomial")  # their constructors compute
 
@@ -18,12 +18,12 @@ class Distribution(Model):
 
     def call_method(self, m: Machine, method: Method, arguments: Arguments) -> Value:
         if method.name == "sample":
-            op = apply.note(m, "sample")
+            op = recorder.note(m, "sample")
             op.random = True
-            result = apply.result_of(op)
+            result = recorder.result_of(op)
             result.dtype = "int64" if self.library_class == "Categorical" else None
             return result
-        result = apply.derive(m, method.name, [*self.parameters, *arguments.all()], frees_buffers=True)
+        result = recorder.derive(m, method.name, [*self.parameters, *arguments.all()], frees_buffers=True)
         assert result.origin is not None
         result.origin.random, result.dtype = method.name == "rsample", "float"
         if result.graph is False and any(isinstance(value, Instance) for value, _ in self.parameters):
@@ -39,7 +39,7 @@ def _create(m: Machine, dotted: str, arguments: Arguments) -> Value | None:
     for value in given:
         m.mention(value, m.node, stored=True)
     if name in _NORMALISING:
-        given = [apply.derive(m, "distribution", arguments.all(), frees_buffers=True)]
+        given = [recorder.derive(m, "distribution", arguments.all(), frees_buffers=True)]
     distribution = Distribution(None, m.site, name)
     distribution.parameters = list(map(Argument, given))
     return distribution

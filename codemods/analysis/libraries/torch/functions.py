@@ -10,7 +10,7 @@ from codemods.analysis.libraries import python
 from codemods.analysis.libraries.registry import FUNCTIONS, MEMBERS, models, register
 from codemods.analysis.machine import Machine
 from codemods.analysis.table.operations import NAMESAKES, OPERATIONS
-from codemods.analysis.tensors import apply, unknown_calls
+from codemods.analysis.tensors import apply, recorder, unknown_calls
 
 _FUNCTION_HOMES = ("torch", "torch.nn.functional", "torch.linalg", "torch.fft", "torch.special")
 _UTILITY_HOMES = ("torch.nn.utils", "torch.nn.utils.convert_parameters", "torch.nn.utils.rnn")
@@ -34,12 +34,12 @@ def _call(m: Machine, dotted: str, arguments: Arguments) -> Value:
         if module == "torch.linalg" and "ord" in arguments.keywords:
             arguments.keywords["p"] = arguments.keywords.pop("ord")
         if f"{module}.{base}" in NAMESAKES:
-            return apply.opaque(m, arguments.all(), pure=True)
+            return recorder.opaque(m, arguments.all(), pure=True)
         return apply.run(m, "unfold.patches" if base == "unfold" else base, arguments, in_place=base != name)
     if module == "torch.cuda":
         return plain()
     if module in _FUNCTION_HOMES and name != "load" and "requires_grad" not in arguments.keywords:
-        return apply.opaque(m, arguments.all(), pure=True)
+        return recorder.opaque(m, arguments.all(), pure=True)
     if not arguments.all() or "lr_scheduler" in module:
         return External(f"{dotted}()")
     return unknown_calls.unfollowed(m, arguments)

@@ -23,7 +23,7 @@ from codemods.analysis.machine import Machine
 from codemods.analysis.table.layers import LAYERS, forward_parameters
 from codemods.analysis.table.operations import OPERATIONS
 from codemods.analysis.table.schema import Layer, Operation
-from codemods.analysis.tensors import apply, variants
+from codemods.analysis.tensors import apply, recorder, variants
 
 
 def run_forward(m: Machine, instance: Instance, arguments: Arguments) -> Value:
@@ -38,7 +38,7 @@ def run_forward(m: Machine, instance: Instance, arguments: Arguments) -> Value:
 
 
 def _unknown_forward(m: Machine, arguments: Arguments) -> Tensor:
-    result = apply.opaque(m, arguments.all(), pure=True)
+    result = recorder.opaque(m, arguments.all(), pure=True)
     assert result.origin is not None
     result.origin.stateful = True
     result.has_graph = result.origin.graph = False if m.recording is False else None
@@ -146,6 +146,6 @@ def _may_be_one_step(steps: Tensor, depth: int = 6) -> bool:
 def _outputs(row: Layer, result: Value) -> Value:
     if not row.states or not isinstance(result, Tensor) or result.origin is None:
         return result
-    states = tuple(apply.result_of(result.origin) for _ in range(row.states))
+    states = tuple(recorder.result_of(result.origin) for _ in range(row.states))
     result.contiguous = None if result.strides is None else result.contiguous
     return Sequence("tuple", (result, states[0] if len(states) == 1 else Sequence("tuple", states)))

@@ -29,7 +29,7 @@ from codemods.analysis.libraries.registry import RESULT_FIELDS
 from codemods.analysis.libraries.torch import autograd, custom_functions, optim, unknown_modules, weights
 from codemods.analysis.machine import Machine
 from codemods.analysis.table.operations import OPERATIONS
-from codemods.analysis.tensors import apply, proofs, subscripts, unknown_calls
+from codemods.analysis.tensors import apply, proofs, recorder, subscripts, unknown_calls
 
 _PLAIN_RESULTS = frozenset({"item", "tolist", "dim", "ndimension", "numel", "nelement", "stride", "is_floating_point"})
 _RESHAPING = frozenset(
@@ -73,7 +73,7 @@ def attribute(m: Machine, tensor: Tensor, name: str, expression: ast.expr | None
             case _ if computed and name in OPERATIONS:
                 return Method(tensor, name, expression)
             case _ if name in RESULT_FIELDS and tensor.origin is not None and tensor.origin.name == "module":
-                field = tensor.members[name] = apply.result_of(tensor.origin, Kind.UNKNOWN)
+                field = tensor.members[name] = recorder.result_of(tensor.origin, Kind.UNKNOWN)
                 field.outside = True
     return subscripts.member(tensor, name)
 
@@ -92,7 +92,7 @@ def set_attribute(m: Machine, tensor: Tensor, name: str, value: Value) -> None:
     elif name == "grad":
         optim.clear(m, [tensor], complete=tensor.is_tensor)
     elif name in ("data", "volatile"):
-        apply.note(m, Marker.SET_DATA if name == "data" else Marker.SET_VOLATILE, Argument(tensor))
+        recorder.note(m, Marker.SET_DATA if name == "data" else Marker.SET_VOLATILE, Argument(tensor))
         if name == "data":
             _forget_layout(tensor)
             tensor.dtype = tensor.dtype if tensor.dtype == dtypes.of(value) else None
@@ -100,7 +100,7 @@ def set_attribute(m: Machine, tensor: Tensor, name: str, value: Value) -> None:
     else:
         unknown_modules.note_replacement(m, tensor, value)
         tensor.members[name] = unknown()
-        apply.opaque(m, [Argument(value)])
+        recorder.opaque(m, [Argument(value)])
 
 
 def _forget_layout(tensor: Tensor) -> None:
@@ -181,7 +181,7 @@ def _call_one(m: Machine, tensor: Value, name: str, expression: ast.expr | None,
             tensor.contiguous = tensor.strides = None
             return plain("bool")
         case _ if name in _PLAIN_RESULTS:
-            op = apply.note(m, "item", receiver)
+            op = recorder.note(m, "item", receiver)
             tensor.dtype_tested |= name == "is_floating_point"
             if name != "item":
                 return plain(None if name == "tolist" else "int64")
@@ -189,32 +189,32 @@ def _call_one(m: Machine, tensor: Value, name: str, expression: ast.expr | None,
             return computed_from(number, by=op)
         case "numpy":
             tensor.owner.escaped = True
-            return computed_from(arrays.array(tensor.dtype), by=apply.note(m, "numpy", receiver))
+            return computed_from(arrays.array(tensor.dtype), by=recorder.note(m, "numpy", receiver))
         case "to_dense" | "coalesce" if tensor.is_tensor and apply.is_sparse(tensor):
-            return apply.derive(m, name if name == "to_dense" else "sparse", [receiver], frees_buffers=False)
+            return recorder.derive(m, name if name == "to_dense" else "sparse", [receiver], frees_buffers=False)
         case "backward":
             return autograd.backward_method(m, receiver, arguments)
         case "requires_grad_":
             return autograd.set_flag(m, tensor, flag(arguments.get(0, "requires_grad"), True))
         case "detach_":
-            apply.note(m, name, receiver)
+            recorder.note(m, name, receiver)
             tensor.root, tensor.has_graph, tensor.node = tensor, False, None
             return tensor
         case "astype" if not tensor.is_tensor and _is_numpy_type(arguments.value(0, "dtype")):
             return arrays.call_method(tensor, name, arguments)
         case _ if name in _HARMLESS:
-            apply.note(m, name, receiver)
+            recorder.note(m, name, receiver)
             return tensor
         case _ if name in _RESHAPING:
             apply.reshape_in_place(m, name, tensor, expression)
             _forget_layout(tensor)
             return tensor
         case _ if tensor.is_tensor and name.endswith("_") and not name.startswith("_"):
-            apply.opaque(m, [receiver, *arguments.all()], pure=True)
-            if tensor.graph is False and apply.opaque(m, arguments.all(), pure=True).graph is None:
+            recorder.opaque(m, [receiver, *arguments.all()], pure=True)
+            if tensor.graph is False and recorder.opaque(m, arguments.all(), pure=True).graph is None:
                 tensor.root.has_graph = None
             return tensor
     if tensor.is_tensor:
-        return apply.opaque(m, [receiver, *arguments.all()], pure=True)
+        return recorder.opaque(m, [receiver, *arguments.all()], pure=True)
     found = unknown_modules.call_unknown_method(m, tensor, name, expression, arguments)
     return found or unknown_calls.unfollowed(m, arguments, tensor)

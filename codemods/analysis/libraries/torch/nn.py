@@ -32,7 +32,7 @@ from codemods.analysis.libraries.torch import layers, optim, weights
 from codemods.analysis.libraries.torch.weights import RETURN_SELF
 from codemods.analysis.machine import Machine, Model
 from codemods.analysis.table.layers import CONTAINERS, LAYERS
-from codemods.analysis.tensors import apply
+from codemods.analysis.tensors import apply, recorder
 
 _LISTINGS = frozenset({"parameters", "named_parameters", "modules", "named_modules", "children", "named_children"})
 _CONTAINER_METHODS = frozenset({"append", "extend", "insert", "items", "values", "keys", "update"})
@@ -108,7 +108,7 @@ class TorchModule(Model):
 
     def stored(self, m: Machine, value: Value) -> None:
         if isinstance(value, Tensor) and value.graph and not value.leaf:
-            apply.note(m, Marker.MEMBER, Argument(value))
+            recorder.note(m, Marker.MEMBER, Argument(value))
 
     def is_a(self, dotted: str) -> bool | None:
         if dotted in (f"torch.nn.{self.library_class}", "torch.nn.Module"):
@@ -157,7 +157,7 @@ class TorchModule(Model):
                     m.heap.store(module.cells, "training", mode)
             case "requires_grad_":
                 for weight in parameters_of(m, self):
-                    apply.make_leaf(m, weight, flag(arguments.get(0, "requires_grad"), True))
+                    recorder.make_leaf(m, weight, flag(arguments.get(0, "requires_grad"), True))
             case "zero_grad":
                 optim.clear(m, parameters_of(m, self), complete=True)
             case "apply" if self.pending is None:

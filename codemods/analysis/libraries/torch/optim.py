@@ -11,7 +11,7 @@ from codemods.analysis.facts.values import NONE, Const, Mapping, Sequence, Tenso
 from codemods.analysis.interpreter import loops
 from codemods.analysis.libraries.registry import CLASSES, FUNCTIONS, models, register
 from codemods.analysis.machine import Machine, Model
-from codemods.analysis.tensors import apply
+from codemods.analysis.tensors import apply, recorder
 
 
 @register(CLASSES, "torch.optim.*")
@@ -70,7 +70,7 @@ class GradScaler(Model):
     def call_method(self, m: Machine, method: Method, arguments: Arguments) -> Value:
         given, first = arguments.get(0, "optimizer"), len(m.trace.steps)
         if method.name in ("unscale_", "get_scale"):
-            apply.note(m, Marker.UNSCALE)
+            recorder.note(m, Marker.UNSCALE)
             return plain("float32")
         if given is not None and method.name == "scale":
             return apply.run(m, "mul", Arguments([given, Argument(Const(1.0))]))
@@ -104,7 +104,7 @@ def _scaler(m: Machine, arguments: Arguments) -> Value:
 @models("torch.*.clip_grad_norm_", "torch.*.clip_grad_norm", "torch.*.clip_grad_value_")
 def _clip(m: Machine, arguments: Arguments) -> Value:
     limit = arguments.get(1, "max_norm") or arguments.get(1, "clip_value")
-    apply.record(m, Marker.CLIP_GRADIENTS, [], {"limit": limit} if limit else {})
+    recorder.record(m, Marker.CLIP_GRADIENTS, [], {"limit": limit} if limit else {})
     return plain()
 
 
@@ -126,7 +126,7 @@ def _own(m: Machine, optimizer: Optimizer, value: Value, depth: int = 0) -> None
         elif isinstance(option, Mapping) and "params" in option.cells and depth < 4:
             _own(m, optimizer, option.cells["params"], depth + 1)
         elif isinstance(option, Tensor) and option.is_tensor:
-            apply.note(m, Marker.OPTIMISE, Argument(option))
+            recorder.note(m, Marker.OPTIMISE, Argument(option))
             optimizer.leaves.append(option)
             if m.unsure_weights and option.holder and option.holder.weights is option and option.graph is None:
                 option.has_graph = True  # it stands for all of a module's parameters, and some of those are trained

@@ -6,7 +6,7 @@ from codemods.analysis.facts.arguments import Arguments
 from codemods.analysis.facts.values import Kind, Sequence, Value
 from codemods.analysis.libraries.registry import models
 from codemods.analysis.machine import Machine
-from codemods.analysis.tensors import apply
+from codemods.analysis.tensors import apply, recorder
 
 _OLD_CONSTRUCTORS = (f"torch{on}.sparse.{kind}Tensor" for on in ("", ".cuda") for kind in ("Float", "Double", "Half"))
 
@@ -23,18 +23,18 @@ def _old_product(m: Machine, arguments: Arguments) -> Value:
 
 @models("torch.sparse.mm", "torch.sparse.addmm")
 def _product(m: Machine, arguments: Arguments) -> Value:
-    return apply.derive(m, "mm", arguments.all(), frees_buffers=True)
+    return recorder.derive(m, "mm", arguments.all(), frees_buffers=True)
 
 
 @models("torch.nn.utils.rnn.pack_padded_sequence", "torch.nn.utils.rnn.pack_sequence")
 def _pack(m: Machine, arguments: Arguments) -> Value:
-    packed = apply.derive(m, "pack", arguments.all()[:1], frees_buffers=False)
+    packed = recorder.derive(m, "pack", arguments.all()[:1], frees_buffers=False)
     packed.kind = Kind.UNKNOWN
     return packed
 
 
 @models("torch.nn.utils.rnn.pad_packed_sequence")
 def _unpack(m: Machine, arguments: Arguments) -> Value:
-    lengths = apply.result_of(apply.note(m, "lengths"))
+    lengths = recorder.result_of(recorder.note(m, "lengths"))
     lengths.dtype = "int64"
-    return Sequence("tuple", (apply.derive(m, "unpack", arguments.all()[:1], frees_buffers=False), lengths))
+    return Sequence("tuple", (recorder.derive(m, "unpack", arguments.all()[:1], frees_buffers=False), lengths))

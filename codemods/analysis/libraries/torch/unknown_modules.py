@@ -10,7 +10,7 @@ from codemods.analysis.facts.values import NONE, Kind, Sequence, Tensor, Value, 
 from codemods.analysis.libraries.torch import nn, optim, weights
 from codemods.analysis.libraries.torch.weights import RETURN_SELF
 from codemods.analysis.machine import Machine
-from codemods.analysis.tensors import apply, unknown_calls
+from codemods.analysis.tensors import recorder, unknown_calls
 
 
 def call_unknown(m: Machine, callee: Tensor, arguments: Arguments) -> Value:
@@ -21,7 +21,7 @@ def call_unknown(m: Machine, callee: Tensor, arguments: Arguments) -> Value:
         if m.recording is False:
             result.origin.graph = result.has_graph = False
         return result
-    result = apply.derive(m, "module", [*arguments.all(), Argument(callee.weights)], frees_buffers=True)
+    result = recorder.derive(m, "module", [*arguments.all(), Argument(callee.weights)], frees_buffers=True)
     result.kind, result.outside = Kind.UNKNOWN, True
     return result
 

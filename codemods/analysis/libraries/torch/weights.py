@@ -5,15 +5,15 @@ from __future__ import annotations
 from codemods.analysis.facts.arguments import Arguments
 from codemods.analysis.facts.values import Kind, Tensor
 from codemods.analysis.machine import Machine
-from codemods.analysis.tensors import apply, unknown_calls
+from codemods.analysis.tensors import recorder, unknown_calls
 
 RETURN_SELF = frozenset({"to", "cuda", "cpu", "float", "double", "half", "bfloat16", "type", "share_memory"})
 
 
 def new_weight(m: Machine, wanted: bool | None = True) -> Tensor:
-    weight = apply.result_of(apply.note(m, "weight"))
+    weight = recorder.result_of(recorder.note(m, "weight"))
     weight.dtype, weight.parameter, weight.contiguous = "float32", True, True
-    return apply.make_leaf(m, weight, None if m.unsure_weights else wanted)
+    return recorder.make_leaf(m, weight, None if m.unsure_weights else wanted)
 
 
 def may_be_module(value: Tensor) -> bool:
@@ -53,7 +53,7 @@ def trainable(m: Machine, arguments: Arguments) -> Tensor:
 def doubt_weights(m: Machine, tensor: Tensor, wanted: bool | None) -> None:
     """Sets `requires_grad` on an unknown module. If it is a part of another, whether that trains is unknown."""
     if may_be_module(tensor):
-        apply.make_leaf(m, stand_in(m, tensor), wanted)
+        recorder.make_leaf(m, stand_in(m, tensor), wanted)
     holder = tensor.holder
     while holder is not None and wanted is not True:
         if holder.kind is Kind.UNKNOWN:
