@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any
 
@@ -39,10 +38,9 @@ class Kept:
     is_whole: bool = True  # a new survey would make just these
 
     def after(self, edit: LocalEdit | Respelling) -> Kept:
-        if isinstance(edit, Respelling):
-            return replace(self, runs=tuple(_renumbered(_shifted(run, edit), edit) for run in self.runs))
-        runs = (_renumbered(run, edit) for run in self.runs if _outlasts(run, edit))
-        return Kept(tuple(runs), self.files, False)
+        is_local = isinstance(edit, LocalEdit)
+        runs = (run for run in self.runs if not isinstance(edit, LocalEdit) or _outlasts(run, edit))
+        return Kept(tuple(_moved(run, edit) for run in runs), self.files, self.is_whole and not is_local)
 
 
 class Respelling:
@@ -58,37 +56,20 @@ class Respelling:
 
 
 def _outlasts(run: Run, edit: LocalEdit) -> bool:
-    """A claim in the edited file is made anew, since its fix may depend on any part of that file."""
+    """A finding in the edited file is made anew, since its fix and its advice may depend on any part of that file."""
     if run.read is None or any(path == edit.path and line in edit.lines for path, line in (run.entry, *run.read)):
         return False
-    return not any(edit.path in _paths(claim) for claim in run.claims)
+    return not any(edit.path in _paths(claim.finding) for claim in run.claims if claim.finding)
 
 
-def _paths(claim: Claim) -> Iterable[str]:
-    yield claim.key[1].path
-    if claim.finding:
-        yield from (place.span.path for place in claim.finding.related)
-        yield from (fix.path for fix in claim.finding.fixes)
+def _paths(finding: Finding) -> list[str]:
+    return [finding.span.path, *(place.span.path for place in finding.related), *(fix.path for fix in finding.fixes)]
 
 
-def _renumbered(run: Run, edit: LocalEdit | Respelling) -> Run:
-    def now(key: FunctionKey) -> FunctionKey:
-        return (key[0], edit.line_now(key[1])) if key[0] == edit.path else key
+def _moved(run: Run, edit: LocalEdit | Respelling) -> Run:
+    def key(old: FunctionKey) -> FunctionKey:
+        return (old[0], edit.line_now(old[1])) if old[0] == edit.path else old
 
-    if isinstance(edit, LocalEdit) and not edit.growth:
-        return run
-    return replace(
-        run,
-        entry=now(run.entry),
-        claims=tuple(replace(claim, assumes=now(claim.assumes)) if claim.assumes else claim for claim in run.claims),
-        called=tuple(map(now, run.called)),
-        covered=tuple(map(now, run.covered)),
-        read=run.read and tuple(map(now, run.read)),
-        own=run.own and now(run.own),
-    )
-
-
-def _shifted(run: Run, edit: Respelling) -> Run:
     def span(old: Span) -> Span:
         return Span(old.path, *edit.shifts.of_range(old.start, old.end)) if old.path == edit.path else old
 
@@ -99,11 +80,19 @@ def _shifted(run: Run, edit: Respelling) -> Run:
         related = tuple(replace(place, span=span(place.span)) for place in old.related)
         return replace(old, span=span(old.span), related=related, fixes=tuple(map(fix, old.fixes)))
 
-    claims = (
-        replace(claim, key=(claim.key[0], span(claim.key[1])), finding=claim.finding and finding(claim.finding))
-        for claim in run.claims
+    def claim(old: Claim) -> Claim:
+        place, assumes = (old.key[0], span(old.key[1])), old.assumes and key(old.assumes)
+        return replace(old, key=place, finding=old.finding and finding(old.finding), assumes=assumes)
+
+    return replace(
+        run,
+        entry=key(run.entry),
+        claims=tuple(map(claim, run.claims)),
+        called=tuple(map(key, run.called)),
+        covered=tuple(map(key, run.covered)),
+        read=run.read and tuple(map(key, run.read)),
+        own=run.own and key(run.own),
     )
-    return replace(run, claims=tuple(claims))
 
 
 def _with_ranges(part: Any, shifts: Shifts) -> Any:

@@ -12,6 +12,8 @@ from dataclasses import dataclass
 
 from codemods.analysis.table.autograd import GRADIENT_MODES
 from codemods.analysis.triggers import BACKWARD, FLAGS
+from codemods.findings import Edit
+from codemods.source.edits import Shifts
 from codemods.source.text import Source
 from codemods.syntax import tree
 from codemods.syntax.scopes import DEFINITIONS, IMPORTS, Scope, attributes_set, statements_in
@@ -27,6 +29,7 @@ class LocalEdit:
     path: str
     lines: range  # of the function, in the old text
     growth: int  # in lines
+    shifts: Shifts
 
     def line_now(self, line: int) -> int:
         return line + self.growth if line >= self.lines.stop else line
@@ -46,7 +49,8 @@ def local_edit(old: Source, new: Source) -> LocalEdit | None:
         if _seen_from_outside(before, files[0]) != _seen_from_outside(after, files[1]):
             return None
         last, new_last = tree.end_of(before.node)[0], tree.end_of(after.node)[0]
-        return LocalEdit(old.path, range(before.key[1], last + 1), new_last - last)
+        shifts = Shifts([Edit(start, end, new.text[new_start:new_end])])
+        return LocalEdit(old.path, range(before.key[1], last + 1), new_last - last, shifts)
     return None
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import ast
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from functools import cache, lru_cache, partial
 from itertools import islice
 from typing import NamedTuple
@@ -54,6 +54,13 @@ class Code(NamedTuple):
     runs_objects: bool = True  # or else it only makes or stores them
 
 
+class _Vocabulary(NamedTuple):
+    wanted: Found  # the words that matter
+    flows: frozenset[Flow]
+    sinks: dict[str, list[Flow]]
+    fire: Callable[[Found], bool]
+
+
 class _FiredError(Exception):
     """One is enough for a program, and to find all would mean to read the whole project."""
 
@@ -62,8 +69,8 @@ class Reach:
     """For the entry points of one file."""
 
     def __init__(self, modules: Modules, source: Source, triggers: Triggers) -> None:
-        self._source, self._fire = source, cache(partial(fire, triggers))
-        self._wanted, self._sinks = _vocabulary(triggers)
+        self._source = source
+        self._wanted, self._flows, self._sinks, self._fire = _vocabulary(triggers)
         self._known: dict[Hashable, Found] = {}
         self._resolve = cache(partial(resolve, modules))
         self._lines: dict[Scope, list[Scope]] = {}
@@ -95,27 +102,31 @@ class Reach:
 
         A flow is among a body's words if it may end in an argument, so that a call of it is one of the flow's sinks.
         """
-        if (code, node) in self._known:
-            return self._known[code, node]
+        if (known := self._known.get((code, node))) is not None:
+            return known
         self._known[code, node] = _NOTHING  # also ends a cycle
         scope, is_body = code.scope, node is code.scope.node
         words = scope.own_words if is_body else scope.asked(_words_of, node)
         reached = self._reached(code, words, is_body)
         found = (self._wanted & words.features).union(*reached.values())
-        passed = {word for word in found if type(word) is Flow}
+        passed = self._flows & found
+        may_fire = code.depth == _EVERYWHERE or (scope.source is self._source and code.owner in (None, scope.parent))
         plain, held, opened = found - passed, set[Flow](), set[Flow]()
+        supplied = (
+            {flow for flow in self._flows if not flow.sources.isdisjoint(plain)} if may_fire or not is_body else ()
+        )
+        has_arguments = is_body and bool(scope.untyped_parameters)
         tried: dict[Flow, set[ast.expr]] = defaultdict(set)
         for sink, operand in words.operands:
             for flow in passed & reached[sink] if sink in reached else self._sinks.get(sink, ()):
-                may_hold = flow not in held and not flow.sources.isdisjoint(plain)
-                if may_hold and self._supplies(code, operand, flow, tried[flow]):
+                if flow in supplied and flow not in held and self._supplies(code, operand, flow, tried[flow]):
                     held.add(flow)
-                if flow not in opened and is_body and scope.untyped_parameters and _is_argument(scope, operand):
+                if has_arguments and flow not in opened and scope.asked(_is_argument, operand):
                     opened.add(flow)
         plain |= self._wanted & {f"def {scope.name}", scope.key, DERIVED if held and not is_body else ""}
         plain -= _NOTHING if is_body else _OF_SETTERS
         own = self._wanted & {f"is {scope.name}"}  # unlike "def forward", it does not hold for the callers
-        fired = [scope] if is_body and self._fire(plain | held | own) else []
+        fired = [scope] if is_body and may_fire and self._fire(plain | held | own) else []
         if fired and code.depth == _EVERYWHERE:
             raise _FiredError(scope)
         if is_body and plain & SWITCHES:  # an option concerns a caller only if it may apply to an argument
@@ -136,16 +147,23 @@ class Reach:
             if not all(map(flow.sources.isdisjoint, parts)):
                 return True
             names = {chain.partition(".")[0] for chain in words.reads} & scope.bindings.keys()
-            more = {found for name in names for found in _assigned(scope, name, value) if found and found not in tried}
+            more = {one for name in names for one in scope.asked(_values, (name, value)) if one and one not in tried}
             tried |= more
             values += more
         return False
 
     def _reached(self, code: Code, words: Words, runs_members: bool) -> dict[str, Found]:
         """A body may run a member of `self` that it only reads, as in `for block in self.blocks`."""
-        idle = Code(code.scope, code.owner, code.depth, False)
-        own = f"{code.scope.parameters[0]}." if runs_members and code.owner and code.scope.parameters else "."
-        return {c: self._chain(code if c in words.calls or c.startswith(own) else idle, c) for c in words.reads}
+        scope, owner, depth, runs_objects = code
+        idle = Code(scope, owner, depth, False) if runs_objects else code
+        own = f"{scope.parameters[0]}." if runs_members and owner and scope.parameters else "."
+        variables = scope.asked(_variables, owner is not None)
+        return {
+            c: variables[c]
+            if c in variables
+            else self._chain(code if c in words.calls or c.startswith(own) else idle, c)
+            for c in words.reads
+        }
 
     def _chain(self, code: Code, chain: str) -> Found:
         """Of what a name, with its attributes, stands for."""
@@ -155,9 +173,10 @@ class Reach:
         if name in scope.variables and scope.parent:
             return _AN_ARGUMENT if name in scope.untyped_parameters else _NOTHING
         holder = scope.binder_of(name)
-        if (key := (holder, chain, code.depth, code.runs_objects)) not in self._known:
-            self._known[key] = _NOTHING.union(*(self._meaning(code, one) for one in self._resolve(holder, chain)))
-        return self._known[key]
+        if (found := self._known.get(key := (holder, chain, code.depth, code.runs_objects))) is None:
+            found = _NOTHING.union(*[self._meaning(code, one) for one in self._resolve(holder, chain)])
+            self._known[key] = found
+        return found
 
     def _meaning(self, code: Code, meaning: Meaning) -> Found:
         if isinstance(meaning, str):
@@ -210,12 +229,18 @@ class Reach:
 
 
 @lru_cache(maxsize=8)
-def _vocabulary(triggers: Triggers) -> tuple[Found, dict[str, list[Flow]]]:
-    """The words that matter, and the flows by their sinks."""
+def _vocabulary(triggers: Triggers) -> _Vocabulary:
     wanted = _NOTHING.union(*(need for needs in triggers for need in needs))
     flows = [word for word in wanted if isinstance(word, Flow)]
     sinks = {sink: [flow for flow in flows if sink in flow.sinks] for flow in flows for sink in flow.sinks}
-    return wanted.union(*(flow.sources for flow in flows)), sinks
+    fires = lru_cache(maxsize=4096)(partial(fire, triggers))
+    return _Vocabulary(wanted.union(*(flow.sources for flow in flows)), frozenset(flows), sinks, fires)
+
+
+def _variables(scope: Scope, has_owner: bool) -> dict[str, Found]:
+    """Most of what a function reads is one of its own variables, which stands for nothing but itself."""
+    names = scope.variables - {"super", *scope.parameters[:has_owner]} if scope.parent else ()
+    return {name: _AN_ARGUMENT if name in scope.untyped_parameters else _NOTHING for name in names}
 
 
 def _words_of(_: Scope, node: ast.AST) -> Words:
@@ -268,6 +293,10 @@ def _assigned(scope: Scope, name: str, use: ast.AST) -> Iterator[ast.expr | None
             if isinstance(statement, ast.Assign) and statement is _top_statement(scope, statement):
                 return
     yield None
+
+
+def _values(scope: Scope, use: tuple[str, ast.AST]) -> list[ast.expr | None]:
+    return list(_assigned(scope, *use))
 
 
 def _is_argument(scope: Scope, node: ast.expr, depth: int = 3) -> bool:

@@ -23,6 +23,7 @@ CALLS_VALUE = "f(x)(y)"  # it calls the result of a call or a subscript
 _NO_TENSOR = (ast.JoinedStr, ast.List, ast.Tuple, ast.ListComp)
 _NO_NUMBERS = (ast.Compare, ast.UnaryOp)
 _NOTED = {ast.Subscript, ast.AugAssign, ast.BinOp, ast.Compare, ast.Assign, ast.Return, ast.If, ast.IfExp, ast.Assert}
+_UNPACKED = {ast.Subscript, ast.Tuple}
 _SKIPPED = ("ctx", "op", "ops", "annotation", "simple", "conversion", "names", "type_comment", "kind")
 _PARTS = {
     kind: tuple(name for name in kind._fields if name not in _SKIPPED)
@@ -57,7 +58,7 @@ class Words:
                 self._note(node, pending)
             elif kind in _PARTS:
                 pending += [getattr(node, name) for name in _PARTS[kind]]
-        self.features.update(feature for feature, _ in self.operands if feature not in self.calls)
+        self.features |= {feature for feature, _ in self.operands} - self.calls
 
     def _read(self, node: Any, pending: list[Any]) -> str:
         chain = ""
@@ -115,15 +116,15 @@ class Words:
             self.features.add("Compare")
         elif kind is ast.Assign and type(node.targets[0]) is ast.Attribute:
             self.operands += [(KEEPS, part) for part in _inputs(node.value)]
-        elif kind is ast.Assign and any(isinstance(target, ast.Subscript | ast.Tuple) for target in node.targets):
+        elif kind is ast.Assign and not _UNPACKED.isdisjoint(map(type, node.targets)):
             self.operands.append((WRITTEN, node.value))
         elif kind is ast.Return and node.value is not None:
             self.features.add(RETURNS)
         if kind is ast.Assign:  # a name or attribute that is only set is not read
-            pending += [
-                node.value,
-                *(target for target in node.targets if type(target) not in (ast.Name, ast.Attribute)),
-            ]
+            pending.append(node.value)
+            if len(node.targets) == 1 and type(node.targets[0]) is ast.Name:
+                return
+            pending += [target for target in node.targets if type(target) not in (ast.Name, ast.Attribute)]
             stored = (part for target in node.targets for part in getattr(target, "elts", [target]))
             if type(node.value) is not ast.Constant and ast.Attribute in map(type, stored):
                 self.features.add(SETS_ATTRIBUTE)
