@@ -52,6 +52,16 @@ class NamedCallers:
                 inside = any(_names(Words(block), callee.name) for block in idle)
                 yield scope, inside or _switches_off(scope, *getattr(scope.node, "decorator_list", ()))
 
+    def detach(self, parameter: str) -> bool:
+        """Whether there are calls, and each gives `x.data` or `x.detach()` for it."""
+        function = self._function
+        position = function.parameters.index(parameter) - (self._owner is not None)
+        nodes = (node for scope, _ in self._callers_of(function) for node in ast.walk(scope.node))
+        calls = [n for n in nodes if isinstance(n, ast.Call) and last_name(function.source, n.func) == function.name]
+        named = ([keyword.value for keyword in call.keywords if keyword.arg == parameter] for call in calls)
+        given = [by_name or call.args[position : position + 1] for call, by_name in zip(calls, named, strict=True)]
+        return bool(given) and all(one and ast.unparse(one[0]).endswith((".data", ".detach()")) for one in given)
+
     def resets(self, holder: Class, name: str, ran: set[tuple[str, int]], *, outsiders: bool) -> bool:
         """Whether any code but the constructor, and the functions that `ran`, sets or detaches the attribute.
 

@@ -55,6 +55,7 @@ class SavedWrite(Rule):
                 continue  # GM103's: with a graph, the write itself is refused
             silent = write.untracked
             is_likely = not proven and not silent and found[0].likely and likely.is_trained(trace)
+            is_likely = is_likely and not likely.is_cut_by_callers(trace, found[0].op)
             what = "its result" if found[0].saved.operand is None else "it"
             message = f"this write changes {in_place.written(write)}, which backward still needs"
             yield self.claim(

@@ -8,7 +8,6 @@ from codemods import faults
 from codemods.analysis.facts.arguments import flag
 from codemods.analysis.facts.heap import same
 from codemods.analysis.facts.trace import Marker, Op, Trace
-from codemods.analysis.facts.values import Tensor
 from codemods.analysis.queries import graph, other_uses, paths
 from codemods.analysis.table.schema import Memory
 from codemods.analysis.triggers import FLAGS, flows, when
@@ -19,6 +18,7 @@ from codemods.repairs.plan import fix
 from codemods.rewrites import builders
 from codemods.rules.base import Claim, Rule
 from codemods.syntax import words
+from codemods.syntax.scopes import Scope, targets_of
 
 _MESSAGE = "this is computed from a leaf, and is not one itself"
 _USES: dict[str, str] = {
@@ -35,8 +35,8 @@ class LostLeaf(Rule):
     can the flag of a computed tensor be assigned or cleared. Where it is cleared, the fix detaches the tensor.
 
     Withheld: When the real leaf has a name of its own, so that either could be the one to train. It is unsafe in
-    a helper that converts other values too. Detaching a
-    tensor whose flag is set is unsafe, since its graph may be wanted.
+    a helper that converts other values too, and for an attribute that other code assigns or writes, which a parameter
+    refuses. Detaching a tensor whose flag is set is unsafe, since its graph may be wanted.
     """
 
     summary = "A tensor is converted or scaled after it was made a leaf, and then treated as one."
@@ -53,7 +53,7 @@ class LostLeaf(Rule):
         for use in trace.named(*_USES):
             for operand in use.operands:
                 tensor = operand.tensor
-                chain = _chain(tensor) if operand.graph and not tensor.leaf else None
+                chain = _chain(operand.node) if operand.graph and not tensor.leaf else None
                 if not chain or any(user.name == "retain_grad" for user in tensor.users):
                     continue
                 leaf = chain[-1].result
@@ -74,6 +74,8 @@ class LostLeaf(Rule):
                     flagged = leaves.flag_last(chain, effect) if anonymous else None
                     if flagged and _also_converts_others(trace, chain[0]):
                         flagged = replace(flagged, guess=Guess.FACT)
+                    if flagged and use.name == Marker.MEMBER and _is_changed_elsewhere(use):
+                        flagged = replace(flagged, guess=Guess.INTENT)
                     yield self.claim(
                         Severity.HINT if not certain else Severity.ERROR if raises else Severity.WARNING,
                         chain[0].site.span,
@@ -111,10 +113,9 @@ class LostLeaf(Rule):
             yield self.claim(Severity.WARNING, made.span, _MESSAGE, related=related, fixes=fixes, observed=True)
 
 
-def _chain(tensor: Tensor) -> list[Op] | None:
-    """The operations from the tensor back to its one leaf, if each has no other input with a graph."""
+def _chain(op: Op | None) -> list[Op] | None:
+    """The operations from this one back to its one leaf, if each has no other input with a graph."""
     chain: list[Op] = []
-    op = tensor.current_node()
     while op is not None and op.name != Marker.LEAF and len(chain) < 8:
         inputs = [operand for operand in op.operands if operand.graph]
         if len(inputs) != 1 or op.row is None or op.layer is not None or op.row.shape == "reduce":
@@ -132,7 +133,29 @@ def _also_converts_others(trace: Trace, op: Op) -> bool:
         for result in results
         if result is not op.result and result.origin and result.origin.site.frame is not op.site.frame
     )
-    return not all(_chain(result) and any(user.name in _USES for user in result.users) for result in others)
+    return not all(_chain(result.origin) and any(user.name in _USES for user in result.users) for result in others)
+
+
+def _is_changed_elsewhere(store: Op) -> bool:
+    """Whether the file also assigns a tensor to that attribute, or writes to it, which a parameter refuses."""
+    site = store.site
+    names = {target.attr for target in targets_of(site.statement) if isinstance(target, ast.Attribute)}
+    others = (one for scope in Scope.of(site.source, site.source.tree).descendants() for one in scope.statements)
+    changed = (part for statement in others if statement is not site.statement for part in _changed_by(statement))
+    return any(isinstance(part, ast.Attribute) and part.attr in names for part in changed)
+
+
+def _changed_by(statement: ast.stmt) -> list[ast.expr]:
+    match statement:
+        case ast.Expr(ast.Call(ast.Attribute(target, method))) if method.endswith("_"):
+            targets = [target]
+        case ast.Assign([ast.Attribute()], ast.Constant(None)):
+            targets = []
+        case ast.Assign([ast.Attribute()], value) if "Parameter" in words.Words([value]).features:
+            targets = []
+        case _:
+            targets = list(targets_of(statement))
+    return [target.value if isinstance(target, ast.Subscript) else target for target in targets]
 
 
 def _copies(op: Op) -> bool:

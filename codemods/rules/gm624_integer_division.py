@@ -22,6 +22,7 @@ _SOURCES = frozenset({"long", "int", "LongTensor", "IntTensor", "topk", "argmax"
 class IntegerDivision(Rule):
     """`/` on integer tensors once rounded toward zero, and now gives floats. It is reported only in code that is
     [older than the change](migrating.md). A quotient that is used as an index is GM301's, and `/=` is GM305's.
+    It is a hint where the quotient is cast straight back to an integer.
 
     Withheld: Nothing is reported for a count that is divided, as in `correct / total`: a sum was a Python number once,
     and the fraction is what was meant. It is unsafe where the divisor may be a float.
@@ -45,10 +46,11 @@ class IntegerDivision(Rule):
             if dtypes.is_float(dtypes.of(dividend.value)) or dtypes.is_float(kind):
                 yield self.withdraw(op.site.span)
             elif tensors and all(map(_is_whole, tensors)) and (kind or _is_cast_later(op)):
+                message, is_cut = "a division of integer tensors no longer rounds", _is_only_cast_back(op)
                 yield self.claim(
-                    Severity.WARNING,
+                    Severity.HINT if is_cut else Severity.WARNING,
                     op.site.span,
-                    "a division of integer tensors no longer rounds",
+                    f"{message}, so its cast is exact only below 2**24" if is_cut else message,
                     fixes=[_truncated(op, None if kind else Guess.FACT)],
                     advice='Pass `rounding_mode="trunc"` to `torch.div` if the divisor is an integer.',
                     since="1.6",
@@ -60,6 +62,10 @@ def _is_whole(tensor: Tensor) -> bool:
     is_count = tensor.rank == 0 or (made is not None and made.name == "sum")
     # `arange` gave floats until torch 0.4.1.
     return tensor.is_tensor and tensor.dtype in _WHOLE and not is_count and not (made and made.name == "arange")
+
+
+def _is_only_cast_back(op: Op) -> bool:
+    return bool(op.consumers) and all(user.name in ("int", "long", "trunc") for user in op.consumers)
 
 
 def _is_cast_later(op: Op) -> bool:

@@ -12,6 +12,7 @@ from codemods.analysis.facts.values import (
     Const,
     Sequence,
     Shape,
+    Slice,
     Symbol,
     Tensor,
     Union,
@@ -59,6 +60,26 @@ def sizes_from(argument: Argument | None, symbol: NewSymbol) -> Shape | None:
     if argument is None or not isinstance(argument.value, Sequence) or not argument.value.items.exact:
         return None
     return tuple(size_from(item, symbol) for item in argument.value.items.values)
+
+
+def with_rank(tensor: Tensor, rank: int, symbol: NewSymbol) -> Shape:
+    """A shape for a tensor of which only the rank has become known, with the sizes that were read from it before."""
+    read = (tensor.members.get(("size", axis)) or tensor.members.get(("size", axis - rank)) for axis in range(rank))
+    sizes, unit = [symbol() if size is None else size_from(size, symbol) for size in read], _unit_axis(tensor, rank)
+    return tuple(1 if axis == unit else size for axis, size in enumerate(sizes))
+
+
+def _unit_axis(tensor: Tensor, rank: int) -> int | None:
+    """The axis that `unsqueeze`, a `None` in a subscript or `keepdim` has left with size 1."""
+    while (op := tensor.origin) is not None and op.operands:
+        if op.traits.shape == "unsqueeze" or (op.traits.shape == "reduce" and flag(op.arguments.get("keepdim"))):
+            return axis_of(op.arguments.get("dim"), rank)
+        if len(region := tensor.region or ()) == rank and NONE in region:
+            return region.index(NONE) if all(part is NONE or isinstance(part, Slice) for part in region) else None
+        if op.traits.shape != "same" and op.name not in ("Parameter", "Variable"):
+            break
+        tensor = op.operands[0].tensor
+    return None
 
 
 def count(shape: Shape) -> int:

@@ -42,7 +42,7 @@ def _is_typed(constructor: Op) -> bool:
 
 
 def record_of(value: Tensor) -> Mention | None:
-    """Where a `for` statement bound the value as a part of an unknown iterable's element."""
+    """Where a `for` statement or `next` bound the value as a part of an unknown iterable's element."""
     holders = list(_holders(value))
     if any(
         one.role == "generated" or one.graph or (one.origin and any(o.graph for o in one.origin.operands))
@@ -51,9 +51,16 @@ def record_of(value: Tensor) -> Mention | None:
         return None
     for one in holders[:2]:
         bound = next((mention for mention in one.mentions if mention.stored), None)
-        loop = bound.site.statement if bound else None
-        if bound and isinstance(loop, ast.For) and tree.contains(loop.target, bound.site.node):
-            return bound if one is not value or isinstance(loop.target, ast.Tuple | ast.List) else None
+        target = _element_of(bound.site.statement) if bound else None
+        if bound and target and tree.contains(target, bound.site.node):
+            return bound if one is not value or isinstance(target, ast.Tuple | ast.List) else None
+    return None
+
+
+def _element_of(statement: ast.stmt) -> ast.expr | None:
+    match statement:
+        case ast.For(target) | ast.Assign([target], ast.Call(ast.Name("next") | ast.Attribute(_, "next" | "__next__"))):
+            return target
     return None
 
 

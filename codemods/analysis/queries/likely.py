@@ -140,8 +140,17 @@ def _is_compared_with_id(tensor: Tensor) -> bool:
     return any(whole_number(other) not in (None, 0, 1) for other in others)
 
 
-def _with_graphs(trace: Trace) -> set[Op | Tensor]:
-    found: set[Op | Tensor] = set(_inputs(trace))
+def is_cut_by_callers(trace: Trace, op: Op) -> bool:
+    """Whether only the function's input would give it a graph, and every caller in view detaches that."""
+    entry, inputs = trace.entry, _inputs(trace)
+    if entry is None or entry.callers is None or is_forward(trace):
+        return False
+    names = [name for name, value in (entry.assumed or {}).items() if value in inputs]
+    return any(map(entry.callers.detach, names)) and op not in _with_graphs(trace, takes_graph=False)
+
+
+def _with_graphs(trace: Trace, *, takes_graph: bool = True) -> set[Op | Tensor]:
+    found: set[Op | Tensor] = set(_inputs(trace) if takes_graph else ())
     for op in trace.ops:
         if op.name == Marker.LEAF:  # a program that may have frozen it likely has
             is_likely = trace.entry is not None and op.result is not None and op.result.parameter

@@ -14,7 +14,6 @@ from codemods.analysis.facts.values import (
     Const,
     Kind,
     Sequence,
-    Shape,
     Slice,
     Tensor,
     Value,
@@ -262,17 +261,11 @@ def _proves_rank(m: Machine, row: Operation) -> bool:
     return row.name != "t" or isinstance(m.node, ast.Call)
 
 
-def with_rank(m: Machine, tensor: Tensor, rank: int) -> Shape:
-    """A shape for a tensor of which only the rank has become known, with the sizes that were read from it before."""
-    read = (tensor.members.get(("size", axis)) or tensor.members.get(("size", axis - rank)) for axis in range(rank))
-    return tuple(m.symbol() if size is None else shapes.size_from(size, m.symbol) for size in read)
-
-
 def _share(m: Machine, row: Operation, bound: dict[str, Argument], source: Tensor) -> Value:
     op, data = _start(m, row, bound)
     if row.shape in ("transpose", "permute") and source.shape is None and _proves_rank(m, row):
         order = shapes.axis_order(row, bound, None)
-        source.shape = None if order is None else with_rank(m, source, len(order))
+        source.shape = None if order is None else shapes.with_rank(source, len(order), m.symbol)
     dtype, shape = dtypes.infer(row, bound, data), shapes.infer(row, bound, data, m.symbol)
 
     def output() -> Tensor:

@@ -87,7 +87,7 @@ def read(m: Machine, target: Tensor, expression: ast.expr | None, index: Argumen
         return result
     if target.kind is Kind.UNKNOWN and len(parts) > 1 and any(isinstance(p, Slice) or _is_tensor(p) for p in parts):
         proofs.of_module_input(m.trace, [target])
-    like_array = len(parts) > 1 or isinstance(parts[0], Slice) or any(map(_is_tensor, parts))
+    like_array = len(parts) != 1 or isinstance(parts[0], Slice) or _is_tensor(parts[0])
     derived = target.origin is not None and target.origin.is_modelled
     if target.kind is Kind.PLAIN or not (target.is_tensor or like_array or derived):
         return member(target, key_of(index.value))

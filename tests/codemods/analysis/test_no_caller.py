@@ -404,3 +404,27 @@ def test_a_fault_is_shown_in_the_checked_file_that_mends_it():
     (found,) = api.check(HEAD + text, modules={"layer.py": net(CELL, STEP)})
     assert found.code == "GM203"
     assert found.related[0].span.path.endswith("layer.py")
+
+
+SOLVER = """
+def relax(start, steps):
+    rest = start.clone()
+    for _ in range(steps):
+        size = torch.norm(rest)
+        rest -= rest.roll(1) / size
+    return rest * size
+
+def update(model, batch, tools):
+    model(batch).backward()
+    return tools.relax({}, steps=3)
+"""
+
+
+@pytest.mark.parametrize("given", ["model.slope.data", "start=model.slope.detach()", "model.slope"])
+def test_an_input_that_every_caller_detaches_has_no_likely_graph(given):
+    text = HEAD + SOLVER.format(given)
+    assert loud(text) == ([("GM104", "warning")] if given == "model.slope" else [])
+
+
+def test_an_empty_tuple_is_a_subscript():
+    assert loud(HEAD + "def read(store):\n    depth = torch.as_tensor(store[()]).t()\n    return depth.view(-1)") == []

@@ -27,6 +27,16 @@ DIFFS = {
         c = c.detach()
         """,
     ),
+    "a batch from an iterator is not detached": (
+        """
+        images, labels = next(batches)
+        net(Variable(images).cuda()).sum().backward()
+        """,
+        """
+        images, labels = next(batches)
+        net(images.cuda()).sum().backward()
+        """,
+    ),
     "no empty block": (
         """
         a, b = torch.zeros(2), torch.ones(2)

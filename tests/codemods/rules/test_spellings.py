@@ -109,3 +109,11 @@ def test_a_removed_name_is_found_where_getattr_looks_it_up():
     assert api.fix(text).text == text
     assert api.fix(text, unsafe_fixes=True).text == text.replace("Scale", "Resize")
     assert not api.check(text.replace("transforms, n", "transforms, n, None"))
+
+
+def test_a_quotient_that_is_cast_back_is_only_a_hint():
+    text = "import torch\ndef rows(x):\n    best = torch.argmax(x.cuda(async=True), 1)\n    return (best / 5).{}()\n"
+    found = [api.check(text.format(cast), select=["GM624"]) for cast in ("int", "float")]
+    assert [[one.severity for one in each] for each in found] == [["hint"], ["warning"]]
+    small, large = torch.tensor([2**24 - 1]), torch.tensor([2**25 + 1])
+    assert (small / 1).int() == small and (large / 1).int() != large

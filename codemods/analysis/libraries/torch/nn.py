@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
 
 from codemods.analysis.facts import dtypes, shapes
 from codemods.analysis.facts.arguments import Argument, Arguments, flag
@@ -213,7 +212,8 @@ def _initialise(m: Machine, arguments: Arguments) -> Value | None:
         return apply.run(m, "uniform", Arguments(arguments.positional[:1]), in_place=True)
 
 
-def _children(instance: Instance) -> Iterator[tuple[str | None, Value]]:
+def _children(instance: Instance) -> list[tuple[str | None, Value]]:
+    """Its members and attributes, less the many that are constants."""
     members, named = instance.members, list[tuple[object, Value]]()
     if isinstance(members, Sequence):
         named = [
@@ -221,8 +221,12 @@ def _children(instance: Instance) -> Iterator[tuple[str | None, Value]]:
         ]
     elif members is not None:
         named = list(members.cells.items())
-    for name, value in (*named, *instance.cells.items()):
-        yield from ((None if name is None else str(name), option) for _, option in options(value))
+    return [
+        (None if name is None else str(name), option)
+        for name, value in (*named, *instance.cells.items())
+        if type(value) is not Const
+        for _, option in options(value)
+    ]
 
 
 def _build_parts(m: Machine, instance: Instance) -> None:
