@@ -34,7 +34,9 @@ class NamedCallers:
                     found.add(Use.FOR_ITS_EFFECT)
                 if switched_off:
                     found.add(Use.WITHOUT_GRADIENTS)
-                elif caller.name == "forward" or "backward" in caller.own_words.features:
+                elif "backward" in caller.own_words.features:
+                    found |= {Use.IN_TRAINING, Use.BEFORE_BACKWARD}
+                elif caller.name == "forward":
                     found.add(Use.IN_TRAINING)
                 elif caller.parent is None or caller.name == "__init__":
                     found.add(Use.WITH_GRADIENTS)

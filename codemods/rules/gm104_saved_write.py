@@ -49,7 +49,8 @@ class SavedWrite(Rule):
                 yield self._on_a_gpu(trace, write, found)
                 continue
             proven = found[0].certain and (graph.records_gradients(trace) or not found[0].backward.assumed)
-            if not proven and found[0].backward.assumed and (trace.steps or likely.is_only_evaluated(trace)):
+            is_assumed = not proven and found[0].backward.assumed
+            if is_assumed and (trace.steps or likely.is_only_evaluated(trace, write.op)):
                 continue  # what an optimizer or an evaluation found is a result, and goes into no loss
             if not proven and write.op.graph and aliases.linked_by(write.target, Memory.PIECE) and not write.untracked:
                 continue  # GM103's: with a graph, the write itself is refused

@@ -67,6 +67,7 @@ class Use(Enum):
     WITH_GRADIENTS = auto()
     FOR_ITS_EFFECT = auto()  # its own caller drops what it returns
     IN_TRAINING = auto()  # and from a `forward`, or from code that backpropagates
+    BEFORE_BACKWARD = auto()  # the second of those
 
 
 class Callers(Protocol):

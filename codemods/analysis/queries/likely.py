@@ -9,7 +9,7 @@ from __future__ import annotations
 import ast
 
 from codemods.analysis.facts import dtypes
-from codemods.analysis.facts.program import Instance, Use
+from codemods.analysis.facts.program import Frame, Instance, Use
 from codemods.analysis.facts.trace import Backward, Marker, Op, Operand, Trace, Write
 from codemods.analysis.facts.values import Kind, Tensor, whole_number
 from codemods.analysis.queries import graph
@@ -34,21 +34,27 @@ def is_trained(trace: Trace) -> bool:
     return callers is not None and callers.uses.isdisjoint({Use.WITHOUT_GRADIENTS, Use.FOR_ITS_EFFECT})
 
 
-def is_only_evaluated(trace: Trace) -> bool:
-    """Whether no caller has gradients on, it picks among finished results, or it is made to be exported."""
+def is_only_evaluated(trace: Trace, op: Op) -> bool:
+    """Whether no caller has gradients on, its function picks among finished results, or it is made to be exported."""
     applied = (op.custom.scope.bindings for op in trace.named("apply") if op.custom)
     if any("symbolic" in methods and "backward" not in methods for methods in applied):
         return True
-    callers = None if trace.entry is None or graph.records_gradients(trace) else trace.entry.callers
+    callers = trace.entry.callers if trace.entry else None
     if callers is None:
         return False
-    return callers.uses == {Use.WITHOUT_GRADIENTS} or (_picks_greedily(trace) and Use.IN_TRAINING not in callers.uses)
+    if _picks_greedily(trace, op.site.frame) and Use.BEFORE_BACKWARD not in callers.uses:
+        return True
+    return not graph.records_gradients(trace) and callers.uses == {Use.WITHOUT_GRADIENTS}
 
 
-def _picks_greedily(trace: Trace) -> bool:
-    """As the suppression of boxes does: by torchvision, or in a loop that takes them in the order of their scores."""
+def _picks_greedily(trace: Trace, frame: Frame) -> bool:
+    """As the suppression of boxes does: by torchvision, or in a loop that takes them in the order of their scores.
+
+    A `forward` that does so may well return a loss too.
+    """
     orders = (op.result for op in trace.named("argsort") if op.result is not None)
-    return bool(trace.named("nms")) or any(user.name == "iterate" for order in orders for user in order.users)
+    picks = [*trace.named("nms"), *(user for order in orders for user in order.users if user.name == "iterate")]
+    return frame.scope.name != "forward" and any(pick.site.within(frame) for pick in picks)
 
 
 def cache_of(trace: Trace, tensor: Tensor) -> str | None:

@@ -428,3 +428,16 @@ def test_an_input_that_every_caller_detaches_has_no_likely_graph(given):
 
 def test_an_empty_tuple_is_a_subscript():
     assert loud(HEAD + "def read(store):\n    depth = torch.as_tensor(store[()]).t()\n    return depth.view(-1)") == []
+
+
+def test_a_suppression_of_boxes_counts_where_an_attack_backpropagates_through_it():
+    text = HEAD + (
+        "import torchvision\n"
+        "def suppress(prediction):\n"
+        "    x = torch.cat(prediction)\n"
+        "    x[:, 5:] *= x[:, 4:5]\n"
+        "    return x[torchvision.ops.nms(x[:, :4], x[:, 5], 0.5)]\n"
+        "def attack(tools, prediction):\n"
+        "    tools.suppress(prediction).sum().{}()\n"
+    )
+    assert [loud(text.format(then)) for then in ("backward", "item")] == [[("GM104", "warning")], []]
