@@ -126,7 +126,8 @@ class Reach:
         plain |= self._wanted & {f"def {scope.name}", scope.key, DERIVED if held and not is_body else ""}
         plain -= _NOTHING if is_body else _OF_SETTERS
         own = self._wanted & {f"is {scope.name}"}  # unlike "def forward", it does not hold for the callers
-        fired = [scope] if is_body and may_fire and self._fire(plain | held | own) else []
+        # The answers outlive the file, so they must hold none of the scopes among its words.
+        fired = [scope] if is_body and may_fire and self._fire(self._wanted & plain | held | own) else []
         if fired and code.depth == _EVERYWHERE:
             raise _FiredError(scope)
         if is_body and plain & SWITCHES:  # an option concerns a caller only if it may apply to an argument

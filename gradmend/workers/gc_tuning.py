@@ -31,6 +31,7 @@ class Collector:
     def __init__(self, project: Project) -> None:
         self._project = project
         self._allowance = _UNCOLLECTED
+        self._held = 0  # characters that the last sweep could not free, and that must not call for one in every file
         self._is_entry_point = gc.get_threshold()[0] >= _THRESHOLD
 
     def preparing(self, paths: Iterable[str]) -> Iterator[str]:
@@ -43,7 +44,8 @@ class Collector:
         if not self._is_entry_point:
             return
         gc.set_threshold(_THRESHOLD_IN_A_FILE, 4, 4)
-        if self._project.cache.lingering_characters > _SWEEP_CHARACTERS:
+        cache = self._project.cache
+        if sweeps := cache.lingering_characters > self._held + _SWEEP_CHARACTERS:
             gc.unfreeze()
             self._allowance = 0
         young, *collections = gc.get_count()
@@ -51,6 +53,8 @@ class Collector:
             self._allowance -= young
         else:
             gc.collect()
+        if sweeps:
+            self._held = cache.lingering_characters
         if source := self._project.source(path):
             with suppress(Exception):  # the survey will meet it again, and report it
                 _ = source.tree

@@ -81,6 +81,7 @@ def test_the_cache_is_bounded_and_an_overlay_hides_the_disk(monkeypatch):
 
 def test_a_dropped_tree_is_freed_without_the_collector():
     text = "import torch\nclass A:\n    def f(self, x):\n        x.expand(2).add_(1)\n"
+    text += "    def g(self, x):\n        return self.f(x)\n"
     project = Project("/", lambda path: Source(path, text), lambda _: (), tuple)
     assert Checker(project, {"/a.py": frozenset({"GM101"})}).findings()
     gc.collect()  # the analysis's own garbage
