@@ -11,8 +11,9 @@ _MESSAGE = "this `backward` is not the derivative of its `forward`: finite diffe
 
 class WrongBackward(Rule):
     """Autograd trusts a hand-written `backward`, so a slip in it trains on a wrong gradient and raises nothing. Only
-    `--exercise` finds this. It is a hint where the gradient may be a surrogate: where `forward` is a step function, or
-    where either direction only scales what it is given, as in gradient reversal and straight-through estimators.
+    `--exercise` finds this. It is a hint where the gradient may be a surrogate: where `forward` is a step function or
+    takes a tensor that only `backward` reads, or where either direction only scales what it is given, as in gradient
+    reversal and straight-through estimators.
 
     Withheld: Always. The right derivative is not known.
     """

@@ -89,12 +89,13 @@ def _inspection_lines(inspection: Inspection, crash: str = "The run ended early"
 
 def _fix_lines(fixes: Sequence[Judged], originals: Sources) -> Iterator[Line]:
     """What was verified comes first, and each reason is given once."""
-    groups: dict[tuple[Status, bool, str | None], list[Judged]] = {}
+    groups: dict[tuple[Status, str, str | None], list[Judged]] = {}
     for entry in sorted(fixes, key=lambda e: (list(Status).index(e.status), not e.applied, e.candidate.finding.span)):
-        groups.setdefault((entry.status, entry.applied, entry.reason), []).append(entry)
-    for (status, applied, reason), entries in groups.items():
+        kept = f"Kept, as {'safe' if entry.candidate.fix.safe else 'asked for'}, though not confirmed"
+        groups.setdefault((entry.status, kept if entry.applied else "Left out", entry.reason), []).append(entry)
+    for (status, heading, reason), entries in groups.items():
         if reason:
-            yield [("Kept, as safe, though not confirmed" if applied else "Left out", "bold"), f": {reason}"]
+            yield [(heading, "bold"), f": {reason}"]
         for entry in entries:
             finding = entry.candidate.finding
             place = DisplayPosition.of(finding.span, originals(finding.span.path))

@@ -16,6 +16,7 @@ from verifier.exercising.exerciser import Exerciser
 from verifier.exercising.unit_session import UnitSession
 
 NOT_REACHED = "no made-up inputs reached its lines"
+PARTLY_REACHED = "the made-up inputs ran only a part of what it changes"
 NOT_SHOWN = "the made-up inputs did not show the fault that it is for"
 INTENT = "it depends on what the code is meant to do, which no inputs can show"
 CALLERS = "it depends on what the real callers pass"
@@ -56,8 +57,11 @@ class Drivers:
         if doubt == NO_AGREEMENT:
             is_reached = any(session.driver.runs(lines.path, lines.first) for lines in candidate.lines)
             return f"with {session.driver.unit.name}, {report.reason}" if is_reached else NOT_REACHED
+        if doubt == NOT_RUN:
+            own = candidate.lines[0]
+            return PARTLY_REACHED if session.driver.runs(own.path, own.first) else NOT_REACHED
         if doubt:
-            return {NOT_RUN: NOT_REACHED, NOT_NEEDED: NOT_SHOWN, NOT_SEEN: NOT_SHOWN}.get(doubt, doubt)
+            return NOT_SHOWN if doubt in (NOT_NEEDED, NOT_SEEN) else doubt
         if missing := session.stand_ins(before):
             return f"its numbers depend on a stand-in for {', '.join(missing)}, which is missing"
         if candidate.fix.guess is Guess.INTENT:

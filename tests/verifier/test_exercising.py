@@ -200,6 +200,8 @@ def test_a_run_that_watched_another_change_serves_for_no_change(drive):
         (layer("return F.dropout(self.fc(x).exp(), self.p, inplace=True)", **_RATED), ["saved-write"]),
         (layer("return (self.fc(x) * 0).sqrt()"), ["nan-gradient"]),
         (layer("return self.fc(x).detach() * x"), ["idle-parameters"]),
+        (layer("return F.linear(x, self.fc.weight.data, self.fc.bias)"), ["idle-parameters"]),
+        (layer("return x * 2", init="self.fc = nn.Linear(6, 6); self.fc.weight.data.fill_(1)"), []),
         (layer("return x * 2"), []),
         (layer("return self.fc(x)", init="self.fc = nn.Linear(6, 6 * alpha)", arguments=", alpha"), []),
         (layer("x += 1; return self.fc(x)"), []),
@@ -222,6 +224,8 @@ def test_a_run_that_watched_another_change_serves_for_no_change(drive):
         "rate",
         "nan",
         "cut",
+        "cut-weight",
+        "initialised",
         "unused",
         "float",
         "own-input",
@@ -266,6 +270,22 @@ def test_finite_differences_judge_a_hand_written_backward(drive, forward, backwa
     )["Op"]
     expected = [] if by_design is None else [("wrong-backward", 10, by_design)]
     assert [(fault.kind, fault.place.line, fault.details["by_design"]) for fault in faults] == expected
+
+
+def test_an_argument_that_only_backward_reads_shows_a_design(drive):
+    _, faults = drive(
+        """
+        class Op(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x, ahead, back):
+                ctx.save_for_backward(back)
+                return x * ahead
+            @staticmethod
+            def backward(ctx, g):
+                return g * ctx.saved_tensors[0], None, None
+        """
+    )["Op"]
+    assert [(fault.kind, fault.details["by_design"]) for fault in faults] == [("wrong-backward", True)]
 
 
 @pytest.mark.parametrize(("cut", "agree"), [("y.detach()", True), ("y.max().item()", True), ("y.tanh()", True)])

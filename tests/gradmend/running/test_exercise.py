@@ -41,6 +41,7 @@ def train(model, loader, optimizer):
         total += loss.data[0]
     return total
 """
+FROZEN = "import torch\nnet = torch.nn.Linear(2, 2)\nnet.requires_grad = False\nnet(torch.ones(2)).sum().backward()\n"
 HANGS = (
     "from torch import nn\nimport time\nclass Stuck(nn.Module):\n    def forward(self, x):\n        time.sleep(600)\n"
 )
@@ -111,3 +112,11 @@ def test_a_python_without_torch_gets_one_message(folder, tmp_path):
     assert done.status == 2 and done.err.count("\n") == 1 and "has no torch" in done.err, done.err
     assert "cannot find the Python" in folder.run("check", "--exercise", "--python", "nowhere").err
     assert "only applies with --exercise" in folder.run("check", "--save-tests", "tests").err
+
+
+def test_an_unconfirmed_fix_says_why_and_whether_it_is_a_guess(folder):
+    placed = NET.replace("mixed += x", "mixed = mixed.type(torch.cuda.FloatTensor)")
+    folder.write({"net.py": placed, "frozen.py": FROZEN})
+    done = folder.run("fix", *EXERCISE, "--extend-select", "GM650", "--unsafe-fixes")
+    assert "as safe, though not confirmed: the made-up inputs ran only a part of what it changes" in done.err
+    assert "as asked for, though not confirmed: no made-up inputs reached its lines" in done.err

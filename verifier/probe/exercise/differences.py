@@ -107,6 +107,7 @@ class _Tape(TorchFunctionMode):
         self._recorded: list[Any] = []
         self._position = -1  # outside the unit's call
         self._in_function = 0
+        self._read: set[int] = set()  # the ids of the tensors that a function's `forward` computes with
         self._watch_functions()
 
     def play(self, call: Callable[[], Tensor]) -> Tensor:
@@ -124,6 +125,7 @@ class _Tape(TorchFunctionMode):
         result = func(*args, **kwargs)
         result = result.double() if name == "from_numpy" and result.is_floating_point() else result
         self.is_steered |= "hook" in name
+        self._read.update(map(id, tensors_in([args, kwargs]) if self._in_function else ()))
         if self._position < 0 or self._in_function or not any(t.requires_grad for t in tensors_in([args, kwargs])):
             return result
         outputs = tensors_in(result)
@@ -140,6 +142,7 @@ class _Tape(TorchFunctionMode):
         method, metaclass = vars(torch.autograd.Function)["apply"], type(torch.autograd.Variable)
 
         def apply(kind: Any, *args: Any, **kwargs: Any) -> Any:
+            self._read = self._read if self._in_function else set()
             self._in_function += 1
             try:
                 result = method.__get__(None, kind)(*args, **kwargs)
@@ -151,6 +154,8 @@ class _Tape(TorchFunctionMode):
                 path = self._sites.path_of(code.co_filename)
                 self.functions |= {(path, _line_of_def(code))} if path else set()
                 self.is_steered |= not path and not kind.__module__.startswith("torch.")
+                # An argument that is only for `backward` is there to steer it.
+                self.is_steered |= not self._read.issuperset(map(id, tensors_in(list(args))))
                 self._note_passing(first, output)
                 output.grad_fn.register_hook(lambda returned, given: self._note_passing(given[0], returned[0]))
             return result

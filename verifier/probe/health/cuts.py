@@ -25,13 +25,14 @@ _LINEAR = _ADDING | {"mul", "mul_", "__rmul__", "div", "div_", "neg", "sum", "me
 
 
 class Cut:
-    def __init__(self, site: Site, how: str) -> None:
+    def __init__(self, site: Site, how: str, of_leaves: bool = False) -> None:
         self.site = site
         self.how = how  # "detach", "data", "item", "no-grad" or "operation"
         self.leaves: ByIdentity[bool] = ByIdentity()
         self.turns: set[int] = set()
         self.source: Any = None  # the node of the single number that it last cut off
-        self.is_used = how != "no-grad"  # an evaluation is no cut, until training takes up its result
+        # An evaluation is no cut, nor is `weight.data` in an initialisation, until training takes up its result.
+        self.is_used = how != "no-grad" and not (of_leaves and how in ("detach", "data"))
         self.can_be_excused = how in ("detach", "data") or (how == "no-grad" and not torch.is_inference_mode_enabled())
 
 
@@ -106,7 +107,8 @@ class Cuts(Check):
             return None
         cut = next((cut for cut in earlier if cut.how == how == "no-grad"), None)
         if cut is None:
-            cut = self._cuts.get(call.site) or self._cuts.setdefault(call.site, Cut(call.site, how))
+            of_leaves = all(node_of(tensor) is None for tensor in attached)
+            cut = self._cuts.get(call.site) or self._cuts.setdefault(call.site, Cut(call.site, how, of_leaves))
             cut.source = node_of(attached[0]) if attached[0].numel() == 1 else None
         if cut not in self._recent:
             self._recent.append(cut)
