@@ -194,10 +194,15 @@ def options(value: Value) -> tuple[tuple[Guard, Value], ...]:
     return value.options if type(value) is Union else ((ALWAYS, value),)
 
 
+_LONGEST = 1024  # items of a sequence, past which each distinct one is kept once
+
+
 class Items(Value):
     """A sequence's contents at one moment. Unless `exact`, they are only samples."""
 
     def __init__(self, values: tuple[Value, ...], exact: bool = True) -> None:
+        if len(values) > _LONGEST:  # or `x = x * 2`, line after line, would fill the memory
+            values, exact = tuple(dict.fromkeys(values)), False
         self.values, self.exact = values, exact
 
 

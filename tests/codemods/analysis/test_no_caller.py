@@ -441,3 +441,12 @@ def test_a_suppression_of_boxes_counts_where_an_attack_backpropagates_through_it
         "    tools.suppress(prediction).sum().{}()\n"
     )
     assert [loud(text.format(then)) for then in ("backward", "item")] == [[("GM104", "warning")], []]
+
+
+@pytest.mark.parametrize("start", ["[w]", "(w,)", "'w'"])
+@pytest.mark.parametrize(
+    "doubling", ["x = x * 2", "x = x + x", "x += x", "x = [*x, *x]", "x = f'{x}{x}'", "x = [x, x]"]
+)
+def test_a_value_that_doubles_in_each_line_stays_small(start, doubling):
+    lines = ["w = torch.ones(1).expand(3)", f"x = {start}", *[doubling] * 60, "w += 1"]
+    assert loud(HEAD + "\n".join(lines) + "\n") == [("GM101", "error")]
