@@ -9,6 +9,7 @@ each with arguments that it accepts. Every module is run forward and backward in
             that torch refuses; that folder and its labels.jsonl then serve as FOLDER and LABELS
     fix     rewrite each file; a refused module must then give the gradients that it gave before the slip (or, with
             no slip, when saved tensors are snapshots), and a module that ran must give the numbers that it gave
+    drive   how many direct subclasses of nn.Module `gradmend check --exercise` runs without those arguments
 
 Missing packages are mocked. The code runs in a child that may open no socket and start no process; with a --tool that
 executes it too, run this script under `unshare -n`.
@@ -67,6 +68,7 @@ SLIPS = (
 TYPE_FAULTS = {"view size is not": "view-stride", "dtype int": "index-dtype", "used as indices": "index-dtype"}
 FORBIDDEN = ("socket.", "subprocess.", "os.system", "os.exec", "os.spawn", "os.posix_spawn", "shutil.rmtree")
 MISFED = {"test_kuprel_min_dalle.py"}  # its recorded arguments contradict its own callers: a float for a bool mask
+MODULE = {"Module", "nn.Module", "torch.nn.Module"}
 CPU_SECONDS_A_MODULE = 0.5
 LARGEST_LAYER = 1_000_000
 
@@ -282,9 +284,24 @@ def fix(files: list[Path], labels: Path, command: list[str], refused_only: bool)
     return count
 
 
+def drive(files: list[Path]) -> Counter[str]:
+    count = Counter[str]()
+    for file in files:
+        code = file.read_bytes().partition(b"\nTESTCASES")[0]
+        with tempfile.TemporaryDirectory() as scratch:
+            Path(scratch, file.name).write_bytes(code)
+            command = ["gradmend", "check", "--exercise", "--format", "json"]
+            report = json.loads(subprocess.run(command, cwd=scratch, capture_output=True).stdout)
+        driven = {unit["line"] for unit in report["exercised"] if unit["ran"]}
+        for node in ast.walk(ast.parse(code)):
+            if isinstance(node, ast.ClassDef) and not MODULE.isdisjoint(map(ast.unparse, node.bases)):
+                count["driven" if node.lineno in driven else "not driven"] += 1
+    return count
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("mode", choices=("label", "seed", "fix"))
+    parser.add_argument("mode", choices=("label", "seed", "fix", "drive"))
     parser.add_argument("folder", type=Path)
     parser.add_argument("labels", type=Path)
     parser.add_argument("--to", type=Path, default=Path("seeded"), help="where seed writes")
@@ -292,6 +309,7 @@ def main() -> None:
         "--half", type=int, choices=(0, 1), default=0, help="gradmend is developed on 0, so 1 shows how it generalises"
     )
     parser.add_argument("--first", type=int, help="only so many projects, in a fixed shuffled order")
+    parser.add_argument("--largest", type=int, help="only projects with at most so many `forward` methods")
     parser.add_argument("--tool", default="gradmend fix", help="the command that rewrites a file")
     parser.add_argument("--refused-only", action="store_true", help="skip projects in which nothing is refused")
     parser.add_argument("--floor", type=float, default=0, help="share of projects that must be wholly mended")
@@ -299,6 +317,10 @@ def main() -> None:
     torch.use_deterministic_algorithms(True, warn_only=True)  # fills fresh memory with NaN, so that runs repeat
     files = sorted(args.folder.resolve().glob("test_*.py"), key=lambda file: zlib.crc32(file.name.encode()))
     files = [f for f in files if zlib.crc32(f.name.encode()) % 2 == args.half and b"TESTCASES" in f.read_bytes()]
+    files = [f for f in files if args.largest is None or f.read_bytes().count(b"def forward") <= args.largest]
+    if args.mode == "drive":
+        print(dict(drive(files[: args.first])))
+        return
     if args.mode == "label":
         print(dict(label(files[: args.first], args.labels)))
         return
