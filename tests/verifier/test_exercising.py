@@ -121,6 +121,13 @@ def test_inputs_are_found(drive, text, part):
     assert part in entry.sessions[0].driver.call and not faults
 
 
+def test_the_search_goes_on_after_a_slice_came_out_empty(drive):
+    entry, _ = drive(layer("return self.fc(x[..., 90:])", init="self.fc = nn.Linear(width, 6)", arguments=", width"))[
+        "Net"
+    ]
+    assert entry.ran or entry.reason.startswith("calling it raises RuntimeError")
+
+
 def test_a_flag_is_varied_to_reach_a_line(drive):
     entry, _ = drive(layer("if gate:\n            x = x.tanh()\n        return x * 2", "x, gate=False"), "x = x.t")[
         "Net"

@@ -163,6 +163,8 @@ def _like_other_operands(plan: Plan, operation: Operation) -> Iterator[Plan]:
 
 def _exchanged(plan: Plan, sources: Arrays, have: int, want: int) -> Iterator[Plan]:
     """Ways to make a size of `have` come out as `want`."""
+    if not have or not want:  # a slice or a layer came out empty, which no ratio mends
+        return
 
     def mapped(group: Arrays, new: Callable[[int, int], int]) -> Plan:
         return _changed(plan, group, lambda a: replace(a, shape=tuple(new(n, i) for i, n in enumerate(a.shape))))
