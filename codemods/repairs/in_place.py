@@ -11,17 +11,27 @@ from codemods.findings import Effect, Fix, Guess, Rewrite
 from codemods.repairs.plan import fix
 from codemods.rewrites import builders
 from codemods.rewrites.kinds import OutOfPlace, Rename
+from codemods.source.text import Source
 from codemods.syntax import tree
 from codemods.syntax.places import NodeAt
-from codemods.syntax.scopes import Scope, targets_of
+from codemods.syntax.scopes import IMPORTS, Scope, targets_of
 
 CLONE_EXPANSION = "clone after expanding"
 
 
 def written(write: Write) -> str:
     """The written variable, as a message gives it."""
-    expression = None if write.expression is None else tree.base_of(write.expression)
-    return tree.quoted(write.op.site.source, expression)
+    source = write.op.site.source
+    return tree.quoted(source, write.expression and _base(source, write.expression))
+
+
+def _base(source: Source, node: ast.expr) -> ast.expr | None:
+    """What a chain starts from, unless that is no tensor: a method's own object, or an imported module."""
+    base, scope = tree.base_of(node), Scope.of(source, tree.enclosing_scope(source, node))
+    name = (tree.dotted(base) or "") if base is not node else ""
+    is_receiver = isinstance(getattr(scope.parent, "node", None), ast.ClassDef) and [name] == scope.parameters[:1]
+    bindings = Scope.of(source, source.tree).bindings.get(name.partition(".")[0], ())
+    return None if is_receiver or any(isinstance(one, IMPORTS) for one in bindings) else base
 
 
 def name_of(write: Write) -> str | None:
@@ -108,9 +118,9 @@ def target_of(at: NodeAt) -> ast.expr | None:
     """What an observed write writes to."""
     match at.node:
         case ast.AugAssign(target) | ast.Subscript(target) | ast.Call(ast.Attribute(target)):
-            return tree.base_of(target)
+            return _base(at.source, target)
         case ast.Assign([ast.Subscript() as target]):
-            return tree.base_of(target)
+            return _base(at.source, target)
     return None
 
 

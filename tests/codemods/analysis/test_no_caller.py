@@ -450,3 +450,11 @@ def test_a_suppression_of_boxes_counts_where_an_attack_backpropagates_through_it
 def test_a_value_that_doubles_in_each_line_stays_small(start, doubling):
     lines = ["w = torch.ones(1).expand(3)", f"x = {start}", *[doubling] * 60, "w += 1"]
     assert loud(HEAD + "\n".join(lines) + "\n") == [("GM101", "error")]
+
+
+@pytest.mark.parametrize(
+    ("result", "name"), [("self.act(x)", "this tensor"), ("F.relu(x)", "this tensor"), ("y[:2]", "`y`")]
+)
+def test_a_message_names_no_object_that_is_not_the_tensor(result, name):
+    text = net("self.act = nn.Tanh()", f"y = x.exp()\nreturn {result}.mul_(2), y")
+    assert [one.message.partition(",")[0] for one in api.check(text)] == [f"this write changes {name}"]
