@@ -17,6 +17,9 @@ FILES = {
     "pkg/scale.py": "def scale(x):\n    return x * 2\n",
     "config.yaml": "model:\n  pooling: attention\n",
 }
+_GIVEN_CODES = "self.fc, self.codes = nn.Linear(6, 6), codes"
+_EMPTY_CACHE = "self.fc = nn.Linear(6, 6); self.key = None"
+_CACHED = "if self.key is None:\n            self.key = self.fc.weight.tanh()\n        return x @ self.key"
 _RATED = {"init": "self.fc, self.p = nn.Linear(6, 6), drop", "arguments": ", drop=0.0"}
 
 
@@ -210,6 +213,9 @@ def test_a_run_that_watched_another_change_serves_for_no_change(drive):
         (layer("return F.linear(x, self.fc.weight.data, self.fc.bias)"), ["idle-parameters"]),
         (layer("return x * 2", init="self.fc = nn.Linear(6, 6); self.fc.weight.data.fill_(1)"), []),
         (layer("return x * 2"), []),
+        (layer("return self.fc(x).gather(1, self.codes.of(x))", init=_GIVEN_CODES, arguments=", codes"), []),
+        (layer(_CACHED, init=_EMPTY_CACHE), ["stale-forward"]),
+        (layer(_CACHED + "\n    def reset(self):\n        self.key = None", init=_EMPTY_CACHE), []),
         (layer("return self.fc(x)", init="self.fc = nn.Linear(6, 6 * alpha)", arguments=", alpha"), []),
         (layer("x += 1; return self.fc(x)"), []),
         (layer("x /= x.std(); return self.fc(x)"), []),
@@ -234,6 +240,9 @@ def test_a_run_that_watched_another_change_serves_for_no_change(drive):
         "cut-weight",
         "initialised",
         "unused",
+        "index-from-a-stand-in",
+        "cache",
+        "cache-with-reset",
         "float",
         "own-input",
         "data",

@@ -60,6 +60,8 @@ def may_be_reset(seen: Observation, unit: Unit, sources: Sources) -> bool:
         for node in ast.walk(sources.tree(place.path) or ast.Module([], []))
         if isinstance(node, ast.FunctionDef) and node.lineno <= place.line <= (node.end_lineno or 0)
     }
+    if seen.kind == "stale-forward" and any(function.name == "__init__" for function in functions):
+        return False  # unlike a cache that a call fills, what a constructor computed is not made again
     names = {name for function in functions for name in _stored(function)}
     for tree in (tree for name in names for tree in sources.mentioning(f".{name}", unit.path)):
         others = [node for node in tree.body if not isinstance(node, ast.ClassDef)]

@@ -31,6 +31,7 @@ from verifier.versions import Version
 DEFAULTS = Options(steps=4, timeout=60, cpu=True)  # a driver takes two steps; a unit's own loop is cut short
 _PRELOADS = ("torch", "torch._dynamo", "numpy.random", "_gradmend_probe.attach", "_gradmend_probe.exercise.main")
 _NOT_CLEARED = (*HEALTH, "variable-no-graph", "changed-meaning")  # facts, or judged by their details
+_KEPT_BETWEEN_STEPS = ("carried-state", "stale-forward")
 _NO_LIMIT = 10**9  # a search counts the steps of each trial itself
 
 Item = TypeVar("Item")
@@ -166,9 +167,9 @@ class Exerciser:
         run = self._ask(project, driver.unit, {**job, "is_outermost": project.units.is_outermost(driver.unit)})
         better = next((_driver(driver.unit, event) for event in run.events("driver")), None)
         better = better or replace(driver, unsure=frozenset(seen.kind for seen in faults))
-        carried = (seen for seen in faults if seen.kind == "carried-state" and not driver.found["trains"])
-        if any(may_be_reset(seen, driver.unit, project.sources) for seen in carried):
-            better = replace(better, unsure=better.unsure | {"carried-state"})
+        kept = (seen for seen in faults if seen.kind in _KEPT_BETWEEN_STEPS and not driver.found["trains"])
+        resettable = {seen.kind for seen in kept if may_be_reset(seen, driver.unit, project.sources)}
+        better = replace(better, unsure=better.unsure | resettable)
         better = replace(better, found={**better.found, "has_gradient": driver.has_gradient})
         session = session if better.found["body"] == driver.found["body"] else self._session(project, better)
         session.driver = better

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..reference import faults
 from . import plans, shapes
-from .plans import CALL, LAYER, OPTIMIZER
+from .plans import CALL, INIT, LAYER, OPTIMIZER
 from .search import PATIENCE, Found, Search, is_usable
 from .targets import Target
 from .trials import Attempt, Result, Stage, Trials
@@ -71,6 +71,8 @@ class Clearing:
         result.has_gradient = True
         if not self._target.is_module and any(value in (LAYER, OPTIMIZER) for _, value in plans.holes(attempt.plan)):
             unsure |= {"early-step", "stale-forward", "leaf-write", "lost-leaf"}  # who owns what is made up too
+        if self._target.is_module and "StandIn(" in plans.source_of(attempt.plan[INIT]):
+            unsure |= {"index-dtype", "mask-dtype"}  # whatever a stand-in gives is a float
         return (attempt, result), unsure
 
     def _expanding(self, attempt: Attempt) -> tuple[Attempt, Result, set[Fault]]:
