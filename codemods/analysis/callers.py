@@ -62,7 +62,7 @@ class NamedCallers:
         calls = [n for n in nodes if isinstance(n, ast.Call) and last_name(function.source, n.func) == function.name]
         named = ([keyword.value for keyword in call.keywords if keyword.arg == parameter] for call in calls)
         given = [by_name or call.args[position : position + 1] for call, by_name in zip(calls, named, strict=True)]
-        return bool(given) and all(one and ast.unparse(one[0]).endswith((".data", ".detach()")) for one in given)
+        return bool(given) and all(one and _is_detached(one[0]) for one in given)
 
     def resets(self, holder: Class, name: str, ran: set[tuple[str, int]], *, outsiders: bool) -> bool:
         """Whether any code but the constructor, and the functions that `ran`, sets or detaches the attribute.
@@ -96,6 +96,13 @@ class NamedCallers:
 
 def _names(words: Words, name: str) -> bool:
     return name in words.features or name in words.reads
+
+
+def _is_detached(argument: ast.expr) -> bool:
+    match argument:
+        case ast.Attribute(_, "data") | ast.Call(ast.Attribute(_, "detach"), [], []):
+            return True
+    return False
 
 
 def _drops_result(caller: Scope, name: str) -> bool:

@@ -148,9 +148,10 @@ def _is_compared_with_id(tensor: Tensor) -> bool:
 
 def is_cut_by_callers(trace: Trace, op: Op) -> bool:
     """Whether only the function's input would give it a graph, and every caller in view detaches that."""
-    entry, inputs = trace.entry, _inputs(trace)
+    entry = trace.entry
     if entry is None or entry.callers is None or is_forward(trace):
         return False
+    inputs = _inputs(trace)
     names = [name for name, value in (entry.assumed or {}).items() if value in inputs]
     return any(map(entry.callers.detach, names)) and op not in _with_graphs(trace, takes_graph=False)
 

@@ -426,6 +426,10 @@ def test_an_input_that_every_caller_detaches_has_no_likely_graph(given):
     assert loud(text) == ([("GM104", "warning")] if given == "model.slope" else [])
 
 
+def test_a_sum_with_one_detached_term_is_not_detached():
+    assert loud(HEAD + SOLVER.format("model.slope + model.bias.data")) == [("GM104", "warning")]
+
+
 def test_an_empty_tuple_is_a_subscript():
     assert loud(HEAD + "def read(store):\n    depth = torch.as_tensor(store[()]).t()\n    return depth.view(-1)") == []
 
